@@ -1,0 +1,1 @@
+"""The only reader and writer of AnnData slots: input validation and the stored format."""

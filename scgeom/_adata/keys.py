@@ -1,0 +1,59 @@
+"""How maps are named."""
+
+import numpy as np
+from anndata import AnnData
+
+from ..ops.checks import check_finite
+from ..ops.matrix import to_numpy
+from .options import unknown
+from .representation import Source, first_columns, obsm_matrix
+
+STORE = "scgeom"
+
+
+def key_of(slot: str) -> str:
+    return slot.removeprefix("X_")
+
+
+def find_slot(adata: AnnData, basis: str) -> str:
+    """The `obsm` entry that `basis` means."""
+    for slot in (basis, f"X_{basis}"):
+        if isinstance(basis, str) and slot in adata.obsm:
+            return slot
+    makers = {"geom_ae": "geom_ae", "umap": "umap_torch", "tsne": "tsne_torch"}
+    maker = makers.get(key_of(str(basis)))
+    hint = f" Make it with scgeom.tl.{maker}(adata)." if maker else ""
+    raise KeyError(unknown("map (basis)", basis, adata.obsm) + hint)
+
+
+def check_key(key: object, name: str = "key_added") -> None:
+    if not isinstance(key, str) or key_of(key) in ("", ".", "..") or "/" in key or "\\" in key:
+        raise ValueError(f"{name}={key!r} could not be saved to a file. Use a non-empty name without slashes.")
+
+
+def claim_slot(adata: AnnData, default: str, key_added: str | None, source: Source) -> str:
+    """The `obsm` entry for a new map, unless that would hide another map or replace its own input."""
+    slot = f"X_{default}" if key_added is None else key_added
+    check_key(slot)
+    twin = key_of(slot) if slot.startswith("X_") else f"X_{slot}"
+    if twin in adata.obsm:
+        raise ValueError(
+            f'A map in obsm["{slot}"] and the existing obsm["{twin}"] would both be called "{key_of(slot)}". '
+            f'Pass another key_added, or key_added="{twin}" to replace that one.'
+        )
+    if slot in (source.use_rep, "X"):
+        raise ValueError(f"The map would replace or hide its input, {source}. Pass another key_added.")
+    return slot
+
+
+def read_coordinates(adata: AnnData, slot: str) -> np.ndarray:
+    """A map's coordinates. Of a wider entry that scgeom did not write, such as X_pca, the first two."""
+    values = obsm_matrix(adata, slot)
+    record = adata.uns.get(STORE, {}).get(key_of(slot), {})
+    if values.shape[1] > 2 and record.get("n_components") != values.shape[1]:
+        values = first_columns(values, 2, slot)
+    coordinates = to_numpy(values)
+    if not len(coordinates):
+        raise ValueError("There are 0 cells. Check the mask that selected them.")
+    check_finite(coordinates, f'obsm["{slot}"]', adata.obs_names)
+    return coordinates

@@ -1,0 +1,97 @@
+"""Keywords that all public functions share, resolved in one place."""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from difflib import get_close_matches
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from anndata import AnnData
+
+from ..ops.report import listing
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def unknown(what: str, name: object, known: Collection[Any]) -> str:
+    """The message for a name that does not exist."""
+    close = get_close_matches(str(name), [str(candidate) for candidate in known], n=3)
+    hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
+    return f"There is no {what} {name!r}.{hint} Available: {listing(known)}."
+
+
+def check_keywords(function: str, given: Collection[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise TypeError(f"{function}: {unknown('keyword', name, known)}")
+
+
+def tool(function: Callable[P, R]) -> Callable[P, R]:
+    """Accept scanpy 1.13's `use=`, `out=` and `rng=`, and answer a misspelt keyword with the list of real ones."""
+    known = list(inspect.signature(function).parameters)
+
+    @wraps(function)
+    def resolved(*args: Any, **keywords: Any) -> Any:
+        for alias in ("use", "out", "rng"):
+            if alias not in keywords:
+                continue
+            name, value = _translate(alias, keywords.pop(alias), known)
+            if name in keywords:
+                raise TypeError(f"{function.__name__}: pass {alias}= or {name}=, not both.")
+            keywords[name] = value
+        check_keywords(function.__name__, keywords, known)
+        adata = args[0] if args else keywords.get("adata")
+        if not isinstance(adata, AnnData):
+            raise TypeError(
+                f"{function.__name__} takes an AnnData, not {type(adata).__name__}. "
+                "For arrays, use the estimators, such as scgeom.GeometricAutoencoder."
+            )
+        return function(*args, **keywords)
+
+    return resolved
+
+
+def _translate(alias: str, value: Any, known: Collection[str]) -> tuple[str, Any]:
+    if alias == "rng":
+        return "random_state", value
+    # anndata's accessors, such as A.obsm["X_pca"], print as that text; scanpy also takes "obsm.X_pca".
+    text = value if isinstance(value, str) or value is None else repr(value).removeprefix("A.")
+    slot, key = None, text
+    for candidate in ("obsm", "layers", "obsp"):
+        if text and text.startswith((f"{candidate}.", f"{candidate}[")):
+            slot, key = candidate, text[len(candidate) + 1 :].removesuffix("]").strip("'\"")
+    if alias == "out":
+        return "key_added", None if value is False else key
+    if slot == "obsp":
+        return "neighbors_key", key.removesuffix("connectivities").removesuffix("_") or None
+    if slot == "layers" or "use_rep" not in known:
+        return "layer", None if key == "X" else key
+    return "use_rep", key
+
+
+def writable(adata: AnnData, *, copy: bool) -> AnnData:
+    """The object to write a finished result to. A view becomes an object of its own, as in scanpy."""
+    if copy:
+        return adata.to_memory(copy=True) if adata.isbacked else adata.copy()
+    if adata.is_view:
+        # anndata has no public call for this; scanpy makes the same one.
+        adata._init_as_actual(adata.copy())
+    return adata
+
+
+def check_writable(adata: AnnData, *, copy: bool) -> None:
+    if adata.is_view and adata.isbacked and not copy:
+        raise ValueError("A view of a backed AnnData cannot hold results. Use `adata[mask].to_memory()` first.")
+
+
+def obs_column(adata: AnnData, name: str) -> Any:
+    if name not in adata.obs:
+        raise KeyError(unknown("obs column", name, adata.obs.columns))
+    return adata.obs[name]
+
+
+def plain(params: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters that a file can hold: numbers and text."""
+    values = {name: value.item() if getattr(value, "ndim", 1) == 0 else value for name, value in params.items()}
+    return {name: value for name, value in values.items() if isinstance(value, bool | int | float | str)}

@@ -1,0 +1,5 @@
+"""Autoencoders: one trainer, and a loss term for each idea."""
+
+from .estimator import GeometricAutoencoder
+
+__all__ = ["GeometricAutoencoder"]

@@ -1,0 +1,48 @@
+"""The one training loop, for autoencoders and decoders alike."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..ops.device import one_thread
+from ..ops.report import progress_bar
+from .optimizers import Adam
+
+Losses = dict[str, Tensor]
+CHECK_EVERY = 200
+
+
+def shuffled_batches(n: int, size: int, rng: np.random.Generator, device: torch.device) -> Iterator[Tensor]:
+    """Row numbers, epoch after epoch. Batches are always full: a last batch of one cell has no variance."""
+    while True:
+        yield from torch.from_numpy(rng.permutation(n)[: n // size * size]).to(device).view(-1, size)
+
+
+def warm_then_decay(rate: float, steps: int, hold: float = 0.0) -> np.ndarray:
+    """A short ramp up, a plateau for the share `hold` of the steps, then a ramp down to zero."""
+    step = np.arange(steps)
+    return rate * np.minimum((step + 1) / 30, (1 - step / steps) / (1 - hold)).clip(max=1)
+
+
+def train(
+    losses: Callable[..., Losses],
+    batches: Iterator[Sequence[Tensor]],
+    optimizer: Adam,
+    rates: np.ndarray,
+    *,
+    label: str,
+    progress: bool,
+) -> dict[str, np.ndarray]:
+    """Take one step for each rate on `losses(*batch)["total"]`. Returns every loss at every step."""
+    history = []
+    with one_thread(), torch.enable_grad():
+        for step, rate in enumerate(progress_bar(rates.tolist(), label, show=progress), start=1):
+            optimizer.prepare(step, rate)
+            values = losses(*next(batches))
+            optimizer.step(torch.autograd.grad(values["total"], optimizer.parameters, materialize_grads=True))
+            history.append(torch.stack(list(values.values())).detach())
+            if (step % CHECK_EVERY == 0 or step == len(rates)) and not optimizer.flat.isfinite().all():
+                raise ValueError(f"{label} diverged by step {step}. Lower `learning_rate`, or use the defaults.")
+    return dict(zip(values, torch.stack(history).T.contiguous().cpu().numpy()))

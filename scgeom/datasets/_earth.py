@@ -1,0 +1,42 @@
+from importlib.resources import files
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from ..ops.checks import RandomState, check_count, make_rng
+
+CONTINENTS = ["Africa", "Asia", "Europe", "North America", "Oceania", "South America"]
+
+
+def earth(n: int = 10_000, random_state: RandomState = 0) -> AnnData:
+    """Points spread uniformly by area over the six inhabited continents.
+
+    The land mask is from Natural Earth (1:110m countries, public domain), at half a degree.
+
+    Returns
+    -------
+    `X` holds x, y and z on the unit sphere; `obs` holds `continent`, and `longitude` and `latitude` in
+    degrees; `uns["land_share"]` is each continent's true share of the land.
+    """
+    check_count("n", n)
+    rng = make_rng(random_state)
+    with (files(__package__) / "earth_landmask.npz").open("rb") as stream, np.load(stream) as file:
+        mask, latitudes, longitudes, names = (file[key] for key in ("mask", "lat", "lon", "names"))
+    row, column = np.nonzero(np.isin(mask, np.flatnonzero(np.isin(names, CONTINENTS))))
+    continent = pd.Categorical(names[mask[row, column]], categories=CONTINENTS)
+    # A band's area is proportional to its height along the axis.
+    bottom, top = (np.sin(np.radians(latitudes[row].astype(float) + edge)) for edge in (-0.25, 0.25))
+    area = (top - bottom) / (top - bottom).sum()
+    tile = rng.choice(len(row), n, p=area)
+    height = rng.uniform(bottom[tile], top[tile])
+    longitude = longitudes[column[tile]] + rng.uniform(-0.25, 0.25, n)
+    ring = np.sqrt(1 - height**2)
+    points = np.stack([ring * np.cos(np.radians(longitude)), ring * np.sin(np.radians(longitude)), height], axis=1)
+    obs = {"continent": continent[tile], "longitude": longitude, "latitude": np.degrees(np.arcsin(height))}
+    return AnnData(
+        points.astype(np.float32),
+        obs=pd.DataFrame(obs, index=np.arange(n).astype(str)),
+        var=pd.DataFrame(index=["x", "y", "z"]),
+        uns={"land_share": dict(zip(CONTINENTS, np.bincount(continent.codes, area).tolist()))},
+    )

@@ -1,0 +1,113 @@
+"""A fitted decoder in the user's units, and the diagnostics read off it."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..base.module import like
+from ..ops.device import CPU, one_thread
+from ..ops.matrix import Matrix, map_blocks, to_numpy, to_tensor
+from .frame import Frame
+from .metric import anisotropy, jacobian, logdet, metric_from_jacobian
+from .network import Network
+
+CACHED_ROWS = 1024  # a block of this many rows stays in a CPU's cache through a whole network
+
+
+def blocks(x: Tensor) -> tuple[Tensor, ...]:
+    return x.split(CACHED_ROWS if x.device == CPU else 64 * CACHED_ROWS)
+
+
+class CellGeometry(NamedTuple):
+    """What a decoder says about each cell."""
+
+    logdet: np.ndarray
+    anisotropy: np.ndarray
+    residual: np.ndarray
+    variance_explained: float
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """From map coordinates to the data: `frame.leave(network((z - origin) / zoom))`."""
+
+    network: nn.Module
+    frame: Frame
+    origin: Tensor
+    zoom: float
+
+    def __call__(self, z: Tensor) -> Tensor:
+        return self.frame.leave(self.network(self._code(z)).flatten(1))
+
+    def _code(self, z: Tensor) -> Tensor:
+        return (z - self.origin) / self.zoom
+
+    @property
+    def n_components(self) -> int:
+        return len(self.origin)
+
+    def to(self, device: torch.device) -> Self:
+        if device == self.origin.device:
+            return self
+        network = deepcopy(self.network).to(device)
+        return replace(self, network=network, frame=self.frame.to(device), origin=self.origin.to(device))
+
+    def _points(self, z: Matrix) -> Tensor:
+        points = to_tensor(z, self.origin.device)
+        if points.ndim != 2 or points.shape[1] != self.n_components:
+            raise ValueError(f"Expected map points of shape (n, {self.n_components}), not {tuple(points.shape)}.")
+        if not points.isfinite().all():
+            raise ValueError("The map points hold NaN or infinity.")
+        return points
+
+    @torch.no_grad()
+    def inverse_transform(self, Z: Matrix) -> Any:
+        """The data that the map points `Z` stand for, in the units of the input."""
+        with one_thread():
+            return like(to_numpy(torch.cat([self(part) for part in blocks(self._points(Z))])), Z)
+
+    @torch.no_grad()
+    def metric(self, z: Matrix) -> Tensor:
+        """The pullback metrics at the map points `z`: float64 on the CPU, which holds them in any units."""
+        with one_thread():
+            parts = [metric_from_jacobian(jacobian(self.network, self._code(p))) for p in blocks(self._points(z))]
+        return torch.cat(parts).cpu().double() * (self.frame.scale / self.zoom) ** 2
+
+    @torch.no_grad()
+    def examine(self, z: Matrix, x: Matrix) -> CellGeometry:
+        """The geometry at the cells `x`, which lie at `z` on the map."""
+        points = self._points(z)
+
+        def compare(block: Matrix, rows: slice) -> tuple[Tensor, Tensor]:
+            residuals, sums = [], []
+            for cells, at in zip(blocks(to_tensor(block, points.device)), blocks(points[rows])):
+                decoded = self.network(self._code(at)).flatten(1)
+                residuals.append(((cells - self.frame.leave(decoded)) / self.frame.scale).norm(dim=1))
+                # In the frame's units, so that an outlier or a gap does not count as all the variance.
+                entered = self.frame.enter(cells)
+                sums.append(torch.stack([entered.sum(0), entered.square().sum(0), (entered - decoded).square().sum(0)]))
+            return torch.cat(residuals).cpu(), torch.stack(sums).cpu().double().sum(0)
+
+        with one_thread():
+            residuals, sums = zip(*map_blocks(compare, x))
+            total, squares, errors = torch.stack(sums).sum(0)
+            variance = (squares - total.square() / len(points)).sum()
+            residual = (torch.cat(residuals).double() * self.frame.scale).clamp(max=torch.finfo(torch.float32).max)
+            metric = self.metric(points)
+            explained = float(1 - errors.sum() / variance)
+            return CellGeometry(to_numpy(logdet(metric)), to_numpy(anisotropy(metric)), to_numpy(residual), explained)
+
+    def to_arrays(self) -> dict[str, Any]:
+        assert isinstance(self.network, Network)
+        parts = {"network": self.network.to_arrays(), "frame": self.frame.to_arrays()}
+        return parts | {"origin": to_numpy(self.origin), "zoom": self.zoom}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
+        network, frame = Network.from_arrays(arrays["network"]), Frame.from_arrays(arrays["frame"])
+        return cls(network, frame, to_tensor(arrays["origin"]), float(arrays["zoom"]))

@@ -1,0 +1,31 @@
+"""Figures of a whole fit, kept so that plots of subsets share one centre and one scale."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..ops.matrix import spread_rows
+from .decoder import CellGeometry
+from .indicatrix import grid_spacing
+
+
+class Summary(NamedTuple):
+    variance_explained: float
+    logdet_mean: float
+    logdet_low: float
+    logdet_high: float
+    """The 5% and 95% quantiles."""
+    grid_spacing: float
+    ellipse_scale: float
+    """The factor that lets the indicatrices of nine cells in ten fit between the grid's nodes."""
+
+    @classmethod
+    def of(cls, z: np.ndarray, cells: CellGeometry) -> "Summary":
+        logdet = cells.logdet.astype(np.float64)
+        low, high = np.quantile(logdet, [0.05, 0.95]).tolist()
+        spacing = scale = 0.0
+        if z.shape[1] == 2:
+            spacing = grid_spacing(z[spread_rows(len(z), 20_000)])
+            long_axis = np.exp(-logdet / 4) * np.sqrt(cells.anisotropy)
+            scale = spacing * min(0.48 / np.quantile(long_axis, 0.9), 0.3 / np.exp(-np.median(logdet) / 4))
+        return cls(cells.variance_explained, float(logdet.mean()), low, high, spacing, float(scale))

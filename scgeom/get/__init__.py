@@ -1,0 +1,5 @@
+"""Read results from an AnnData."""
+
+from ._model import model
+
+__all__ = ["model"]

@@ -1,0 +1,23 @@
+from anndata import AnnData
+
+from .._adata.maps import read_map, reading
+from .._adata.options import tool
+from ..autoencoder import GeometricAutoencoder
+from ..geometry.decoder import Decoder
+from ..geometry.network import Network
+
+
+@tool
+def model(adata: AnnData, basis: str = "geom_ae") -> GeometricAutoencoder | Decoder:
+    """The fitted model of a map: its `inverse_transform` takes stored coordinates to the input's units.
+
+    For a map from :func:`scgeom.tl.geom_ae` this is the autoencoder, which can also `transform` new cells.
+    """
+    stored = read_map(adata, basis)
+    if stored.record.get("method") != "geom_ae":
+        return stored.decoder
+    with reading(stored.key, "encoder"):
+        encoder = Network.from_arrays(stored.record["encoder"])
+        fitted = GeometricAutoencoder.restore(stored.record["params"], encoder, stored.decoder)
+    fitted.embedding_ = stored.coordinates.copy()
+    return fitted

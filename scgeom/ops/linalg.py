@@ -1,0 +1,31 @@
+"""Small dense linear algebra."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .matrix import to_tensor
+
+
+def squared_distances(a: Tensor, b: Tensor) -> Tensor:
+    """All squared distances by one matrix product. Centre the points first: the formula cancels large offsets."""
+    return (a @ (-2 * b).T).add_(b.square().sum(1)).add_(a.square().sum(1, keepdim=True)).clamp_(min=0)
+
+
+def fix_signs(axes: Tensor) -> Tensor:
+    """Columns flipped so that each one's largest entry is positive, which makes eigenvectors reproducible."""
+    return axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
+
+
+def principal_axes(x: Tensor, k: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """Variances (k,) and directions (d, k) of the top components of centred rows: good enough to start a fit from."""
+    n, d = x.shape
+    basis = None
+    if d > 256:
+        basis = to_tensor(rng.standard_normal((d, min(d, k + 14))), x.device)
+        for _ in range(4):
+            basis = torch.linalg.qr((x.T @ (x @ basis)).cpu())[0].to(x.device)
+        x = x @ basis
+    variances, axes = torch.linalg.eigh((x.T @ x).cpu().double() / n)
+    axes = axes.flip(1)[:, :k].float().to(x.device)
+    return variances.flip(0)[:k].float().to(x.device), fix_signs(axes if basis is None else basis @ axes)

@@ -1,0 +1,114 @@
+"""One way to read any matrix in blocks of rows: NumPy, torch, SciPy sparse, HDF5, zarr or dask."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from .device import CPU
+
+T = TypeVar("T")
+Matrix = Any
+"""Anything with a 2-D `shape` whose rows can be sliced."""
+
+BLOCK_VALUES = 2**23
+BLOCK_ROWS = 2**14
+
+
+def is_dask(x: Matrix) -> bool:
+    return hasattr(x, "dask")
+
+
+def in_memory(x: Matrix) -> bool:
+    return isinstance(x, np.ndarray | Tensor) or sparse.issparse(x)
+
+
+def by_rows(x: Matrix) -> Matrix:
+    """`x` in a form whose rows are cheap to slice."""
+    if sparse.issparse(x):
+        return x.tocsr()
+    return x.rechunk({1: -1}) if is_dask(x) else x
+
+
+def to_numpy(x: Matrix, dtype: Any = np.float32) -> np.ndarray:
+    """A dense array in C order. It may share memory with `x`, so never write to it."""
+    if isinstance(x, Tensor):
+        x = x.detach().cpu()
+        x = x.float() if x.dtype == torch.bfloat16 else x
+    elif not isinstance(x, np.ndarray) and hasattr(x, "shape") and not in_memory(x):
+        return np.concatenate(list(map_blocks(lambda block, _: to_numpy(block, dtype), x)))
+    with np.errstate(over="ignore"):
+        return np.asarray(x.toarray() if sparse.issparse(x) else x, dtype=dtype, order="C")
+
+
+def to_tensor(x: Matrix, device: torch.device = CPU) -> Tensor:
+    """A dense float32 tensor. It may share memory with `x`, so never write to it."""
+    if isinstance(x, Tensor):
+        return x.detach().to(device, torch.float32).contiguous()
+    return torch.from_numpy(np.require(to_numpy(x), requirements="W")).to(device)
+
+
+def map_blocks(function: Callable[[Matrix, slice], T], x: Matrix) -> Iterator[T]:
+    """`function(block, rows)` for consecutive in-memory blocks of rows. On a dask array each is a dask task."""
+    x = by_rows(x)
+
+    def task(block: Matrix, rows: slice) -> T:
+        return function(by_rows(block), rows)
+
+    if is_dask(x):
+        import dask
+
+        ends = np.cumsum(x.chunks[0])
+        spans = [slice(int(end - size), int(end)) for end, size in zip(ends, x.chunks[0])]
+        tasks = [dask.delayed(task)(block, rows) for block, rows in zip(x.to_delayed().ravel(), spans)]
+        yield from dask.compute(*tasks)
+        return
+    n, d = x.shape
+    step = max(1, min(BLOCK_ROWS, BLOCK_VALUES // max(d, 1)))
+    for start in range(0, n, step):
+        rows = slice(start, min(start + step, n))
+        yield task(x[rows], rows)
+
+
+def take_rows(x: Matrix, rows: np.ndarray) -> Matrix:
+    """The given rows, which must ascend, in memory; sparse if `x` is."""
+    if in_memory(x):
+        return by_rows(x)[rows]
+
+    def pick(block: Matrix, span: slice) -> Matrix:
+        first, last = np.searchsorted(rows, [span.start, span.stop])
+        return block[rows[first:last] - span.start]
+
+    parts = list(map_blocks(pick, x))
+    return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
+
+
+def spread_rows(n: int, most: int) -> np.ndarray:
+    """At most `most` row numbers, evenly spread."""
+    return np.linspace(0, n - 1, min(n, most)).astype(np.int64)
+
+
+def random_rows(n: int, most: int, rng: np.random.Generator) -> np.ndarray:
+    """At most `most` random row numbers, ascending."""
+    return np.arange(n) if n <= most else np.sort(rng.choice(n, most, replace=False))
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """A matrix whose rows are computed from another's as they are read."""
+
+    source: Matrix
+    function: Callable[[Matrix], Matrix]
+    n_columns: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.source.shape[0], self.n_columns
+
+    def __getitem__(self, rows: slice) -> Matrix:
+        block = self.source[rows]
+        return self.function(block.compute() if is_dask(block) else block)

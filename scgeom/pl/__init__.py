@@ -1,0 +1,8 @@
+"""Plots, with scanpy's keywords."""
+
+from ._det_heatmap import det_heatmap
+from ._embedding import embedding
+from ._indicatrices import indicatrices
+from ._loss import loss
+
+__all__ = ["det_heatmap", "embedding", "indicatrices", "loss"]

@@ -1,0 +1,97 @@
+from typing import Any, Literal
+
+import numpy as np
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import LinearSegmentedColormap, Normalize, TwoSlopeNorm
+
+from .._adata.maps import StoredMap, read_map
+from ..geometry.summary import Summary
+from ..ops.checks import check_choice
+from ._cells import draw_map
+from ._figure import Drawn
+
+# Grey, not white, in the middle: cells of true size must stay visible.
+AREA_COLOURS = LinearSegmentedColormap.from_list("area", ["#08306b", "#3f8fc5", "#bdbdbd", "#e8663c", "#7f0000"])
+DOUBLING = 2 * np.log(2)  # the log-determinant of a twofold area
+
+
+def det_heatmap(
+    adata: AnnData,
+    basis: str = "geom_ae",
+    *,
+    scale: Literal["centred", "paper"] = "centred",
+    split_by: str | None = None,
+    mark_worst: float = 0,
+    **kwargs: Any,
+) -> Drawn:
+    """Colour the cells by how much the map enlarges (blue) or shrinks (red) areas there.
+
+    The colours span the 5% to 95% quantiles of the whole fit, and at least a fourfold change of area either
+    way, so an honest map looks flat. Flat means even area; it does not mean that neighbours are right.
+
+    Parameters
+    ----------
+    scale
+        "centred" shows L - mean(L) for L = log det g. "paper" shows the paper's L / mean(L) - 1, which
+        depends on the map's scale; a map with mean(L) = 0 is taken in its network's own coordinates.
+    split_by, mark_worst, **kwargs
+        As in :func:`embedding`. `color` only names the column that `groups` refers to. `vmin` and `vmax`
+        are on the chosen scale.
+    """
+    check_choice("scale", scale, ["centred", "paper"])
+    stored = read_map(adata, basis)
+    values, limit = _centred(stored) if scale == "centred" else _relative(stored)
+    for name in ("vmin", "vmax"):
+        if isinstance(kwargs.get(name), str):
+            kwargs[name] = np.percentile(values, float(kwargs[name].removeprefix("p")))
+    low, high, centre = kwargs.pop("vmin", None), kwargs.pop("vmax", None), kwargs.pop("vcenter", None)
+    high = limit if high is None else high
+    low = -high if low is None else low
+    norm = kwargs.pop("norm", None) or (Normalize(low, high) if centre is None else TwoSlopeNorm(centre, low, high))
+    colours = kwargs.pop("color_map", None) or kwargs.pop("cmap", None) or AREA_COLOURS
+    location = kwargs.pop("colorbar_loc", "right")
+
+    def add_scale(axes: list[Axes]) -> None:
+        if location is not None:
+            add_area_bar(axes, ScalarMappable(norm, colours), location, stored, centred=scale == "centred")
+
+    # Drawing the highest values on top would make the map look more squeezed than it is.
+    keywords = {"sort_order": False} | kwargs | {"norm": norm, "cmap": colours, "colorbar_loc": None}
+    keywords |= {"split_by": split_by, "mark_worst": mark_worst}
+    return draw_map(adata, stored.slot, stored.coordinates, stored, keywords, values=values, add_scale=add_scale)
+
+
+def colour_limit(summary: Summary) -> float:
+    return max(summary.logdet_high - summary.logdet_mean, summary.logdet_mean - summary.logdet_low, 2 * DOUBLING)
+
+
+def _centred(stored: StoredMap) -> tuple[np.ndarray, float]:
+    return stored.columns["logdet"] - stored.summary.logdet_mean, colour_limit(stored.summary)
+
+
+def _relative(stored: StoredMap) -> tuple[np.ndarray, float]:
+    summary, mean = stored.summary, stored.summary.logdet_mean
+    if abs(mean) < 1e-3:
+        mean += 2 * stored.decoder.n_components * np.log(stored.decoder.zoom)
+    if abs(mean) < 1e-3:
+        raise ValueError('The mean log-determinant is 0, so L / mean(L) is undefined. Use scale="centred".')
+    reach = max(summary.logdet_high - summary.logdet_mean, summary.logdet_mean - summary.logdet_low, 1e-6)
+    return (stored.columns["logdet"] - summary.logdet_mean) / mean, reach / abs(mean)
+
+
+def add_area_bar(
+    axes: list[Axes], colours: ScalarMappable, location: str, stored: StoredMap, *, centred: bool = True
+) -> None:
+    bar = axes[0].figure.colorbar(colours, ax=axes, location=location, extend="both", shrink=0.8, aspect=25, pad=0.02)
+    if not centred:
+        bar.set_label("log det g / mean − 1")
+        return
+    low, high = bar.vmin / DOUBLING, bar.vmax / DOUBLING
+    step = max(1, int(np.ceil((high - low) / 7))) if high - low >= 2 else (high - low) / 4
+    doublings = step * np.arange(np.ceil(low / step - 1e-6), np.floor(high / step + 1e-6) + 1)
+    labels = [f"{2 ** abs(d):,.{3 if abs(d) < 9 else 9}g}× too {'small' if d > 0 else 'large'}" for d in doublings]
+    bar.set_ticks(list(doublings * DOUBLING), labels=[text if d else "true size" for d, text in zip(doublings, labels)])
+    measure = {1: "length", 2: "area"}.get(stored.decoder.n_components, "volume")
+    bar.set_label(f"{measure} shown, relative to the whole map")

@@ -1,0 +1,52 @@
+"""Figures, panels and what a plot returns."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+from typing import Any
+
+import matplotlib.pyplot as plt
+import scanpy as sc
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+Drawn = Figure | Axes | list[Axes] | None
+Save = str | PathLike[str] | None
+
+
+def as_text(label: Any) -> str:
+    """A label that matplotlib will not read as mathematics."""
+    return str(label).replace("$", r"\$")
+
+
+@contextmanager
+def panels(
+    count: int, ax: Axes | None, ncols: int = 4, *, margin: float = 0.0, **subplot: Any
+) -> Iterator[list[Axes]]:
+    """`count` axes, with `margin` inches beside them for a legend. A new figure is closed if drawing fails."""
+    if ax is not None:
+        if count > 1:
+            raise ValueError(f"This call draws {count} panels, so it cannot take `ax`. Draw them one at a time.")
+        yield [ax]
+        return
+    ncols = min(ncols, count)
+    nrows, side = -(-count // ncols), plt.rcParams["figure.figsize"][1]
+    figure = plt.figure(figsize=(side * ncols + margin, side * nrows), layout="compressed")
+    try:
+        yield [figure.add_subplot(nrows, ncols, index + 1, **subplot) for index in range(count)]
+    except BaseException:
+        plt.close(figure)
+        raise
+
+
+def finish(axes: list[Axes], *, show: bool | None, return_fig: bool | None, save: Save) -> Drawn:
+    """Save, show or return, as scanpy does."""
+    figure = axes[0].figure.figure
+    if save is not None:
+        figure.savefig(save, dpi=300, bbox_inches="tight")
+    if return_fig:
+        return figure
+    if sc.settings.autoshow if show is None else show:
+        plt.show()
+        return None
+    return axes[0] if len(axes) == 1 else axes

@@ -1,0 +1,67 @@
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.collections import EllipseCollection
+
+from .._adata.maps import StoredMap, read_map
+from ..geometry import indicatrix
+from ..ops.checks import check_number
+from ._cells import draw_map
+from ._figure import Drawn
+
+
+def indicatrices(
+    adata: AnnData,
+    basis: str = "geom_ae",
+    *,
+    color: str | Sequence[str] | None = None,
+    density: float = 1.0,
+    ellipse_scale: float = 1.0,
+    hull: bool = False,
+    split_by: str | None = None,
+    mark_worst: float = 0,
+    **kwargs: Any,
+) -> Drawn:
+    """Draw, over the cells, what equal circles in the data look like on the map.
+
+    Equal circles mean a faithful map. A small ellipse means that the map squeezes there, and a long one
+    that it stretches that way. All ellipses of a fit share one scale, in subsets too.
+
+    Parameters
+    ----------
+    density
+        Nodes of the grid per unit length, relative to the default.
+    ellipse_scale
+        Size of the ellipses, relative to the default.
+    hull
+        Fill the convex hull, as the paper does. By default ellipses are drawn only where there are
+        cells, since the decoder has seen nothing else.
+    color, split_by, mark_worst, **kwargs
+        As in :func:`embedding`.
+    """
+    stored = read_map(adata, basis)
+    require_2d(stored, "Indicatrices")
+    spacing = stored.summary.grid_spacing / check_number("density", density, positive=True)
+    size = stored.summary.ellipse_scale * check_number("ellipse_scale", ellipse_scale, positive=True) / density
+
+    def overlay(ax: Axes, shown: np.ndarray) -> None:
+        place = indicatrix.nodes_in_hull if hull and shown.sum() > 2 else indicatrix.nodes_on_cells
+        nodes = place(stored.coordinates[shown], spacing)
+        long, short, angle = (part.numpy() for part in indicatrix.indicatrices(stored.decoder.metric(nodes)))
+        shape = {"widths": 2 * size * long, "heights": 2 * size * short, "angles": np.degrees(angle), "units": "xy"}
+        style = {"facecolors": [(0, 0, 0, 0.07)], "edgecolors": "0.1", "linewidths": 0.6}
+        ax.add_collection(EllipseCollection(**shape, **style, offsets=nodes, offset_transform=ax.transData), False)
+
+    keywords = kwargs | {"color": color, "split_by": split_by, "mark_worst": mark_worst}
+    return draw_map(adata, stored.slot, stored.coordinates, stored, keywords, overlay=overlay)
+
+
+def require_2d(stored: StoredMap, what: str) -> None:
+    if stored.decoder.n_components != 2:
+        raise ValueError(
+            f'{what} need a 2-D map, but "{stored.key}" is {stored.decoder.n_components}-D. '
+            "Make one with n_components=2, or use scgeom.pl.det_heatmap."
+        )

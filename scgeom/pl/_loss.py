@@ -1,0 +1,39 @@
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.axes import Axes
+
+from .._adata.maps import read_map, reading
+from .._adata.options import tool
+from ._figure import Drawn, Save, as_text, finish, panels
+
+NAMES = {"area": "uneven area, Var[log det g]", "shape": "uneven shape"}
+
+
+@tool
+def loss(
+    adata: AnnData,
+    basis: str = "geom_ae",
+    *,
+    title: str | None = None,
+    ax: Axes | None = None,
+    show: bool | None = None,
+    return_fig: bool | None = None,
+    save: Save = None,
+) -> Drawn:
+    """Draw each loss term of a map's fit, unweighted, as a running mean over 2% of the steps."""
+    stored = read_map(adata, basis, check_input=False)
+    with reading(stored.key, "history"):
+        history = pd.DataFrame(dict(stored.record["history"]))
+        history = history[["reconstruction", *sorted(set(history) - {"reconstruction", "total"})]]
+    smooth = history.rolling(max(1, len(history) // 50), min_periods=1, center=True).mean()
+    with panels(1, ax, margin=1.0) as (axis,):
+        for name, values in smooth.items():
+            axis.plot(np.arange(1, len(values) + 1), values, label=NAMES.get(str(name), name))
+        # A fit starts from a linear map, whose unevenness is zero but for rounding.
+        settled = smooth.iloc[len(smooth) // 10 :].min().min()
+        axis.set(yscale="log", xlabel="step", ylabel="loss", title=as_text(stored.key) if title is None else title)
+        axis.set_ylim(bottom=max(settled, 1e-12) / 2)
+        axis.spines[["top", "right"]].set_visible(False)
+        axis.legend(frameon=False)
+    return finish([axis], show=show, return_fig=return_fig, save=save)

@@ -1,0 +1,74 @@
+from anndata import AnnData
+
+from .._adata.keys import claim_slot
+from .._adata.maps import Geometry, write_map
+from .._adata.options import check_writable, tool, writable
+from .._adata.representation import choose
+from ..autoencoder import GeometricAutoencoder
+from ..ops.checks import RandomState
+from ..ops.device import DeviceLike, resolve_device
+
+
+@tool
+def geom_ae(
+    adata: AnnData,
+    *,
+    n_components: int = 2,
+    preset: str = "fast",
+    alpha: float | None = None,
+    n_epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    use_rep: str | None = None,
+    layer: str | None = None,
+    n_pcs: int | None = None,
+    key_added: str | None = None,
+    random_state: RandomState = 0,
+    device: DeviceLike = "auto",
+    progress: bool = True,
+    copy: bool = False,
+) -> AnnData | None:
+    """Map the cells with a geometric autoencoder, so that equal areas on the map are equal areas in the data.
+
+    Sets `obsm["X_geom_ae"]`; `obs["geom_ae_logdet"]`, `obs["geom_ae_anisotropy"]` and
+    `obs["geom_ae_residual"]`; and the model in `uns["scgeom"]["geom_ae"]`.
+    :class:`scgeom.GeometricAutoencoder` explains the keywords of the fit.
+
+    Parameters
+    ----------
+    use_rep, layer, n_pcs
+        The data: an `obsm` key or "X"; a layer; its first columns. The default is what the neighbour
+        graph was built on, else `X` if it has at most 50 columns, else `X_pca`.
+    key_added
+        The map goes to `obsm[key_added]`, and the other slots take that name.
+    """
+    check_writable(adata, copy=copy)
+    where = resolve_device(device)
+    data = choose(adata, use_rep=use_rep, layer=layer, n_pcs=n_pcs)
+    slot = claim_slot(adata, "geom_ae", key_added, data.source)
+    model = GeometricAutoencoder(
+        n_components,
+        preset=preset,
+        alpha=alpha,
+        n_epochs=n_epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        random_state=random_state,
+        device=where,
+        progress=progress,
+    ).fit(data.matrix)
+    geometry = Geometry(model.decoder_, model.decoder_.to(where).examine(model.embedding_, data.matrix), model.history_)
+
+    adata = writable(adata, copy=copy)
+    write_map(
+        adata,
+        slot,
+        model.embedding_,
+        method="geom_ae",
+        params=model.get_params(),
+        source=data.source,
+        geometry=geometry,
+        model={"encoder": model.encoder_.to_arrays()},
+    )
+    data.store(adata)
+    return adata if copy else None
