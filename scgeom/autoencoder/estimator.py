@@ -101,10 +101,10 @@ class GeometricAutoencoder(DRModule):
         frame = recipe.frame(cells, rng)
         cells = torch.cat([frame.enter(part) for part in blocks(cells)])
         axes, spread = spanning_axes(cells, self.n_components, rng)
-        encoder, decoder = (network.to(device) for network in recipe.networks(axes, spread, rng))
+        encoder, decoder = recipe.networks(cells, axes, spread, rng)
         self.history_ = train(
             partial(recipe.losses, encoder, decoder),
-            recipe.batches(cells, steps, rng),
+            recipe.batches(cells, rng),
             recipe.optimizer([*encoder.parameters(), *decoder.parameters()]),
             recipe.rates(steps),
             label="The autoencoder",

@@ -17,6 +17,7 @@ from ..ops.matrix import to_tensor
 from . import terms
 from .layout import layout_loss
 from .terms import Batch
+from .unfold import start_from, surface_chart
 
 PAIRED_CELLS = 256  # of each batch, for the layout terms
 PROBED_CELLS = 32  # of each batch, for the metric
@@ -43,9 +44,9 @@ class Recipe:
     def frame(self, x: Tensor, rng: np.random.Generator) -> Frame:
         return Frame.identity(x.shape[1]).to(x.device)
 
-    def networks(self, axes: Tensor, spread: float, rng: np.random.Generator) -> tuple[Network, Network]:
+    def networks(self, x: Tensor, axes: Tensor, spread: float, rng: np.random.Generator) -> tuple[Network, Network]:
         sizes = [axes.shape[0], 100, 100, 100, 100, axes.shape[1]]
-        return Network.plain(sizes, rng), Network.plain(sizes[::-1], rng)
+        return Network.plain(sizes, rng).to(x.device), Network.plain(sizes[::-1], rng).to(x.device)
 
     def optimizer(self, parameters: Iterable[Tensor]) -> Adam:
         return Adam(parameters, weight_decay=1e-5)
@@ -53,7 +54,7 @@ class Recipe:
     def rates(self, steps: int) -> np.ndarray:
         return np.full(steps, self.learning_rate)
 
-    def batches(self, x: Tensor, steps: int, rng: np.random.Generator) -> Iterator[tuple[Tensor, ...]]:
+    def batches(self, x: Tensor, rng: np.random.Generator) -> Iterator[tuple[Tensor, ...]]:
         return ((x.index_select(0, rows),) for rows in shuffled_batches(len(x), self.batch_size, rng, x.device))
 
     def losses(self, encoder: nn.Module, decoder: Network, x: Tensor, *extra: Tensor) -> Losses:
@@ -84,8 +85,6 @@ class FastRecipe(Recipe):
     depth: int = 3
     detail: float = 0
     hold: float = 0
-    unfold: float = 0
-    until: float = 0.2
 
     @classmethod
     def for_cells(cls, n: int) -> "Recipe":
@@ -104,9 +103,14 @@ class FastRecipe(Recipe):
     def frame(self, x: Tensor, rng: np.random.Generator) -> Frame:
         return Frame.fit(x, rng)
 
-    def networks(self, axes: Tensor, spread: float, rng: np.random.Generator) -> tuple[Network, Network]:
-        encoder = Network.beside_linear(axes / spread, self.depth, rng)
-        return encoder, Network.beside_linear(axes.T * spread, self.depth, rng, detail=self.detail)
+    def networks(self, x: Tensor, axes: Tensor, spread: float, rng: np.random.Generator) -> tuple[Network, Network]:
+        surface = surface_chart(x, axes.shape[1], rng)
+        encoder = Network.beside_linear(axes / spread, self.depth, rng).to(x.device)
+        # A detailed decoder can follow a tear in a thin surface, and so would keep it.
+        decoder = Network.beside_linear(axes.T * spread, self.depth, rng, detail=0 if surface else self.detail)
+        if surface:
+            start_from(encoder, decoder.to(x.device), *surface)
+        return encoder, decoder.to(x.device)
 
     def optimizer(self, parameters: Iterable[Tensor]) -> Adam:
         return Soap(parameters)
@@ -114,14 +118,13 @@ class FastRecipe(Recipe):
     def rates(self, steps: int) -> np.ndarray:
         return warm_then_decay(self.learning_rate, steps, self.hold)
 
-    def batches(self, x: Tensor, steps: int, rng: np.random.Generator) -> Iterator[tuple[Tensor, ...]]:
+    def batches(self, x: Tensor, rng: np.random.Generator) -> Iterator[tuple[Tensor, ...]]:
         """Cells, and noise for the encoder's input. Few cells are each seen often, and need more of it."""
         strength = self.noise * min(1, (2000 / len(x)) ** 0.5)
         table = to_tensor(strength * rng.standard_normal((self.batch_size + 256, x.shape[1]), np.float32), x.device)
-        unfolding = to_tensor(self.unfold * (1 - np.arange(steps) / (self.until * steps)).clip(0), x.device)
         self.error = x.new_zeros(())
-        for (cells,), step in zip(super().batches(x, steps, rng), count()):
-            yield cells, table[step % 256 :][: self.batch_size], unfolding[step]
+        for (cells,), step in zip(super().batches(x, rng), count()):
+            yield cells, table[step % 256 :][: self.batch_size]
 
     def losses(self, encoder: nn.Module, decoder: Network, x: Tensor, *extra: Tensor) -> Losses:
         # Noise and layout terms scale with the error: both vanish on data that a surface fits exactly.
@@ -130,7 +133,7 @@ class FastRecipe(Recipe):
         error, area, shape = terms.robust_squared_error(batch), terms.uneven_area(batch), terms.uneven_shape(batch)
         self.error.copy_(error.detach())
         layout = layout_loss(x[-PAIRED_CELLS :], z[-PAIRED_CELLS :], self.near, self.far)
-        total = error + (error.detach() + 0.03) * (self.alpha * area + self.shape * shape) + (error.detach() + extra[1]) * layout
+        total = error + (error.detach() + 0.03) * (self.alpha * area + self.shape * shape) + error.detach() * layout
         return {"total": total, "reconstruction": error, "area": area, "shape": shape}
 
     def _decode_with_metric(self, decoder: nn.Module, z: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,9 @@
+import sys
+from importlib import import_module
+
+NAMES = ["autoencoder", "earth", "interface"]
+
+for name in sys.argv[1:] or NAMES:
+    if name not in NAMES:
+        sys.exit(f"There is no benchmark {name!r}. Choose from: {', '.join(NAMES)}.")
+    import_module(f"benchmarks.{name}").main()

@@ -1,0 +1,85 @@
+"""What the benchmarks share: the yardsticks, a clock, a cache and a table."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parent.parent
+REFERENCE = Path(os.environ.get("SCGEOM_REFERENCE", ROOT.parent / "shared"))
+CACHE = ROOT / "benchmarks" / "cache"
+IMAGES = ROOT / "docs" / "images"
+SEEDS = (0, 1, 2)
+
+
+def yardstick(name):
+    """A module of the reference folder's tools, which are written without scgeom."""
+    if not (REFERENCE / "tools").is_dir():
+        sys.exit(f"The benchmarks need the reference data and tools in {REFERENCE}. Set SCGEOM_REFERENCE.")
+    if str(REFERENCE / "tools") not in sys.path:
+        sys.path.append(str(REFERENCE / "tools"))
+    return import_module(name)
+
+
+def load(name):
+    return yardstick("inputs").load(name)
+
+
+def score(x, z, rows=None):
+    return yardstick("score").score(x, z, rows)
+
+
+def as_adata(x):
+    from anndata import AnnData
+
+    return AnnData(obsm={"X_pca": x})
+
+
+def timed(function, *args, **kwargs):
+    start = time.perf_counter()
+    result = function(*args, **kwargs)
+    return time.perf_counter() - start, result
+
+
+def median_seconds(function, repeats=5):
+    return float(np.median([timed(function)[0] for _ in range(repeats)]))
+
+
+def cached(name, compute):
+    """For slow runs; delete benchmarks/cache to redo them."""
+    path = CACHE / f"{name}.json"
+    if not path.exists():
+        result = json.dumps(compute(), default=float)
+        CACHE.mkdir(exist_ok=True)
+        path.write_text(result)
+    return json.loads(path.read_text())
+
+
+def combine(rows, how=np.mean):
+    return {key: float(how([row[key] for row in rows])) for key in rows[0]}
+
+
+@contextmanager
+def busy_core():
+    process = subprocess.Popen([sys.executable, "-c", "while True: pass"])
+    try:
+        yield
+    finally:
+        process.kill()
+        process.wait()
+
+
+def table(title, rows):
+    """Print rows of dicts as Markdown."""
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    print(f"\n### {title}\n\n| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|")
+    for row in rows:
+        cells = (row.get(key, "") for key in columns)
+        print("| " + " | ".join(f"{v:.4g}" if isinstance(v, float | np.floating) else str(v) for v in cells) + " |")
+    sys.stdout.flush()

@@ -1,0 +1,48 @@
+"""A start for data that is a thin curved surface, which a PCA start would fold onto itself for good."""
+
+from itertools import repeat
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import sparse
+from scipy.linalg import eigh
+from scipy.sparse.csgraph import minimum_spanning_tree, shortest_path
+from torch import Tensor, nn
+
+from ..base.optimizers import Soap
+from ..base.trainer import Losses, train, warm_then_decay
+from ..ops.linalg import fix_signs
+from ..ops.matrix import random_rows, to_numpy, to_tensor
+
+LANDMARKS = 700
+NEIGHBOURS = 8
+
+
+def surface_chart(x: Tensor, dims: int, rng: np.random.Generator) -> tuple[Tensor, Tensor] | None:
+    """Some rows of `x` and their Isomap coordinates, if `x` has about `dims` dimensions locally."""
+    landmarks = x[random_rows(len(x), LANDMARKS, rng)]
+    n = len(landmarks)
+    if n < 10 * NEIGHBOURS:
+        return None
+    distances = torch.cdist(landmarks, landmarks).cpu().add_(1e-6)
+    near, index = (part[:, 1:] for part in distances.topk(NEIGHBOURS + 1, largest=False))
+    # The maximum-likelihood estimate of Levina & Bickel (2004).
+    dimension = 1 / (near[:, -1:] / near[:, :-1]).log().mean()
+    if dimension > dims + 1:
+        return None
+    starts = np.arange(0, near.numel() + 1, NEIGHBOURS)
+    graph = sparse.csr_matrix((near.numpy().ravel(), index.numpy().ravel(), starts), shape=(n, n))
+    squared = shortest_path(graph.maximum(minimum_spanning_tree(distances.numpy())), directed=False) ** 2
+    squared -= squared.mean(0)
+    variances, axes = eigh(squared.mean(1, keepdims=True) - squared, subset_by_index=[n - dims, n - 1])
+    chart = to_numpy(fix_signs(to_tensor(axes))) * np.sqrt(variances.clip(0))
+    return landmarks, to_tensor(chart[:, ::-1] / chart.std(), x.device)
+
+
+def start_from(encoder: nn.Module, decoder: nn.Module, points: Tensor, chart: Tensor) -> None:
+    def losses() -> Losses:
+        return {"total": F.mse_loss(encoder(points), chart) + F.mse_loss(decoder(chart), points)}
+
+    optimizer = Soap([*encoder.parameters(), *decoder.parameters()])
+    train(losses, repeat(()), optimizer, warm_then_decay(0.02, 100), label="The start", progress=False)

@@ -1,0 +1,104 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import counts_adata
+from matplotlib.collections import EllipseCollection
+from scipy.spatial.distance import cdist
+
+import scgeom
+
+MAP_PLOTS = [scgeom.pl.embedding, scgeom.pl.det_heatmap, scgeom.pl.indicatrices]
+
+
+def ellipses(ax):
+    return next(artist for artist in ax.collections if isinstance(artist, EllipseCollection))
+
+
+@pytest.mark.parametrize("plot", MAP_PLOTS)
+def test_scanpy_s_conventions(mapped, plot, tmp_path):
+    settings = dict(plt.rcParams)
+    ax = plt.subplots()[1]
+    assert plot(mapped, color="type", groups=["a"], palette="Set2", ax=ax, show=False) is ax
+    assert ax.get_aspect() == 1 and "of the variance" in ax.texts[-1].get_text()
+    assert isinstance(plot(mapped, return_fig=True, save=tmp_path / "a.pdf"), plt.Figure)
+    assert (tmp_path / "a.pdf").stat().st_size and dict(plt.rcParams) == settings
+    axes = plot(mapped, split_by="type", show=False)
+    assert [axis.get_title() for axis in axes] == list("abcd")
+    assert len({axis.get_xlim() for axis in axes}) == 1
+
+
+@pytest.mark.parametrize("plot", MAP_PLOTS)
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"basis": "geomae"}, "X_geom_ae"),
+        ({"color": "typ"}, "'type'"),
+        ({"colour": "type"}, "'color'"),
+        ({"split_by": "typ"}, "'type'"),
+        ({"color": "type", "groups": "e"}, "'d'"),
+    ],
+)
+def test_misspellings_list_what_exists(mapped, plot, options, message):
+    with pytest.raises((KeyError, TypeError), match=message):
+        plot(mapped, **options)
+    assert not plt.get_fignums()
+
+
+def test_an_honest_map_looks_flat_and_subsets_share_its_scale(mapped):
+    whole, part = (scgeom.pl.det_heatmap(a, show=False).collections[0] for a in (mapped, mapped[:40]))
+    logdet = mapped.obs["geom_ae_logdet"].to_numpy()
+    np.testing.assert_allclose(whole.get_array(), logdet - logdet.mean(), atol=1e-6)
+    np.testing.assert_array_equal(part.get_array(), whole.get_array()[:40])
+    assert part.get_clim() == whole.get_clim()
+    assert np.quantile(np.abs(whole.norm(whole.get_array()) - 0.5), 0.9) < 0.1
+    labels = [text.get_text() for text in whole.figure.axes[-1].get_yticklabels()]
+    assert labels == ["4× too large", "2× too large", "true size", "2× too small", "4× too small"]
+
+
+def test_the_paper_s_scale_is_finite(mapped):
+    values = scgeom.pl.det_heatmap(mapped, scale="paper", show=False).collections[0].get_array()
+    assert np.corrcoef(values, mapped.obs["geom_ae_logdet"])[0, 1] == pytest.approx(1)
+    assert np.abs(values).max() < 1
+
+
+def test_ellipses_are_the_metric_s_and_lie_on_cells(mapped):
+    drawn = ellipses(scgeom.pl.indicatrices(mapped, show=False))
+    nodes, summary = np.asarray(drawn.get_offsets()), mapped.uns["scgeom"]["geom_ae"]["summary"]
+    assert len(nodes) > 30 and cdist(nodes, mapped.obsm["X_geom_ae"]).min(1).max() < summary["grid_spacing"] / 2
+    angle = np.radians(drawn.get_angles())
+    tips = np.c_[np.cos(angle), np.sin(angle)] * drawn.get_widths()[:, None] / 2 / summary["ellipse_scale"]
+    metric = scgeom.get.model(mapped).decoder_.metric(nodes).numpy()
+    np.testing.assert_allclose(np.einsum("ni,nij,nj->n", tips, metric, tips), 1, rtol=1e-3)
+    assert len(ellipses(scgeom.pl.indicatrices(mapped, hull=True, show=False)).get_offsets()) > len(nodes)
+
+
+def test_a_subset_gets_the_same_ellipses(mapped):
+    mask = (mapped.obs["type"] == "a").to_numpy()
+    calls = [(mapped, {}), (mapped[mask], {}), (mapped, {"mask_obs": mask})]
+    drawn = [ellipses(scgeom.pl.indicatrices(adata, show=False, **options)) for adata, options in calls]
+    whole, subset, masked = (dict(zip(map(tuple, e.get_offsets()), e.get_widths())) for e in drawn)
+    assert subset == masked and 0 < len(subset) < len(whole)
+    assert subset == pytest.approx({node: whole[node] for node in subset}, rel=1e-4)
+
+
+def test_worst_cells_are_marked(mapped):
+    marked = scgeom.pl.det_heatmap(mapped, mark_worst=0.01, show=False).collections[1].get_offsets()
+    worst = np.sort(np.argsort(mapped.obs["geom_ae_residual"].to_numpy())[-3:])
+    np.testing.assert_array_equal(marked, mapped.obsm["X_geom_ae"][worst])
+
+
+def test_labels_stay_text(mapped):
+    names = ["$\\frac$", "_hidden", "a/b β", *map(str, range(97))]
+    mapped.obs["a$_$b"] = pd.Categorical.from_codes(np.arange(300) % 101 - 1, names)
+    ax = scgeom.pl.embedding(mapped, color="a$_$b", show=False)
+    ax.figure.canvas.draw()
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == names
+    scgeom.pl.embedding(mapped, color="a$_$b", legend_loc="on data", return_fig=True).canvas.draw()
+
+
+def test_genes_show_log_expression_on_any_basis():
+    adata = scgeom.pp.recipe_pbmc(counts_adata(), copy=True)
+    gene, _ = scgeom.pl.embedding(adata, "pca", color=["g3", "type"], show=False)
+    np.testing.assert_allclose(gene.collections[0].get_array(), np.sort(adata[:, "g3"].X.toarray().ravel()))
+    assert len(adata.uns["type_colors"]) == 3
