@@ -1,1 +1,1 @@
-"""Timings and quality beside the peers. `python -m benchmarks [name ...]` runs them; docs/benchmarks.md has the method."""
+"""Timings and quality beside the peers. `python -m benchmarks [name ...]` runs them."""

@@ -36,7 +36,9 @@ def counts_adata(x=None):
 
     x = sparse.csr_matrix(counts()) if x is None else x
     obs = pd.DataFrame({"type": pd.Categorical(np.array(["a", "b", "c"])[np.arange(x.shape[0]) % 3])})
-    return AnnData(x, obs=obs.rename(index="cell{}".format), var=pd.DataFrame(index=[f"g{i}" for i in range(x.shape[1])]))
+    return AnnData(
+        x, obs=obs.rename(index="cell{}".format), var=pd.DataFrame(index=[f"g{i}" for i in range(x.shape[1])])
+    )
 
 
 def pca_adata(x=None):

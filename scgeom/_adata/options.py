@@ -64,7 +64,7 @@ def _translate(alias: str, value: Any, known: Collection[str]) -> tuple[str, Any
     if alias == "out":
         return "key_added", None if value is False else key
     if slot == "obsp":
-        return "neighbors_key", key.removesuffix("connectivities").removesuffix("_") or None
+        return "neighbors_key", str(key).removesuffix("connectivities").removesuffix("_") or None
     if slot == "layers" or "use_rep" not in known:
         return "layer", None if key == "X" else key
     return "use_rep", key

@@ -104,7 +104,7 @@ class GeometricAutoencoder(DRModule):
         encoder, decoder = recipe.networks(cells, axes, spread, rng)
         self.history_ = train(
             partial(recipe.losses, encoder, decoder),
-            recipe.batches(cells, rng),
+            recipe.batches(cells, steps, rng),
             recipe.optimizer([*encoder.parameters(), *decoder.parameters()]),
             recipe.rates(steps),
             label="The autoencoder",

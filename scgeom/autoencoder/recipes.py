@@ -54,7 +54,7 @@ class Recipe:
     def rates(self, steps: int) -> np.ndarray:
         return np.full(steps, self.learning_rate)
 
-    def batches(self, x: Tensor, rng: np.random.Generator) -> Iterator[tuple[Tensor, ...]]:
+    def batches(self, x: Tensor, steps: int, rng: np.random.Generator) -> Iterator[tuple[Tensor, ...]]:
         return ((x.index_select(0, rows),) for rows in shuffled_batches(len(x), self.batch_size, rng, x.device))
 
     def losses(self, encoder: nn.Module, decoder: Network, x: Tensor, *extra: Tensor) -> Losses:
@@ -85,13 +85,25 @@ class FastRecipe(Recipe):
     depth: int = 3
     detail: float = 0
     hold: float = 0
+    strictest: float = 2.5
 
     @classmethod
     def for_cells(cls, n: int) -> "Recipe":
         """Many cells support a deeper, more detailed network, which few cells would be memorised by."""
         if n < 20_000:
             return cls()
-        return cls(batch_size=512, learning_rate=0.013, near=0.1, far=0.15, depth=4, detail=5, hold=0.3)
+        return cls(
+            batch_size=512,
+            learning_rate=0.013,
+            near=0.1,
+            far=0.15,
+            depth=4,
+            detail=5,
+            hold=0.3,
+            alpha=0.06,
+            shape=0.12,
+            strictest=1.5,
+        )
 
     def steps(self, n: int) -> int:
         return int(np.clip(37 * n ** (1 / 3), 300, 3000))
@@ -118,22 +130,29 @@ class FastRecipe(Recipe):
     def rates(self, steps: int) -> np.ndarray:
         return warm_then_decay(self.learning_rate, steps, self.hold)
 
-    def batches(self, x: Tensor, rng: np.random.Generator) -> Iterator[tuple[Tensor, ...]]:
-        """Cells, and noise for the encoder's input. Few cells are each seen often, and need more of it."""
+    def batches(self, x: Tensor, steps: int, rng: np.random.Generator) -> Iterator[tuple[Tensor, ...]]:
+        """Cells, noise for the encoder's input, and the weight of geometry. Few cells need more noise."""
         strength = self.noise * min(1, (2000 / len(x)) ** 0.5)
         table = to_tensor(strength * rng.standard_normal((self.batch_size + 256, x.shape[1]), np.float32), x.device)
+        # Lax geometry at first lets the cells find their places; strict geometry at the end evens the map.
+        strictness = to_tensor(0.5 + (self.strictest - 0.5) * np.linspace(0, 1, steps) ** 2, x.device)
         self.error = x.new_zeros(())
-        for (cells,), step in zip(super().batches(x, rng), count()):
-            yield cells, table[step % 256 :][: self.batch_size]
+        for (cells,), step in zip(super().batches(x, steps, rng), count()):
+            yield cells, table[step % 256 :][: self.batch_size], strictness[step]
 
     def losses(self, encoder: nn.Module, decoder: Network, x: Tensor, *extra: Tensor) -> Losses:
+        noise, strictness = extra
         # Noise and layout terms scale with the error: both vanish on data that a surface fits exactly.
-        z = encoder(torch.addcmul(x, extra[0], self.error.sqrt()))
+        z = encoder(torch.addcmul(x, noise, self.error.sqrt()))
         batch = Batch(x, z, *self._decode_with_metric(decoder, z))
         error, area, shape = terms.robust_squared_error(batch), terms.uneven_area(batch), terms.uneven_shape(batch)
         self.error.copy_(error.detach())
-        layout = layout_loss(x[-PAIRED_CELLS :], z[-PAIRED_CELLS :], self.near, self.far)
-        total = error + (error.detach() + 0.03) * (self.alpha * area + self.shape * shape) + error.detach() * layout
+        layout = layout_loss(x[-PAIRED_CELLS:], z[-PAIRED_CELLS:], self.near, self.far)
+        total = (
+            error
+            + (error.detach() + 0.03) * strictness * (self.alpha * area + self.shape * shape)
+            + error.detach() * layout
+        )
         return {"total": total, "reconstruction": error, "area": area, "shape": shape}
 
     def _decode_with_metric(self, decoder: nn.Module, z: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..base.optimizers import Soap
 from ..base.trainer import Losses, train, warm_then_decay
 from ..ops.linalg import fix_signs
-from ..ops.matrix import random_rows, to_numpy, to_tensor
+from ..ops.matrix import random_rows, to_tensor
 
 LANDMARKS = 700
 NEIGHBOURS = 8
@@ -36,7 +36,7 @@ def surface_chart(x: Tensor, dims: int, rng: np.random.Generator) -> tuple[Tenso
     squared = shortest_path(graph.maximum(minimum_spanning_tree(distances.numpy())), directed=False) ** 2
     squared -= squared.mean(0)
     variances, axes = eigh(squared.mean(1, keepdims=True) - squared, subset_by_index=[n - dims, n - 1])
-    chart = to_numpy(fix_signs(to_tensor(axes))) * np.sqrt(variances.clip(0))
+    chart = fix_signs(axes) * np.sqrt(variances.clip(0))
     return landmarks, to_tensor(chart[:, ::-1] / chart.std(), x.device)
 
 

@@ -20,7 +20,7 @@ def check_finite(x: Matrix, name: str = "X", cells: Sequence[str] | None = None)
             return rows.start + np.unique(np.searchsorted(block.indptr, entries, side="right") - 1)
         return rows.start + np.flatnonzero(~np.isfinite(to_numpy(block)).all(axis=1))
 
-    bad = np.concatenate(list(map_blocks(bad_rows, x)))
+    bad = np.concatenate(list(map_blocks(bad_rows, x, densifies=False)))
     if len(bad):
         first = f"row {bad[0]}" if cells is None else f"{cells[bad[0]]!r} (row {bad[0]})"
         raise ValueError(

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .matrix import to_tensor
+from .matrix import to_numpy, to_tensor
 
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:
@@ -12,9 +12,9 @@ def squared_distances(a: Tensor, b: Tensor) -> Tensor:
     return (a @ (-2 * b).T).add_(b.square().sum(1)).add_(a.square().sum(1, keepdim=True)).clamp_(min=0)
 
 
-def fix_signs(axes: Tensor) -> Tensor:
+def fix_signs(axes: np.ndarray) -> np.ndarray:
     """Columns flipped so that each one's largest entry is positive, which makes eigenvectors reproducible."""
-    return axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
+    return axes * np.sign(axes[np.abs(axes).argmax(0), np.arange(axes.shape[1])])
 
 
 def principal_axes(x: Tensor, k: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
@@ -28,4 +28,5 @@ def principal_axes(x: Tensor, k: int, rng: np.random.Generator) -> tuple[Tensor,
         x = x @ basis
     variances, axes = torch.linalg.eigh((x.T @ x).cpu().double() / n)
     axes = axes.flip(1)[:, :k].float().to(x.device)
-    return variances.flip(0)[:k].float().to(x.device), fix_signs(axes if basis is None else basis @ axes)
+    axes = axes if basis is None else basis @ axes
+    return variances.flip(0)[:k].float().to(x.device), to_tensor(fix_signs(to_numpy(axes)), x.device)

@@ -52,8 +52,11 @@ def to_tensor(x: Matrix, device: torch.device = CPU) -> Tensor:
     return torch.from_numpy(np.require(to_numpy(x), requirements="W")).to(device)
 
 
-def map_blocks(function: Callable[[Matrix, slice], T], x: Matrix) -> Iterator[T]:
-    """`function(block, rows)` for consecutive in-memory blocks of rows. On a dask array each is a dask task."""
+def map_blocks(function: Callable[[Matrix, slice], T], x: Matrix, *, densifies: bool = True) -> Iterator[T]:
+    """`function(block, rows)` for consecutive in-memory blocks of rows. On a dask array each is a dask task.
+
+    A function that never `densifies` a sparse block can take more rows at a time.
+    """
     x = by_rows(x)
 
     def task(block: Matrix, rows: slice) -> T:
@@ -68,10 +71,10 @@ def map_blocks(function: Callable[[Matrix, slice], T], x: Matrix) -> Iterator[T]
         yield from dask.compute(*tasks)
         return
     n, d = x.shape
-    step = max(1, min(BLOCK_ROWS, BLOCK_VALUES // max(d, 1)))
+    step = BLOCK_ROWS if sparse.issparse(x) and not densifies else max(1, min(BLOCK_ROWS, BLOCK_VALUES // max(d, 1)))
     for start in range(0, n, step):
         rows = slice(start, min(start + step, n))
-        yield task(x[rows], rows)
+        yield task(x if n <= step and in_memory(x) else x[rows], rows)
 
 
 def take_rows(x: Matrix, rows: np.ndarray) -> Matrix:

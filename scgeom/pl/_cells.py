@@ -20,6 +20,7 @@ from ._figure import Drawn, as_text, finish, panels
 from ._panels import Panel, plan_panels
 
 BACKGROUND = "#efefef"
+CROSSES: Any = {"s": 12, "c": "black", "marker": "x", "linewidths": 0.5, "rasterized": True}
 PER_COLOUR = ("vmin", "vmax", "vcenter", "norm", "marker")
 SCANPY_KEYWORDS = list(inspect.signature(sc.pl.embedding).parameters)[2:-1]
 
@@ -62,7 +63,7 @@ def draw_map(
             _label(axis, key_of(slot), stored)
             if worst.any():
                 marked = z[worst & panel.shown]
-                axis.scatter(*marked.T[: 2 + three_d], s=12, c="black", marker="x", linewidths=0.5, rasterized=True)
+                axis.scatter(*marked.T[: 2 + three_d], **CROSSES)
             if overlay is not None:
                 overlay(axis, panel.shown)
         if add_scale is not None:
@@ -106,12 +107,12 @@ def _legend_columns(entries: int) -> int:
 
 
 def _scatter(cells: AnnData, panel: Panel, ax: Axes, options: Mapping[str, Any]) -> None:
-    own = {"na_color": "#a8a8a8" if panel.color is None else BACKGROUND, "na_in_legend": False}
+    own: dict[str, Any] = {"na_color": "#a8a8a8" if panel.color is None else BACKGROUND, "na_in_legend": False}
     own |= {"size": min(120_000 / cells.n_obs, 60)} if "s" not in options else {}
     own |= {name: value for name, value in options.items() if value is not None or name.endswith("_loc")}
     for name in PER_COLOUR:
         if isinstance(own.get(name), list | tuple):
-            own[name] = own[name][min(panel.index, len(own[name]) - 1)]
+            own[name] = own[name][min(panel.color_index, len(own[name]) - 1)]
     column = None if panel.color is None else cells.obs[panel.color]
     categorical = column is not None and isinstance(column.dtype, pd.CategoricalDtype)
     if column is not None and not categorical and "norm" not in own:
@@ -138,9 +139,11 @@ def _scatter(cells: AnnData, panel: Panel, ax: Axes, options: Mapping[str, Any])
 
 def _add_legend(ax: Axes, column: pd.Series, colours: Sequence[str], fontsize: Any) -> None:
     """scanpy's own would read `$` as mathematics and drop names that start with `_`."""
-    handles = [Line2D([], [], color=colour, marker="o", linestyle="") for colour in colours[: len(column.cat.categories)]]
+    handles = [
+        Line2D([], [], color=colour, marker="o", linestyle="") for colour in colours[: len(column.cat.categories)]
+    ]
     columns = _legend_columns(len(handles))
-    style = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "frameon": False, "handletextpad": 0.1}
+    style: Any = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "frameon": False, "handletextpad": 0.1}
     legend = ax.legend(handles, ["x"] * len(handles), ncols=columns, fontsize=fontsize, columnspacing=0.5, **style)
     for text, name in zip(legend.get_texts(), column.cat.categories):
         text.set(text=str(name), parse_math=False)
@@ -156,6 +159,6 @@ def _label(ax: Axes, key: str, stored: StoredMap | None) -> None:
         ax.set_box_aspect(1)
     if stored is not None:
         note = f"decoder explains {max(stored.summary.variance_explained, 0):.0%} of the variance"
-        style = {"ha": "center", "va": "top", "fontsize": "small", "color": "0.35", "textcoords": "offset points"}
+        style: Any = {"ha": "center", "va": "top", "fontsize": "small", "color": "0.35", "textcoords": "offset points"}
         below = 1.9 * ax.xaxis.label.get_fontproperties().get_size_in_points() if ax.axison else 3
         ax.annotate(note, (0.5, 0), xytext=(0, -below), xycoords="axes fraction", **style)

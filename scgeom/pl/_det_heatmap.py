@@ -88,7 +88,7 @@ def add_area_bar(
     if not centred:
         bar.set_label("log det g / mean − 1")
         return
-    low, high = bar.vmin / DOUBLING, bar.vmax / DOUBLING
+    low, high = np.array(colours.get_clim()) / DOUBLING
     step = max(1, int(np.ceil((high - low) / 7))) if high - low >= 2 else (high - low) / 4
     doublings = step * np.arange(np.ceil(low / step - 1e-6), np.floor(high / step + 1e-6) + 1)
     labels = [f"{2 ** abs(d):,.{3 if abs(d) < 9 else 9}g}× too {'small' if d > 0 else 'large'}" for d in doublings]

@@ -20,9 +20,7 @@ def as_text(label: Any) -> str:
 
 
 @contextmanager
-def panels(
-    count: int, ax: Axes | None, ncols: int = 4, *, margin: float = 0.0, **subplot: Any
-) -> Iterator[list[Axes]]:
+def panels(count: int, ax: Axes | None, ncols: int = 4, *, margin: float = 0.0, **subplot: Any) -> Iterator[list[Axes]]:
     """`count` axes, with `margin` inches beside them for a legend. A new figure is closed if drawing fails."""
     if ax is not None:
         if count > 1:

@@ -51,8 +51,13 @@ def indicatrices(
         place = indicatrix.nodes_in_hull if hull and shown.sum() > 2 else indicatrix.nodes_on_cells
         nodes = place(stored.coordinates[shown], spacing)
         long, short, angle = (part.numpy() for part in indicatrix.indicatrices(stored.decoder.metric(nodes)))
-        shape = {"widths": 2 * size * long, "heights": 2 * size * short, "angles": np.degrees(angle), "units": "xy"}
-        style = {"facecolors": [(0, 0, 0, 0.07)], "edgecolors": "0.1", "linewidths": 0.6}
+        shape: Any = {
+            "widths": 2 * size * long,
+            "heights": 2 * size * short,
+            "angles": np.degrees(angle),
+            "units": "xy",
+        }
+        style: Any = {"facecolors": [(0, 0, 0, 0.07)], "edgecolors": "0.1", "linewidths": 0.6}
         ax.add_collection(EllipseCollection(**shape, **style, offsets=nodes, offset_transform=ax.transData), False)
 
     keywords = kwargs | {"color": color, "split_by": split_by, "mark_worst": mark_worst}

@@ -13,8 +13,7 @@ from .._adata.options import obs_column, unknown
 
 class Panel(NamedTuple):
     color: str | None
-    index: int
-    """Of its colour."""
+    color_index: int
     shown: np.ndarray
     title: str
     has_legend: bool

@@ -5,7 +5,6 @@ from .._adata.counts import can_overwrite_x, counts_to_keep, gene_mask, read_cou
 from .._adata.options import check_writable, tool, writable
 from .._adata.representation import N_PCS, NewPCA
 from ..ops.checks import RandomState, check_count
-from ..ops.device import DeviceLike, resolve_device
 from ..ops.report import logger, warn
 from ..preprocessing.genes import CountSummary, top_genes
 from ..preprocessing.normalize import log_normalize, selected_expression
@@ -62,7 +61,6 @@ def recipe_pbmc(
     mask_var: str | np.ndarray | None = None,
     layer: str | None = None,
     random_state: RandomState = 0,
-    device: DeviceLike = "auto",
     copy: bool = False,
 ) -> AnnData | None:
     """From counts to principal components, as in the geometric autoencoder paper.
@@ -84,7 +82,7 @@ def recipe_pbmc(
         Has no effect: the PCA is exact.
     """
     check_writable(adata, copy=copy)
-    mask, where = gene_mask(adata, mask_var), resolve_device(device)
+    mask = gene_mask(adata, mask_var)
     counts, summary = read_counts(adata, layer, batch_key)
     kept = counts_to_keep(adata, layer)
     genes = np.flatnonzero(_choose_genes(summary, mask, n_top_genes, min_cells))
@@ -92,7 +90,7 @@ def recipe_pbmc(
     empty = summary.library_sizes == 0
     target = float(np.median(summary.library_sizes[~empty]))
     selected = selected_expression(counts, target, genes)
-    components = Components.fit(selected, n_pcs, where)
+    components = Components.fit(selected, n_pcs)
     if components.total_variance < 1e-10:
         raise ValueError("All cells are identical once normalised, so there is nothing to map. Check the input.")
     pca = NewPCA(components, components.project(selected), genes)

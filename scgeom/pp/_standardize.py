@@ -74,5 +74,8 @@ def standardize(
     else:
         adata.obsm[target.use_rep] = result
     record = {"input": source.to_record(), "mean": mean, "scale": scale}
-    adata.uns["scgeom_standardize"] = {**adata.uns.get("scgeom_standardize", {}), target.layer or target.use_rep: record}
+    adata.uns["scgeom_standardize"] = {
+        **adata.uns.get("scgeom_standardize", {}),
+        target.layer or target.use_rep: record,
+    }
     return adata if copy else None

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 from scipy.stats import rankdata
 
 from ..ops.matrix import Matrix, map_blocks
-from .values import as_csr
+from .values import as_csr, library_sizes
 
 DECAY = 1.5
 ZERO_FLOOR = 0.02
@@ -26,26 +27,27 @@ class CountSummary:
     def of(cls, counts: Matrix, batch: np.ndarray | None = None) -> "CountSummary":
         """`batch` numbers each cell's batch from 0."""
         n_batches, n_genes = 1 if batch is None else batch.max() + 1, counts.shape[1]
-        detected, log_sum = np.zeros((2, n_batches * n_genes))
+        batch = np.zeros(counts.shape[0], dtype=np.intp) if batch is None else batch
 
-        def summarise(block: Matrix, rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+        def summarise(block: Matrix, rows: slice) -> tuple[np.ndarray, np.ndarray, float]:
             cells = as_csr(block)
-            slot = cells.indices.astype(np.intp)
-            if batch is not None:
-                slot += np.repeat(batch[rows].astype(np.intp) * n_genes, np.diff(cells.indptr))
+            columns = cells.indices
+            if n_batches > 1:
+                columns = columns + np.repeat(batch[rows] * n_genes, np.diff(cells.indptr))
+            # The imaginary part counts the entries in the pass that sums their logs.
+            entries = np.full(cells.nnz, 1j, dtype=np.complex64)
             with np.errstate(invalid="ignore"):
-                sums = np.bincount(slot), np.bincount(slot, np.log2(cells.data))
-            return cells @ np.ones(n_genes, np.float32), *sums, cells.data.min(initial=0)
+                entries.real = np.log2(cells.data)
+            by_gene = sparse.csc_matrix((entries, columns, cells.indptr), shape=(n_batches * n_genes, cells.shape[0]))
+            sums = by_gene @ np.ones(cells.shape[0], np.complex64)
+            return library_sizes(cells), sums, cells.data.min(initial=0)
 
-        sizes, lowest = [], 0.0
-        for size, seen, logs, low in map_blocks(summarise, counts):
+        sizes, totals, lowest = [], np.zeros((n_batches, n_genes), dtype=complex), 0.0
+        for size, sums, low in map_blocks(summarise, counts, densifies=False):
             sizes.append(size)
-            detected[: len(seen)] += seen
-            log_sum[: len(logs)] += logs
+            totals += sums.reshape(totals.shape)
             lowest = min(lowest, low)
-        batch_sizes = np.array([counts.shape[0]]) if batch is None else np.bincount(batch)
-        shape = (n_batches, n_genes)
-        return cls(np.concatenate(sizes), batch_sizes, detected.reshape(shape), log_sum.reshape(shape), lowest)
+        return cls(np.concatenate(sizes), np.bincount(batch), totals.imag, totals.real, lowest)
 
 
 def top_genes(summary: CountSummary, n_top: int, eligible: np.ndarray) -> np.ndarray:

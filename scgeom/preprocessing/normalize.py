@@ -6,18 +6,18 @@ import numpy as np
 from scipy import sparse
 
 from ..ops.matrix import Mapped, Matrix, by_rows, in_memory, is_dask, to_numpy
-from .values import as_csr
+from .values import as_csr, library_sizes
 
 
 def log_normalize_block(counts: Matrix, target: float, genes: np.ndarray | None = None) -> sparse.csr_matrix:
     """log2(1 + counts scaled to the library size `target`). Sizes are summed over all genes, before `genes` are cut."""
     cells = as_csr(counts)
-    sizes = cells @ np.ones(cells.shape[1], np.float32)
-    cells = cells.copy() if genes is None else cells[:, genes]
-    cells.data *= np.repeat(np.float32(target) / np.where(sizes > 0, sizes, np.float32(1)), np.diff(cells.indptr))
-    cells.data += 1
-    np.log2(cells.data, out=cells.data)
-    return cells
+    sizes = library_sizes(cells)
+    cells = cells if genes is None else cells[:, genes]
+    values = np.repeat(np.float32(target) / np.where(sizes > 0, sizes, np.float32(1)), np.diff(cells.indptr))
+    values *= cells.data
+    values += 1
+    return sparse.csr_matrix((np.log2(values, out=values), cells.indices.copy(), cells.indptr.copy()), cells.shape)
 
 
 def log_normalize(counts: Matrix, target: float) -> Matrix:

@@ -16,13 +16,21 @@ def as_csr(block: Matrix) -> sparse.csr_matrix:
     """Float32 CSR with one entry for each non-zero. It may share memory with `block`, so never write to it."""
     if not sparse.issparse(block):
         return sparse.csr_matrix(to_numpy(block))
-    block = block.tocsr()
-    result = sparse.csr_matrix((to_numpy(block.data), block.indices, block.indptr), shape=block.shape)
-    if not (result.has_canonical_format and result.data.all()):
+    result = block = block.tocsr()
+    if not isinstance(block, sparse.csr_matrix) or block.dtype != np.float32:
+        result = sparse.csr_matrix((to_numpy(block.data), block.indices, block.indptr), shape=block.shape)
+    if not (result.has_canonical_format and (result.data != 0).all()):
         result = result.copy()
         result.sum_duplicates()
         result.eliminate_zeros()
     return result
+
+
+def library_sizes(cells: sparse.csr_matrix) -> np.ndarray:
+    sizes = np.zeros(cells.shape[0], dtype=np.float32)
+    filled = np.diff(cells.indptr) > 0
+    sizes[filled] = np.add.reduceat(cells.data, cells.indptr[:-1][filled])
+    return sizes
 
 
 def sample_cells(x: Matrix, most: int = 500) -> sparse.csr_matrix:
@@ -68,6 +76,6 @@ def _log_of_whole_numbers(cells: sparse.csr_matrix) -> bool:
 def _less_noisy_than_counts(cells: sparse.csr_matrix) -> bool:
     """Counts vary at least as much as their mean. The logs of abundant genes vary far less."""
     mean = np.asarray(cells.mean(0)).ravel()
-    top = np.argsort(mean)[-max(5, np.count_nonzero(mean) // 200) :]
+    top = np.argsort(mean)[-max(5, int(np.count_nonzero(mean)) // 200) :]
     top = top[mean[top] > 0]
     return bool(np.median(cells[:, top].toarray().var(0) / mean[top]) < 0.6)

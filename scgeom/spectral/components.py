@@ -4,15 +4,12 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
-import torch
 from scipy import sparse
-from scipy.linalg import eigh
+from scipy.linalg import eigh, get_blas_funcs
 from scipy.sparse.linalg import LinearOperator, eigsh
-from torch import Tensor
 
-from ..ops.device import CPU
 from ..ops.linalg import fix_signs
-from ..ops.matrix import Matrix, in_memory, map_blocks, to_numpy, to_tensor
+from ..ops.matrix import Matrix, in_memory, map_blocks, to_numpy
 
 WIDEST_COVARIANCE = 3000  # beyond this, iterating beats decomposing the covariance matrix
 
@@ -22,30 +19,33 @@ class Moments:
     """Count, mean and scatter matrix of some rows. Adding two is exact, whatever their offsets (Chan et al. 1979)."""
 
     n: int
-    mean: Tensor
-    scatter: Tensor
+    mean: np.ndarray
+    scatter: np.ndarray
+    """Only its upper triangle is valid."""
 
     @classmethod
-    def of(cls, x: Matrix, device: torch.device = CPU) -> "Moments":
+    def of(cls, x: Matrix) -> "Moments":
+        # Single precision halves the time. Few features take none, and may differ widely in scale.
+        dtype = np.float32 if x.shape[1] > 200 else np.float64
+
         def of_block(block: Matrix, _: slice) -> Moments:
-            rows = to_tensor(block, device)
-            rough = rows.mean(0)
-            rows = rows - rough
-            rest = rows.mean(0).cpu().double()
-            scatter = (rows.T @ rows).cpu().double().addr_(rest, rest, alpha=-len(rows))
-            return cls(len(rows), rough.cpu().double() + rest, scatter)
+            rows = to_numpy(block, dtype)
+            mean = np.asarray(block.mean(0)).ravel() if sparse.issparse(block) else rows.mean(0, dtype=np.float64)
+            rows = np.subtract(rows, mean.astype(dtype), out=rows if sparse.issparse(block) else None)
+            return cls(len(rows), mean.astype(np.float64), get_blas_funcs("syrk", dtype=dtype)(1, rows.T))
 
         return reduce(Moments.__add__, map_blocks(of_block, x))
 
     def __add__(self, other: "Moments") -> "Moments":
         n, shift = self.n + other.n, other.mean - self.mean
-        scatter = (self.scatter + other.scatter).addr_(shift, shift, alpha=self.n * other.n / n)
+        add_outer = get_blas_funcs("syr", dtype=self.scatter.dtype)
+        scatter = add_outer(self.n * other.n / n, shift, a=self.scatter + other.scatter, overwrite_a=True)
         return Moments(n, self.mean + shift * (other.n / n), scatter)
 
     def components(self, k: int) -> "Components":
-        covariance = self.scatter.numpy() / max(self.n - 1, 1)
-        variance, axes = eigh(covariance, subset_by_index=[len(covariance) - k, len(covariance) - 1])
-        return Components.descending(self.mean.numpy(), axes, variance, np.trace(covariance))
+        d, degrees = len(self.mean), max(self.n - 1, 1)
+        scatters, axes = eigh(self.scatter, lower=False, subset_by_index=[d - k, d - 1])
+        return Components.descending(self.mean, axes, scatters / degrees, np.trace(self.scatter) / degrees)
 
 
 @dataclass(frozen=True)
@@ -60,23 +60,23 @@ class Components:
     @classmethod
     def descending(cls, mean: np.ndarray, axes: np.ndarray, variance: np.ndarray, total: float) -> "Components":
         order = np.argsort(-variance, kind="stable")
-        return cls(mean, to_numpy(fix_signs(to_tensor(axes[:, order]))), variance[order].clip(0), float(total))
+        return cls(mean, to_numpy(fix_signs(axes[:, order])), variance[order].clip(0), float(total))
 
     @classmethod
-    def fit(cls, x: Matrix, k: int, device: torch.device = CPU) -> "Components":
+    def fit(cls, x: Matrix, k: int) -> "Components":
         if x.shape[1] <= WIDEST_COVARIANCE or k >= x.shape[1] // 2:
-            return Moments.of(x, device).components(k)
+            return Moments.of(x).components(k)
         return _iterate(x, k)
 
     def project(self, x: Matrix) -> np.ndarray:
-        axes, mean = to_tensor(self.axes), to_tensor(self.mean)
-
         def project_block(block: Matrix, _: slice) -> np.ndarray:
             if sparse.issparse(block):
-                return to_numpy(block.astype(np.float32, copy=False) @ self.axes - self.mean @ self.axes)
-            return to_numpy((to_tensor(block) - mean) @ axes)
+                return to_numpy(
+                    block.astype(np.float32, copy=False) @ self.axes - np.einsum("d,dk", self.mean, self.axes)
+                )
+            return (to_numpy(block) - to_numpy(self.mean)) @ self.axes
 
-        return np.concatenate(list(map_blocks(project_block, x)))
+        return np.concatenate(list(map_blocks(project_block, x, densifies=False)))
 
 
 def column_moments(x: Matrix) -> tuple[np.ndarray, np.ndarray]:
@@ -90,7 +90,7 @@ def column_moments(x: Matrix) -> tuple[np.ndarray, np.ndarray]:
         mean = np.bincount(block.indices, block.data, d) / n
         return n, mean, (np.bincount(block.indices, np.square(block.data, dtype=float), d) / n - mean**2).clip(0)
 
-    sizes, means, variances = (np.array(part) for part in zip(*map_blocks(of_block, x)))
+    sizes, means, variances = (np.array(part) for part in zip(*map_blocks(of_block, x, densifies=False)))
     mean = np.average(means, axis=0, weights=sizes)
     return mean, np.average(variances + (means - mean) ** 2, axis=0, weights=sizes) * sizes.sum() / (sizes.sum() - 1)
 
@@ -105,11 +105,11 @@ def _iterate(x: Matrix, k: int) -> Components:
             return block.astype(np.float64), mean
         return to_numpy(block, np.float64) - mean, np.zeros(d)
 
-    kept = list(map_blocks(prepare, x)) if in_memory(x) else None
+    kept = list(map_blocks(prepare, x, densifies=False)) if in_memory(x) else None
 
     def times(vector: np.ndarray) -> np.ndarray:
         result = np.zeros(d)
-        for block, centre in kept or map_blocks(prepare, x):
+        for block, centre in kept or map_blocks(prepare, x, densifies=False):
             scores = block @ vector - centre @ vector
             result += block.T @ scores - centre * scores.sum()
         return result / (n - 1)

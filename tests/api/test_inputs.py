@@ -53,7 +53,9 @@ def test_any_form_gives_the_same_map(tool, tmp_path):
     x = np.round(X * 8)
     read_only, wide_indices = x.copy(), sparse.csr_matrix(x)
     read_only.flags.writeable = False
-    wide_indices.indices, wide_indices.indptr = (a.astype(np.int64) for a in (wide_indices.indices, wide_indices.indptr))
+    wide_indices.indices, wide_indices.indptr = (
+        a.astype(np.int64) for a in (wide_indices.indices, wide_indices.indptr)
+    )
     np.save(tmp_path / "x.npy", x)
     forms = [x.astype(dtype) for dtype in (np.int32, np.float16, np.float64)]
     forms += [form(x) for form in (np.asfortranarray, sparse.csc_matrix, sparse.csr_array, sparse.csc_array)]

@@ -6,9 +6,9 @@ from pathlib import Path
 import anndata as ad
 import numpy as np
 import pytest
-from benchmarks.earth import share_over_land_share, thinned
 
 import scgeom
+from benchmarks.earth import share_over_land_share, thinned
 
 
 def run(code):

@@ -51,7 +51,7 @@ def test_an_honest_map_looks_flat_and_subsets_share_its_scale(mapped):
     np.testing.assert_allclose(whole.get_array(), logdet - logdet.mean(), atol=1e-6)
     np.testing.assert_array_equal(part.get_array(), whole.get_array()[:40])
     assert part.get_clim() == whole.get_clim()
-    assert np.quantile(np.abs(whole.norm(whole.get_array()) - 0.5), 0.9) < 0.1
+    assert np.quantile(np.abs(whole.norm(whole.get_array()).data - 0.5), 0.9) < 0.1
     labels = [text.get_text() for text in whole.figure.axes[-1].get_yticklabels()]
     assert labels == ["4× too large", "2× too large", "true size", "2× too small", "4× too small"]
 

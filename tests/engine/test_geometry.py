@@ -47,7 +47,9 @@ def test_output_metric_is_a_matrix_or_a_function():
     expected = geometry.pullback_metric(lambda z: sphere(z) * stretch, POINTS)
     torch.testing.assert_close(geometry.pullback_metric(sphere, POINTS, torch.diag(stretch**2)), expected)
     conformal = geometry.pullback_metric(sphere, POINTS, lambda y: y[:, 2, None, None].exp() * torch.eye(3))
-    torch.testing.assert_close(conformal, geometry.pullback_metric(sphere, POINTS) * POINTS[:, 1, None, None].sin().exp())
+    torch.testing.assert_close(
+        conformal, geometry.pullback_metric(sphere, POINTS) * POINTS[:, 1, None, None].sin().exp()
+    )
 
 
 def test_indicatrix_points_have_unit_length():
