@@ -91,7 +91,7 @@ def recipe_pbmc(
     target = float(np.median(summary.library_sizes[~empty]))
     selected = selected_expression(counts, target, genes)
     components = Components.fit(selected, n_pcs)
-    if components.total_variance < 1e-10:
+    if components.total_variance <= 1e-9 * np.square(components.mean).sum():
         raise ValueError("All cells are identical once normalised, so there is nothing to map. Check the input.")
     pca = NewPCA(components, components.project(selected), genes)
     logged = log_normalize(counts, target) if can_overwrite_x(adata, counts) else None
