@@ -11,7 +11,7 @@ import scanpy as sc
 
 import scgeom
 
-from .common import REFERENCE, as_adata, load, median_seconds, table, timed, yardstick
+from .common import IMAGES, REFERENCE, as_adata, load, median_seconds, table, timed, yardstick
 
 
 def scanpy_recipe(adata):
@@ -25,6 +25,17 @@ def scanpy_recipe(adata):
 def drawn(plot, adata, **options):
     plot(adata, "geom_ae", return_fig=True, **options).canvas.draw()
     plt.close("all")
+
+
+def overview():
+    """The README's picture."""
+    adata = sc.read_h5ad(REFERENCE / "data" / "pbmc3k.h5ad")
+    scgeom.pp.recipe_pbmc(adata)
+    scgeom.tl.geom_ae(adata)
+    _, axes = plt.subplots(1, 2, figsize=(12, 4.6), layout="compressed")
+    scgeom.pl.indicatrices(adata, color="cell_type", title="geometric autoencoder", ax=axes[0], show=False)
+    scgeom.pl.det_heatmap(adata, ax=axes[1], show=False)
+    plt.savefig(IMAGES / "overview.png", dpi=90)
 
 
 def main():
@@ -42,6 +53,7 @@ def main():
     table("The recipe", rows)
 
     plt.switch_backend("agg")
+    overview()
     x, labels = load("fashion50")
     adata = as_adata(x)
     adata.obs["label"] = pd.Categorical(labels.astype(str))

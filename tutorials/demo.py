@@ -23,7 +23,10 @@ else:
         parser.error(f"{arguments.data} is not a file")
     adata = sc.read_10x_h5(arguments.data) if arguments.data.suffix == ".h5" else sc.read_h5ad(arguments.data)
     adata.var_names_make_unique()
-    scgeom.pp.recipe_pbmc(adata, layer="counts" if "counts" in adata.layers else None)
+    try:
+        scgeom.pp.recipe_pbmc(adata, layer="counts" if "counts" in adata.layers else None)
+    except ValueError as error:
+        parser.error(f"the demo starts from counts. {error}")
 
 scgeom.tl.geom_ae(adata, use_rep="X_pca")
 

@@ -35,7 +35,7 @@ def read_counts(adata: AnnData, layer: str | None, batch_key: str | None) -> tup
         example = "counts" if "counts" in adata.layers and layer != "counts" else "<name>"
         raise ValueError(
             f'{name} holds {found} values, not counts. Pass the counts with layer="{example}"; '
-            f"the layers are {layer_names(adata)}."
+            f"the layers are {layer_names(adata)}. Data that is already processed needs no recipe."
         )
     if not summary.library_sizes.any():
         raise ValueError(f"{name} has no counts at all. Check the input, or pass layer=.")

@@ -16,7 +16,8 @@ R = TypeVar("R")
 
 def unknown(what: str, name: object, known: Collection[Any]) -> str:
     """The message for a name that does not exist."""
-    close = get_close_matches(str(name), [str(candidate) for candidate in known], n=3)
+    names = {str(candidate).lower(): str(candidate) for candidate in known}
+    close = [names[match] for match in get_close_matches(str(name).lower(), names, n=3)]
     hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
     return f"There is no {what} {name!r}.{hint} Available: {listing(known)}."
 

@@ -17,9 +17,10 @@ from ..geometry.metric import logdet
 from ..geometry.network import Network
 from ..geometry.span import spanning_axes
 from ..ops.checks import RandomState, check_choice, check_count, check_number
-from ..ops.device import CPU, DeviceLike, one_thread, resolve_device
+from ..ops.device import CPU, DeviceLike, resolve_device
 from ..ops.matrix import Matrix, map_blocks, random_rows, take_rows, to_numpy, to_tensor
 from ..ops.report import logger
+from ..ops.threads import one_thread
 from .recipes import PRESETS, Recipe
 
 

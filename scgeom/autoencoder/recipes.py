@@ -80,7 +80,7 @@ class FastRecipe(Recipe):
     learning_rate: float = 0.02
     shape: float = 0.1
     near: float = 0.3
-    far: float = 0.3
+    far: float = 0.4
     noise: float = 0.3
     depth: int = 3
     detail: float = 0

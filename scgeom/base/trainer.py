@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..ops.device import one_thread
 from ..ops.report import progress_bar
+from ..ops.threads import one_thread
 from .optimizers import Adam
 
 Losses = dict[str, Tensor]

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from ..base.module import like
-from ..ops.device import CPU, one_thread
+from ..ops.device import CPU
 from ..ops.matrix import Matrix, map_blocks, to_numpy, to_tensor
+from ..ops.threads import one_thread
 from .frame import Frame
 from .metric import anisotropy, jacobian, logdet, metric_from_jacobian
 from .network import Network

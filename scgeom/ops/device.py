@@ -1,7 +1,4 @@
-"""Where work runs, and on how many threads."""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
+"""Where work runs."""
 
 import torch
 
@@ -24,14 +21,3 @@ def resolve_device(device: DeviceLike) -> torch.device:
     if (chosen.index or 0) >= present.get(chosen.type, 0):
         raise ValueError(f'device="{device}" is not available to torch on this machine. Use device="auto" or "cpu".')
     return chosen
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Small operations gain nothing from threads, and stall when another process takes a core."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

@@ -1,7 +1,7 @@
 """The scatter of cells that all map plots are drawn on."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from matplotlib.lines import Line2D
 from .._adata.keys import key_of
 from .._adata.maps import StoredMap
 from .._adata.options import check_keywords
-from ._figure import Drawn, as_text, finish, panels
+from ._figure import Drawn, as_text, check_save, finish, panels
 from ._panels import Panel, plan_panels
 
 BACKGROUND = "#efefef"
@@ -79,8 +79,7 @@ def _check_keywords(options: Mapping[str, Any]) -> None:
         scatter = ArtistInspector(PathCollection).get_setters()
         styles = {*scatter, *(f"{name}s" for name in scatter), "s", "lw", "ec"}
         check_keywords("scgeom.pl", [name for name in options if name not in styles], own)
-    if isinstance(options.get("save"), bool):
-        raise TypeError('save= takes the path of the file to write, such as save="map.pdf".')
+    check_save(options.get("save"))
 
 
 def _worst_cells(stored: StoredMap | None, share: float) -> np.ndarray:
@@ -126,26 +125,31 @@ def _scatter(cells: AnnData, panel: Panel, ax: Axes, options: Mapping[str, Any])
     if not panel.has_legend:
         own["colorbar_loc"] = None
     masked = not panel.shown.all()
-    if masked and column is None:
-        sc.pl.embedding(cells, "map", ax=ax, show=False, **own | {"na_color": BACKGROUND})
-        cells, masked = cells[panel.shown].copy(), False
+    if masked and (column is None or own.get("sort_order") is False):
+        # scanpy would leave the other cells on top.
+        sc.pl.embedding(cells, "map", ax=ax, show=False, size=own.get("size", own.get("s")), na_color=BACKGROUND)
+        cells, masked = (cells, True) if categorical else (cells[panel.shown].copy(), False)
     written = len(ax.texts)
     sc.pl.embedding(cells, "map", color=panel.color, mask_obs=panel.shown if masked else None, ax=ax, show=False, **own)
     for text in (*ax.texts[written:], *(legend.get_texts() if (legend := ax.get_legend()) else ())):
         text.set_parse_math(False)
     if beside and panel.has_legend and column is not None:
-        _add_legend(ax, column, cells.uns[f"{panel.color}_colors"], own.get("legend_fontsize"))
+        colours = dict(zip(column.cat.categories, cells.uns[f"{panel.color}_colors"]))
+        listed = column[panel.listed]
+        if not panel.listed.all():
+            colours = {name: colours[name] for name in listed.cat.remove_unused_categories().cat.categories}
+        if listed.isna().any():
+            colours["NA"] = own["na_color"]
+        _add_legend(ax, colours, own.get("legend_fontsize"))
 
 
-def _add_legend(ax: Axes, column: pd.Series, colours: Sequence[str], fontsize: Any) -> None:
+def _add_legend(ax: Axes, colours: Mapping[Any, str], fontsize: Any) -> None:
     """scanpy's own would read `$` as mathematics and drop names that start with `_`."""
-    handles = [
-        Line2D([], [], color=colour, marker="o", linestyle="") for colour in colours[: len(column.cat.categories)]
-    ]
+    handles = [Line2D([], [], color=colour, marker="o", linestyle="") for colour in colours.values()]
     columns = _legend_columns(len(handles))
     style: Any = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "frameon": False, "handletextpad": 0.1}
     legend = ax.legend(handles, ["x"] * len(handles), ncols=columns, fontsize=fontsize, columnspacing=0.5, **style)
-    for text, name in zip(legend.get_texts(), column.cat.categories):
+    for text, name in zip(legend.get_texts(), colours):
         text.set(text=str(name), parse_math=False)
 
 

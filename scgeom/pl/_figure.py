@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -37,9 +38,19 @@ def panels(count: int, ax: Axes | None, ncols: int = 4, *, margin: float = 0.0, 
         raise
 
 
+def check_save(save: Save) -> None:
+    if save is None:
+        return
+    if isinstance(save, bool) or (Path(save).name.startswith(".") and not Path(save).suffix):
+        raise TypeError('save= takes the path of the file to write, such as save="map.pdf".')
+    if not Path(save).parent.is_dir():
+        raise ValueError(f"save={str(save)!r} is in a folder that does not exist. Create it first.")
+
+
 def finish(axes: list[Axes], *, show: bool | None, return_fig: bool | None, save: Save) -> Drawn:
     """Save, show or return, as scanpy does."""
     figure = axes[0].figure.figure
+    check_save(save)
     if save is not None:
         figure.savefig(save, dpi=300, bbox_inches="tight")
     if return_fig:

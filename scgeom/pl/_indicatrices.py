@@ -5,6 +5,7 @@ import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
+from matplotlib.patheffects import withStroke
 
 from .._adata.maps import StoredMap, read_map
 from ..geometry import indicatrix
@@ -57,10 +58,13 @@ def indicatrices(
             "angles": np.degrees(angle),
             "units": "xy",
         }
-        style: Any = {"facecolors": [(0, 0, 0, 0.07)], "edgecolors": "0.1", "linewidths": 0.6}
+        style: Any = {"facecolors": "none", "edgecolors": "0.1", "linewidths": 0.6}
+        style["path_effects"] = [withStroke(linewidth=1.2, foreground=(1, 1, 1, 0.5))]
         ax.add_collection(EllipseCollection(**shape, **style, offsets=nodes, offset_transform=ax.transData), False)
 
-    keywords = kwargs | {"color": color, "split_by": split_by, "mark_worst": mark_worst}
+    # Dots must stay well below the ellipses' size.
+    keywords = {} if "s" in kwargs else {"size": min(120_000 / adata.n_obs, 22)}
+    keywords |= kwargs | {"color": color, "split_by": split_by, "mark_worst": mark_worst}
     return draw_map(adata, stored.slot, stored.coordinates, stored, keywords, overlay=overlay)
 
 

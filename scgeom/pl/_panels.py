@@ -8,13 +8,17 @@ import pandas as pd
 import scanpy as sc
 from anndata import AnnData
 
+from .._adata.counts import RECIPE
 from .._adata.options import obs_column, unknown
+from ..preprocessing.values import kind_of_values, sample_cells
 
 
 class Panel(NamedTuple):
     color: str | None
     color_index: int
     shown: np.ndarray
+    listed: np.ndarray
+    """The cells of all panels that share its legend."""
     title: str
     has_legend: bool
 
@@ -44,10 +48,14 @@ def plan_panels(adata: AnnData, options: dict[str, Any], values: np.ndarray | No
         groups = pd.Categorical(obs_column(adata, split_by)).remove_unused_categories()
         splits = {str(name): shown & (groups.codes == code) for code, name in enumerate(groups.categories)}
     return cells, [
-        Panel(name, index, mask, ": ".join(filter(None, (name, split))), position == len(splits) - 1)
+        Panel(name, index, mask, shown, _title(name, split, len(colors)), position == len(splits) - 1)
         for index, name in enumerate(colors)
         for position, (split, mask) in enumerate(splits.items())
     ]
+
+
+def _title(color: str | None, group: str, n_colors: int) -> str:
+    return f"{color} in {group}" if group and n_colors > 1 else group or color or ""
 
 
 def _colour_values(adata: AnnData, name: str, layer: str | None, use_raw: bool | None, gene_symbols: str | None) -> Any:
@@ -59,13 +67,20 @@ def _colour_values(adata: AnnData, name: str, layer: str | None, use_raw: bool |
         if numeric:
             return column.to_numpy(dtype=float, na_value=np.nan)
         return pd.Categorical(column.astype(str) if column.dtype == bool else column)
-    use_raw = layer is None and adata.raw is not None if use_raw is None else use_raw
+    if use_raw is None:
+        # The recipe leaves `raw` alone, which often holds counts, and puts its result in X.
+        processed = RECIPE in adata.uns and "log1p" in adata.uns and name in adata.var_names
+        use_raw = layer is None and adata.raw is not None and not (processed and _raw_holds_counts(adata))
     genes = adata.raw.var if use_raw and adata.raw is not None else adata.var
     names = genes.index if gene_symbols is None else pd.Index(genes[gene_symbols])
     if name not in names:
         raise KeyError(unknown("obs column or gene (color)", name, [*adata.obs.columns, *names]))
-    frame = sc.get.obs_df(adata, [name], layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
-    return frame[name].to_numpy(dtype=float)
+    values = sc.get.obs_df(adata, [name], layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)[name]
+    return values.to_numpy(dtype=float)
+
+
+def _raw_holds_counts(adata: AnnData) -> bool:
+    return kind_of_values(sample_cells(adata.raw.X, 20)) == "counts"
 
 
 def _mask(adata: AnnData, mask_obs: Any) -> np.ndarray:

@@ -3,7 +3,7 @@ from anndata import AnnData
 
 from .._adata.counts import can_overwrite_x, counts_to_keep, gene_mask, read_counts, write_recipe
 from .._adata.options import check_writable, tool, writable
-from .._adata.representation import N_PCS, NewPCA
+from .._adata.representation import N_PCS, NewPCA, default_source
 from ..ops.checks import RandomState, check_count
 from ..ops.report import logger, warn
 from ..preprocessing.genes import CountSummary, top_genes
@@ -100,6 +100,10 @@ def recipe_pbmc(
             f"{empty.sum()} cells have no counts; the first is {adata.obs_names[empty.argmax()]!r}. They are kept, "
             "with zero expression. To drop them, run sc.pp.filter_cells(adata, min_counts=1) before the recipe."
         )
+    if logged is None:
+        logger.warning("X stays on disk as it is, so plots of genes will show counts.")
+    if (inherited := default_source(adata)) and inherited.use_rep != "X_pca":
+        logger.warning(f'The neighbour graph was built on {inherited}. To map the new PCs, pass use_rep="X_pca".')
     adata = writable(adata, copy=copy)
     write_recipe(adata, pca, kept=kept.copy() if copy and kept is not None else kept, logged=logged, target=target)
     return adata if copy else None

@@ -102,3 +102,17 @@ def test_genes_show_log_expression_on_any_basis():
     gene, _ = scgeom.pl.embedding(adata, "pca", color=["g3", "type"], show=False)
     np.testing.assert_allclose(gene.collections[0].get_array(), np.sort(adata[:, "g3"].X.toarray().ravel()))
     assert len(adata.uns["type_colors"]) == 3
+
+
+def test_selected_cells_lie_on_top_and_alone_in_the_legend(mapped):
+    chosen = (mapped.obs["type"] == "a").to_numpy()
+    top = scgeom.pl.det_heatmap(mapped, mask_obs=chosen, show=False).collections[-1]
+    np.testing.assert_array_equal(top.get_offsets(), mapped.obsm["X_geom_ae"][chosen])
+    legend = scgeom.pl.embedding(mapped, color="type", groups="b", show=False).get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == ["b"]
+
+
+@pytest.mark.parametrize("save", [True, ".pdf", "no folder/map.pdf"])
+def test_save_needs_a_real_path(mapped, save):
+    with pytest.raises((TypeError, ValueError), match="save="):
+        scgeom.pl.embedding(mapped, save=save)

@@ -1,0 +1,95 @@
+"""Cache-sized blocks of work, shared among the CPU's cores.
+
+torch's own threads meet at a barrier after every operation, and stall when another process takes a core. Here
+each block runs on one thread from start to end, so results do not depend on the number of threads either.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+
+from .device import CPU
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+MOST_THREADS = 8  # more would only wait for Python's lock
+
+_local = threading.local()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Run each torch operation on one thread, and keep the others for `in_parallel`."""
+    if hasattr(_local, "helpers"):
+        yield
+        return
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    _local.helpers = min(before, MOST_THREADS) - 1
+    try:
+        with ThreadPoolExecutor(max(1, _local.helpers), initializer=_start_helper) as _local.pool:
+            yield
+    finally:
+        del _local.helpers, _local.pool
+        torch.set_num_threads(before)
+
+
+def _start_helper() -> None:
+    torch.set_num_threads(1)
+    _local.helpers = 0
+
+
+@contextmanager
+def all_threads() -> Iterator[None]:
+    """Within `one_thread`, give the threads back to a library that shares out one large operation itself."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(max(before, getattr(_local, "helpers", 0) + 1))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def in_parallel(function: Callable[[T], R], items: Iterable[T], device: torch.device = CPU) -> list[R]:
+    """`[function(item) for item in items]`. On a GPU the calls only queue kernels, so they run in turn."""
+    jobs = list(enumerate(items))
+    if device != CPU or len(jobs) < 2:
+        return [function(item) for _, item in jobs]
+    results: list[Any] = [None] * len(jobs)
+    queue, with_grad = iter(jobs), torch.is_grad_enabled()
+
+    def work() -> None:
+        try:
+            with torch.set_grad_enabled(with_grad):
+                for position, item in queue:
+                    results[position] = function(item)
+        finally:
+            jobs.clear()  # an error or Ctrl-C stops the other threads too
+
+    with one_thread():
+        helpers, _local.helpers = _local.helpers, 0
+        try:
+            futures = [_local.pool.submit(work) for _ in range(min(helpers, len(results) - 1))]
+            work()
+            for future in futures:
+                if not future.cancel():
+                    future.result()
+        finally:
+            _local.helpers = helpers
+    return results
+
+
+def spans(n: int, most: int) -> list[slice]:
+    """Slices of about equal length, at most `most`, that cover `range(n)`."""
+    count = max(1, -(-n // max(1, most)))
+    return [slice(n * part // count, n * (part + 1) // count) for part in range(count)]
+
+
+def block_values(device: torch.device) -> int:
+    """How many numbers a temporary should hold: a few fit a CPU's cache, and one keeps a GPU busy."""
+    return 2**17 if device == CPU else 2**26
