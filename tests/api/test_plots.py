@@ -93,7 +93,7 @@ def test_labels_stay_text(mapped):
     mapped.obs["a$_$b"] = pd.Categorical.from_codes(np.arange(300) % 101 - 1, names)
     ax = scgeom.pl.embedding(mapped, color="a$_$b", show=False)
     ax.figure.canvas.draw()
-    assert [text.get_text() for text in ax.get_legend().get_texts()] == names
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == [*names, "NA"]
     scgeom.pl.embedding(mapped, color="a$_$b", legend_loc="on data", return_fig=True).canvas.draw()
 
 
