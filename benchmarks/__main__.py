@@ -1,7 +1,7 @@
 import sys
 from importlib import import_module
 
-NAMES = ["autoencoder", "earth", "interface"]
+NAMES = ["autoencoder", "earth", "interface", "neighbors", "geometry"]
 
 for name in sys.argv[1:] or NAMES:
     if name not in NAMES:

@@ -13,7 +13,7 @@ import scgeom
 
 from .common import table, timed
 
-ESTIMATORS = ["GeometricAutoencoder"]
+ESTIMATORS = ["GeometricAutoencoder", "UMAP", "TSNE"]
 
 
 def synthetic(n):

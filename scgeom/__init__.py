@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from . import datasets, geometry, get, pl, pp, tl  # noqa: F401
     from .autoencoder import GeometricAutoencoder  # noqa: F401
+    from .neighbor import TSNE, UMAP  # noqa: F401
 
 __version__ = "0.1.0.dev0"
 
@@ -13,6 +14,7 @@ __version__ = "0.1.0.dev0"
 _MODULES = ["datasets", "geometry", "get", "ops", "pl", "pp", "tl"]
 _EXPORTS = {
     "autoencoder": ["GeometricAutoencoder"],
+    "neighbor": ["TSNE", "UMAP"],
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = [*_MODULES, *_HOME]

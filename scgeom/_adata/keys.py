@@ -1,9 +1,11 @@
 """How maps are named."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from anndata import AnnData
 
-from ..ops.checks import check_finite
+from ..ops.checks import check_count, check_finite
 from ..ops.matrix import to_numpy
 from .options import unknown
 from .representation import Source, first_columns, obsm_matrix
@@ -46,12 +48,21 @@ def claim_slot(adata: AnnData, default: str, key_added: str | None, source: Sour
     return slot
 
 
-def read_coordinates(adata: AnnData, slot: str) -> np.ndarray:
+def claim_uns(adata: AnnData, key_added: str | None) -> None:
+    """As in scanpy, a map's parameters go to `uns[key_added]`, which must not cost the user anything else."""
+    taken = adata.uns.get(key_added, {})
+    if key_added == STORE or not isinstance(taken, Mapping) or not set(taken) <= {"params", "kl_divergence"}:
+        raise ValueError(f'uns["{key_added}"] holds something else, which would be lost. Pass another key_added.')
+
+
+def read_coordinates(adata: AnnData, slot: str, n_components: int | None = None) -> np.ndarray:
     """A map's coordinates. Of a wider entry that scgeom did not write, such as X_pca, the first two."""
     values = obsm_matrix(adata, slot)
     record = adata.uns.get(STORE, {}).get(key_of(slot), {})
-    if values.shape[1] > 2 and record.get("n_components") != values.shape[1]:
-        values = first_columns(values, 2, slot)
+    if n_components is None:
+        recorded = record.get("n_components", 2) if isinstance(record, Mapping) else 2
+        n_components = min(max(int(recorded), 2), values.shape[1])
+    values = first_columns(values, check_count("n_components", n_components, 1, values.shape[1]), slot)
     coordinates = to_numpy(values)
     if not len(coordinates):
         raise ValueError("There are 0 cells. Check the mask that selected them.")

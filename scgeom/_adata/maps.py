@@ -15,7 +15,7 @@ from ..ops.matrix import Matrix, spread_rows, take_rows, to_numpy
 from ..ops.report import warn
 from .keys import STORE, find_slot, key_of, read_coordinates
 from .options import plain
-from .representation import Source
+from .representation import Source, source_in
 
 FORMAT_VERSION = 1
 GEOMETRY_COLUMNS = ("logdet", "anisotropy", "residual")
@@ -55,7 +55,9 @@ def write_map(
         "input": source.to_record(),
         **(model or {}),
     }
-    if geometry is not None:
+    if geometry is None:
+        record["stamps"] = np.unique(_stamps(coordinates))
+    else:
         if not all(np.isfinite(values).all() for values in geometry.cells):
             raise ValueError("The decoder diverged. Lower the learning rate, or use the defaults.")
         record |= {
@@ -73,6 +75,43 @@ def write_map(
             adata.obs[f"{key}_{column}"] = getattr(geometry.cells, column)
     # A new dict: subsets and shallow copies may share the old one.
     adata.uns[STORE] = {**adata.uns.get(STORE, {}), key: record}
+
+
+def write_geometry(adata: AnnData, slot: str, coordinates: np.ndarray, source: Source, geometry: Geometry) -> None:
+    """Give an existing map a new decoder. What made the map stays on record if the map is still that one."""
+    record = current_record(adata, slot)
+    made_by = {"method": "geometry", "params": {}}
+    if record is not None and record["method"] != "geom_ae" and Source.from_record(record["input"]) == source:
+        made_by = {name: record[name] for name in made_by}
+    write_map(adata, slot, coordinates, **made_by, source=source, geometry=geometry, in_obsm=False)  # type: ignore[arg-type]
+
+
+def current_record(adata: AnnData, slot: str) -> Mapping[str, Any] | None:
+    """A map's record, unless it is damaged or another tool has since overwritten the map."""
+    entry = adata.uns.get(STORE, {}).get(key_of(slot))
+    if isinstance(entry, Mapping) and entry.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        read_record(adata, slot)  # a newer format is refused, not overwritten
+    try:
+        record = read_record(adata, slot)
+        if record is None or "decoder" in record:
+            return record and read_map(adata, slot, check_input=False).record
+        z = read_coordinates(adata, slot)
+        return record if np.isin(_stamps(z[spread_rows(len(z), CHECKED_CELLS)]), record["stamps"]).all() else None
+    except (KeyError, ValueError):
+        return None
+
+
+def _stamps(coordinates: np.ndarray) -> np.ndarray:
+    """Without a decoder, the bits of each cell's first coordinate show later whether a map is still the one written."""
+    return np.ascontiguousarray(coordinates[:, 0], dtype=np.float32).view(np.uint32)
+
+
+def recorded_source(adata: AnnData, slot: str) -> Source | None:
+    """What a map was made from, or last measured against, if scgeom or `sc.tl.tsne` recorded it."""
+    record = current_record(adata, slot)
+    if record is not None:
+        return Source.from_record(record["input"])
+    return source_in(adata, "tsne") if slot == "X_tsne" else None
 
 
 def read_record(adata: AnnData, slot: str) -> Mapping[str, Any] | None:
@@ -157,7 +196,7 @@ def read_map(adata: AnnData, basis: str, *, check_input: bool = True) -> StoredM
         raise KeyError(f'The geometry of "{basis}" is incomplete: obs lacks {missing}. {refresh}')
     with reading(key, "decoder"):
         decoder = Decoder.from_arrays(record["decoder"])
-        probe = decoder.origin[None]
+        probe = decoder.chart.centres[:1]
         if not (decoder.metric(probe).isfinite().all() and decoder(probe).isfinite().all()):
             raise ValueError("it holds NaN")
     with reading(key, "summary"):

@@ -134,7 +134,13 @@ def columns(x: Matrix, which: Any, count: int) -> Matrix:
 
 def default_source(adata: AnnData, neighbors_key: str | None = None) -> Source | None:
     """What the neighbour graph was built on, if that is recorded."""
-    params = adata.uns.get(neighbors_key or "neighbors", {}).get("params", {})
+    return source_in(adata, neighbors_key or "neighbors")
+
+
+def source_in(adata: AnnData, key: str) -> Source | None:
+    """The input that scanpy recorded in `uns[key]`."""
+    entry = adata.uns.get(key)
+    params = plain(entry.get("params", {})) if isinstance(entry, Mapping) else {}
     if params.get("use_rep") or params.get("layer"):
         source = Source.from_record(params)
         # scanpy ignores n_pcs for X.
@@ -175,9 +181,11 @@ def choose(
     n_pcs: int | None,
     recorded: Source | None = None,
     neighbors_key: str | None = None,
+    inherit: bool = True,
 ) -> Representation:
     """The checked input of a tool. `recorded` is the input of the map under examination, if it has one."""
-    source = choose_source(adata, use_rep, layer, n_pcs, recorded or default_source(adata, neighbors_key))
+    inherited = (recorded or default_source(adata, neighbors_key)) if inherit else None
+    source = choose_source(adata, use_rep, layer, n_pcs, inherited)
     if source.use_rep == "X_pca" and use_rep is None and "X_pca" not in adata.obsm:
         pca = _missing_pca(adata, source.n_pcs)
         return Representation(pca.scores, source, pca)

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from ..base.module import DRModule, like
 from ..base.trainer import train
 from ..geometry.decoder import Decoder, blocks
+from ..geometry.frame import Frame
 from ..geometry.metric import logdet
 from ..geometry.network import Network
 from ..geometry.span import spanning_axes
@@ -66,15 +67,7 @@ class GeometricAutoencoder(DRModule):
         device: DeviceLike = "auto",
         progress: bool = True,
     ) -> None:
-        self.n_components = n_components
-        self.preset = preset
-        self.alpha = alpha
-        self.n_epochs = n_epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.random_state = random_state
-        self.device = device
-        self.progress = progress
+        self._keep(locals())
 
     def _recipe(self, n: int) -> tuple[Recipe, int]:
         check_choice("preset", self.preset, PRESETS)
@@ -92,7 +85,6 @@ class GeometricAutoencoder(DRModule):
             return recipe, recipe.steps(n)
         return recipe, check_count("n_epochs", self.n_epochs) * (n // recipe.batch_size)
 
-    @one_thread()
     def _fit(self, x: Matrix, device: torch.device, rng: np.random.Generator) -> np.ndarray:
         n, d = x.shape
         check_count("n_components", self.n_components)
@@ -111,12 +103,12 @@ class GeometricAutoencoder(DRModule):
             label="The autoencoder",
             progress=self.progress,
         )
-        unscaled = Decoder(decoder.requires_grad_(False), frame, cells.new_zeros(self.n_components), 1.0)
+        unscaled = Decoder(decoder.requires_grad_(False), frame, Frame.identity(self.n_components).to(device))
         self.encoder_ = encoder.requires_grad_(False).cpu()
         self.decoder_ = unscaled.to(CPU)
         codes = self._encode(x, device)
         zoom = float((logdet(unscaled.metric(codes)).mean() / (2 * self.n_components)).exp())
-        self.decoder_ = replace(self.decoder_, zoom=zoom)
+        self.decoder_ = replace(self.decoder_, chart=Frame.identity(self.n_components, zoom))
         return codes * np.float32(zoom)
 
     def _encode(self, x: Matrix, device: torch.device) -> np.ndarray:
@@ -126,7 +118,7 @@ class GeometricAutoencoder(DRModule):
             return to_numpy(torch.cat([encoder(frame.enter(part)) for part in blocks(to_tensor(block, device))]))
 
         with one_thread():
-            return np.concatenate(list(map_blocks(encode, x))) * np.float32(self.decoder_.zoom)
+            return np.concatenate(list(map_blocks(encode, x))) * np.float32(self.decoder_.chart.scale)
 
     def transform(self, X: Matrix) -> Any:
         """Place cells on the map. Each one's position depends on that cell alone."""

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ..base.optimizers import Adam, Soap
 from ..base.trainer import Losses, shuffled_batches, warm_then_decay
+from ..geometry.fit import most_training_rows, robust_squared_error
 from ..geometry.frame import Frame
 from ..geometry.metric import metric_from_jacobian
 from ..geometry.network import Network
@@ -109,8 +110,7 @@ class FastRecipe(Recipe):
         return int(np.clip(37 * n ** (1 / 3), 300, 3000))
 
     def most_rows(self, n_features: int) -> float:
-        """More cells than the steps can visit, or than 1 GB holds, are not read."""
-        return min(2**19, 2**28 // n_features)
+        return most_training_rows(n_features)
 
     def frame(self, x: Tensor, rng: np.random.Generator) -> Frame:
         return Frame.fit(x, rng)
@@ -145,7 +145,7 @@ class FastRecipe(Recipe):
         # Noise and layout terms scale with the error: both vanish on data that a surface fits exactly.
         z = encoder(torch.addcmul(x, noise, self.error.sqrt()))
         batch = Batch(x, z, *self._decode_with_metric(decoder, z))
-        error, area, shape = terms.robust_squared_error(batch), terms.uneven_area(batch), terms.uneven_shape(batch)
+        error, area, shape = robust_squared_error(batch.y, x), terms.uneven_area(batch), terms.uneven_shape(batch)
         self.error.copy_(error.detach())
         layout = layout_loss(x[-PAIRED_CELLS:], z[-PAIRED_CELLS:], self.near, self.far)
         total = (

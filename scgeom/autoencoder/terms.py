@@ -27,13 +27,6 @@ def mean_squared_error(batch: Batch) -> Tensor:
     return F.mse_loss(batch.y, batch.x)
 
 
-def robust_squared_error(batch: Batch) -> Tensor:
-    """The squared error of ordinary cells; beyond about three times the data's radius it grows only linearly."""
-    knee = 10.0
-    errors = F.mse_loss(batch.y, batch.x, reduction="none").mean(1)
-    return 2 * knee * ((errors / knee + 1).sqrt().mean() - 1)
-
-
 def uneven_area(batch: Batch) -> Tensor:
     """Var[log det g]: zero if the map magnifies all areas alike."""
     return batch.logdet.var()

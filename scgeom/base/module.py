@@ -1,6 +1,6 @@
 """The scikit-learn face of every method."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor
 from ..ops.checks import RandomState, check_finite, check_size, make_rng
 from ..ops.device import DeviceLike, resolve_device
 from ..ops.matrix import Matrix, by_rows
+from ..ops.threads import one_thread
 
 
 def like(result: np.ndarray, template: Any) -> Any:
@@ -30,24 +31,32 @@ class DRModule(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
     device: DeviceLike
     embedding_: np.ndarray
 
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Keep a constructor's arguments as they are, which is all that scikit-learn allows it."""
+        vars(self).update({name: arguments[name] for name in self._get_param_names()})
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
     def _fit(self, x: Matrix, device: torch.device, rng: np.random.Generator) -> np.ndarray:
         raise NotImplementedError
 
-    def fit(self, X: Matrix, y: Any = None) -> Self:
+    def fit(self, X: Matrix, y: Any = None, **given: Any) -> Self:
         """Fit to the rows of `X`, and keep their map in `embedding_`."""
         device = resolve_device(self.device)
         x = self._validate(X, reset=True)
         check_size(x.shape)
-        with torch.inference_mode(False):
-            embedding = self._fit(x, device, make_rng(self.random_state))
+        with torch.inference_mode(False), one_thread():
+            embedding = self._fit(x, device, make_rng(self.random_state), **given)
         if not np.isfinite(embedding).all():
             raise ValueError(f"{type(self).__name__} diverged. Lower the learning rate, or use the defaults.")
         self.embedding_ = np.ascontiguousarray(embedding, dtype=np.float32)
         return self
 
-    def fit_transform(self, X: Matrix, y: Any = None) -> Any:
+    def fit_transform(self, X: Matrix, y: Any = None, **given: Any) -> Any:
         """Fit, and return the map of `X`."""
-        return like(self.fit(X).embedding_.copy(), X)
+        return like(self.fit(X, **given).embedding_.copy(), X)
 
     def _validate(self, X: Matrix, *, reset: bool) -> Matrix:
         # Tensors stay on their device, and data on disk stays there.

@@ -35,31 +35,31 @@ class CellGeometry(NamedTuple):
 
 @dataclass(frozen=True)
 class Decoder:
-    """From map coordinates to the data: `frame.leave(network((z - origin) / zoom))`."""
+    """From map coordinates to the data: `frame.leave(network(chart.enter(z)))`."""
 
     network: nn.Module
     frame: Frame
-    origin: Tensor
-    zoom: float
+    chart: Frame
 
     def __call__(self, z: Tensor) -> Tensor:
-        return self.frame.leave(self.network(self._code(z)).flatten(1))
+        return self.frame.leave(self.network(self.chart.enter(z)).flatten(1))
 
-    def _code(self, z: Tensor) -> Tensor:
-        return (z - self.origin) / self.zoom
+    @property
+    def device(self) -> torch.device:
+        return self.chart.centres.device
 
     @property
     def n_components(self) -> int:
-        return len(self.origin)
+        return self.chart.centres.shape[1]
 
     def to(self, device: torch.device) -> Self:
-        if device == self.origin.device:
+        if device == self.device:
             return self
         network = deepcopy(self.network).to(device)
-        return replace(self, network=network, frame=self.frame.to(device), origin=self.origin.to(device))
+        return replace(self, network=network, frame=self.frame.to(device), chart=self.chart.to(device))
 
     def _points(self, z: Matrix) -> Tensor:
-        points = to_tensor(z, self.origin.device)
+        points = to_tensor(z, self.device)
         if points.ndim != 2 or points.shape[1] != self.n_components:
             raise ValueError(f"Expected map points of shape (n, {self.n_components}), not {tuple(points.shape)}.")
         if not points.isfinite().all():
@@ -76,8 +76,8 @@ class Decoder:
     def metric(self, z: Matrix) -> Tensor:
         """The pullback metrics at the map points `z`: float64 on the CPU, which holds them in any units."""
         with one_thread():
-            parts = [metric_from_jacobian(jacobian(self.network, self._code(p))) for p in blocks(self._points(z))]
-        return torch.cat(parts).cpu().double() * (self.frame.scale / self.zoom) ** 2
+            parts = [metric_from_jacobian(jacobian(self.network, self.chart.enter(p))) for p in blocks(self._points(z))]
+        return torch.cat(parts).cpu().double() * (self.frame.scale / self.chart.scale) ** 2
 
     @torch.no_grad()
     def examine(self, z: Matrix, x: Matrix) -> CellGeometry:
@@ -87,7 +87,7 @@ class Decoder:
         def compare(block: Matrix, rows: slice) -> tuple[Tensor, Tensor]:
             residuals, sums = [], []
             for cells, at in zip(blocks(to_tensor(block, points.device)), blocks(points[rows])):
-                decoded = self.network(self._code(at)).flatten(1)
+                decoded = self.network(self.chart.enter(at)).flatten(1)
                 residuals.append(((cells - self.frame.leave(decoded)) / self.frame.scale).norm(dim=1))
                 # In the frame's units, so that an outlier or a gap does not count as all the variance.
                 entered = self.frame.enter(cells)
@@ -105,10 +105,9 @@ class Decoder:
 
     def to_arrays(self) -> dict[str, Any]:
         assert isinstance(self.network, Network)
-        parts = {"network": self.network.to_arrays(), "frame": self.frame.to_arrays()}
-        return parts | {"origin": to_numpy(self.origin), "zoom": self.zoom}
+        return {"network": self.network.to_arrays(), "frame": self.frame.to_arrays(), "chart": self.chart.to_arrays()}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
         network, frame = Network.from_arrays(arrays["network"]), Frame.from_arrays(arrays["frame"])
-        return cls(network, frame, to_tensor(arrays["origin"]), float(arrays["zoom"]))
+        return cls(network, frame, Frame.from_arrays(arrays["chart"]))

@@ -34,9 +34,9 @@ class Frame:
     limit: float
 
     @classmethod
-    def identity(cls, n_features: int) -> Self:
+    def identity(cls, n_features: int, scale: float = 1.0) -> Self:
         zero = to_tensor(np.zeros((1, n_features)))
-        return cls(zero, zero, 1.0, np.inf)
+        return cls(zero, zero, scale, np.inf)
 
     @classmethod
     def fit(cls, x: Tensor, rng: np.random.Generator) -> Self:

@@ -93,6 +93,12 @@ class Network(nn.Module):
         output = torch.addmm(bias, hidden, weight)
         return output if self.linear is None else torch.addmm(output, x, self.linear)
 
+    def put_behind(self, matrix: Tensor) -> None:
+        """From now on, take as input what `matrix` turns into the input so far."""
+        for weight in (self.layers[0][0], self.linear):
+            if weight is not None:
+                weight.data = matrix @ weight.data
+
     def to_arrays(self) -> dict[str, Any]:
         arrays: dict[str, Any] = {"activations": " ".join(self.activations)}
         for index, (weight, bias) in enumerate(self.layers):

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from .matrix import Matrix, map_blocks, to_numpy
-from .report import listing
+from .report import listing, logger
 
 RandomState = int | np.random.Generator | np.random.RandomState | None
 
@@ -42,6 +42,25 @@ def check_count(name: str, value: Any, low: int = 1, high: float = np.inf) -> in
         span = f"of at least {low}" if high == np.inf else f"from {low} to {high}"
         raise ValueError(f"{name} must be a whole number {span} here, not {value!r}.")
     return int(value)
+
+
+def count_or_default(name: str, value: int | None, default: int, low: int, high: int) -> int:
+    """An explicit `value` must be possible; the default adapts, and says so."""
+    if value is not None:
+        return check_count(name, value, low, high)
+    if high < default:
+        logger.warning(f"The data only allows {name}={high}: using that instead of {default}.")
+    return min(default, high)
+
+
+def perplexity_or_default(value: float | None, n: int) -> float:
+    if value is None:
+        value = min(30, max((n - 1) / 3, 1.5))
+        if value < 30:
+            logger.warning(f"There are only {n} cells: using perplexity={value:.3g} instead of 30.")
+    if not 1 <= check_number("perplexity", value) <= n - 1:
+        raise ValueError(f"perplexity must be from 1 to {n - 1} for {n} cells, not {value!r}.")
+    return float(value)
 
 
 def check_number(name: str, value: Any, *, positive: bool = False) -> float:

@@ -74,7 +74,7 @@ def _centred(stored: StoredMap) -> tuple[np.ndarray, float]:
 def _relative(stored: StoredMap) -> tuple[np.ndarray, float]:
     summary, mean = stored.summary, stored.summary.logdet_mean
     if abs(mean) < 1e-3:
-        mean += 2 * stored.decoder.n_components * np.log(stored.decoder.zoom)
+        mean += 2 * stored.decoder.n_components * np.log(stored.decoder.chart.scale)
     if abs(mean) < 1e-3:
         raise ValueError('The mean log-determinant is 0, so L / mean(L) is undefined. Use scale="centred".')
     reach = max(summary.logdet_high - summary.logdet_mean, summary.logdet_mean - summary.logdet_low, 1e-6)

@@ -4,7 +4,7 @@ from anndata import AnnData
 from .._adata.counts import can_overwrite_x, counts_to_keep, gene_mask, read_counts, write_recipe
 from .._adata.options import check_writable, tool, writable
 from .._adata.representation import N_PCS, NewPCA, default_source
-from ..ops.checks import RandomState, check_count
+from ..ops.checks import RandomState, check_count, count_or_default
 from ..ops.report import logger, warn
 from ..preprocessing.genes import CountSummary, top_genes
 from ..preprocessing.normalize import log_normalize, selected_expression
@@ -86,7 +86,7 @@ def recipe_pbmc(
     counts, summary = read_counts(adata, layer, batch_key)
     kept = counts_to_keep(adata, layer)
     genes = np.flatnonzero(_choose_genes(summary, mask, n_top_genes, min_cells))
-    n_pcs = _within("n_pcs", n_pcs, N_PCS, min(adata.n_obs - 1, len(genes)))
+    n_pcs = count_or_default("n_pcs", n_pcs, N_PCS, 1, min(adata.n_obs - 1, len(genes)))
     empty = summary.library_sizes == 0
     target = float(np.median(summary.library_sizes[~empty]))
     selected = selected_expression(counts, target, genes)
@@ -112,16 +112,8 @@ def recipe_pbmc(
 def _choose_genes(summary: CountSummary, mask: np.ndarray, n_top: int | None, min_cells: int | None) -> np.ndarray:
     n = len(summary.library_sizes)
     if min_cells is None:
-        min_cells = _within("min_cells", None, MIN_CELLS, max(1, n // 10))
+        min_cells = count_or_default("min_cells", None, MIN_CELLS, 1, max(1, n // 10))
     eligible = mask & (summary.detected.sum(0) >= check_count("min_cells", min_cells, 1, n))
     if not eligible.any():
         raise ValueError(f"No allowed gene is seen in {min_cells} cells. Lower min_cells, or widen mask_var.")
-    return top_genes(summary, _within("n_top_genes", n_top, N_TOP_GENES, int(eligible.sum())), eligible)
-
-
-def _within(name: str, value: int | None, default: int, most: int) -> int:
-    if value is not None:
-        return check_count(name, value, 1, most)
-    if most < default:
-        logger.warning(f"The data is too small for {name}={default}: using {most}.")
-    return min(default, most)
+    return top_genes(summary, count_or_default("n_top_genes", n_top, N_TOP_GENES, 1, int(eligible.sum())), eligible)

@@ -1,5 +1,7 @@
 """Tools: make maps, and measure them."""
 
 from ._geom_ae import geom_ae
+from ._geometry import geometry
+from ._neighbor_maps import tsne_torch, umap_torch
 
-__all__ = ["geom_ae"]
+__all__ = ["geom_ae", "geometry", "tsne_torch", "umap_torch"]

@@ -16,7 +16,11 @@ from scipy import sparse
 import scgeom
 
 # Each tool with its key, and keywords that make it quick where quality is not the point.
-TOOLS = {"geom_ae": ("geom_ae", {"n_epochs": 5})}
+TOOLS = {
+    "geom_ae": ("geom_ae", {"n_epochs": 5}),
+    "umap_torch": ("umap", {"maxiter": 20, "geometry": False}),
+    "tsne_torch": ("tsne", {"maxiter": 20, "geometry": False}),
+}
 X = blobs()[0]
 
 

@@ -59,7 +59,7 @@ def test_columns_without_their_model_are_refused(mapped):
         (lambda record: record.pop("decoder"), "decoder"),
         (lambda record: record["decoder"]["network"].pop("weight_1"), "weight_1"),
         (lambda record: record["decoder"]["network"].update(weight_1=np.ones((3, 3))), "decoder.*damaged"),
-        (lambda record: record["decoder"].update(zoom=np.nan), "decoder.*NaN"),
+        (lambda record: record["decoder"]["chart"].update(scale=np.nan), "decoder.*NaN"),
         (lambda record: record["summary"].pop("logdet_mean"), "logdet_mean"),
     ],
 )

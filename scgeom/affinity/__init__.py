@@ -1,0 +1,1 @@
+"""Affinities: how alike each pair of points is."""

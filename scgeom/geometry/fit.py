@@ -1,0 +1,116 @@
+"""A decoder for a map that was made without one."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..base.optimizers import Soap
+from ..base.trainer import Losses, shuffled_batches, train, warm_then_decay
+from ..ops.device import CPU
+from ..ops.matrix import Matrix, random_rows, take_rows, to_tensor
+from ..ops.nearest import nearest
+from ..ops.report import warn
+from ..ops.threads import one_thread
+from .decoder import Decoder, blocks
+from .frame import Frame
+from .network import Network
+from .span import spanning_axes
+
+BATCH = 384
+RATE = 0.025
+DEPTH = 4
+PRIOR = 20.0
+
+
+class FittedDecoder(NamedTuple):
+    decoder: Decoder
+    history: dict[str, np.ndarray]
+
+
+def robust_squared_error(y: Tensor, x: Tensor) -> Tensor:
+    """The squared error of ordinary cells; beyond about three times the data's radius it grows only linearly."""
+    knee = 10.0
+    errors = torch.nn.functional.mse_loss(y, x, reduction="none").mean(1)
+    return 2 * knee * ((errors / knee + 1).sqrt().mean() - 1)
+
+
+def most_training_rows(n_features: int) -> int:
+    """More cells than the steps can visit, or than 1 GB holds, are not read."""
+    return min(2**19, 2**28 // n_features)
+
+
+def check_spans(x: Matrix, dims: int) -> None:
+    """Raise now what `fit_decoder` would raise about the data, before a map is made for it."""
+    rng = np.random.default_rng(0)
+    with one_thread():
+        cells = to_tensor(take_rows(x, random_rows(x.shape[0], min(2**14, most_training_rows(x.shape[1])), rng)))
+        spanning_axes(Frame.fit(cells, rng).enter(cells), dims, rng)
+
+
+@one_thread()
+@torch.inference_mode(False)
+def fit_decoder(
+    z: np.ndarray, x: Matrix, rng: np.random.Generator, device: torch.device = CPU, *, progress: bool = False
+) -> FittedDecoder:
+    """The smooth function that best takes each cell's place `z` on a map to its data `x`."""
+    (n, dims), d = z.shape, x.shape[1]
+    rows = random_rows(n, most_training_rows(d), rng)
+    points, cells = to_tensor(z[rows], device), to_tensor(x if len(rows) == n else take_rows(x, rows), device)
+    if (points == points[0]).all():
+        raise ValueError("All cells lie on one point of the map, so it has no geometry.")
+    chart, frame = Frame.fit(points, rng), Frame.fit(cells, rng)
+    points, cells = chart.enter(points), torch.cat([frame.enter(part) for part in blocks(cells)])
+    spanning_axes(cells, dims, rng)
+    whiten = _whitening(points)
+    points = points @ whiten
+    _warn_if_unrelated(points, cells, rng)
+    network = Network.beside_linear(points.T @ cells / len(points), DEPTH, rng).to(device)
+    history = _train(network, points, cells, rng, progress)
+    network.requires_grad_(False).put_behind(whiten)
+    return FittedDecoder(Decoder(network, frame, chart).to(CPU), history)
+
+
+def _whitening(points: Tensor) -> Tensor:
+    """The matrix that gives the points unit covariance, and the same orientation however the map is turned."""
+    centred = (points - points.mean(0)).cpu().double()
+    variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
+    if not variances[0] > 1e-11 * variances[-1]:
+        raise ValueError("The map is flat along one direction, so its geometry is undefined. Check the basis.")
+    skew = (centred @ axes).pow(3).sum(0)
+    return (axes * variances.rsqrt().where(skew >= 0, -variances.rsqrt())).float().to(points.device)
+
+
+def _warn_if_unrelated(points: Tensor, cells: Tensor, rng: np.random.Generator) -> None:
+    """Judged by the map's neighbours and not by the decoder, which could learn a few cells by heart."""
+    if len(points) < 30:
+        return
+    rows = random_rows(len(points), 2000, rng)
+    centred = cells[rows] - cells.mean(0)
+    beside = nearest(points[rows], points[rows], 6, zeros=1)[1]
+    others = beside != torch.arange(len(rows), device=points.device)[:, None]
+    likeness = sum((centred * centred[column]).sum(1) * other for column, other in zip(beside.T, others.T))
+    share = likeness / (5 * centred.square().sum(1).mean())
+    if share.mean() < max(0.03, 4 * float(share.std()) / len(rows) ** 0.5):
+        warn(
+            f"The map has too little relation to the data for its geometry to mean anything: its neighbours share "
+            f"{max(float(share.mean()), 0):.0%} of the variance. Pass the data that it was made from with use_rep=."
+        )
+
+
+def _train(
+    network: Network, points: Tensor, cells: Tensor, rng: np.random.Generator, progress: bool
+) -> dict[str, np.ndarray]:
+    n, steps = len(points), int(np.clip(16 * len(points) ** (1 / 3), 250, 1500))
+
+    def losses(rows: Tensor) -> Losses:
+        error = robust_squared_error(network(points.index_select(0, rows)), cells.index_select(0, rows))
+        # A Gaussian prior on the weights: it counts for more the noisier and the fewer the values are. The linear
+        # path is free, so slopes do not shrink.
+        size = torch.cat([weight.flatten() for weight, _ in network.layers]).square().sum()
+        return {"total": error + PRIOR / cells.numel() * error.detach() * size, "reconstruction": error}
+
+    batches = zip(shuffled_batches(n, min(BATCH, n), rng, points.device))
+    rates = warm_then_decay(RATE, steps)
+    return train(losses, batches, Soap(network.parameters()), rates, label="The decoder", progress=progress)

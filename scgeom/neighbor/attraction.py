@@ -1,0 +1,75 @@
+"""The pull of a cell's neighbours: Σ_j P_ij pull(d²) (z_j - z_i). Only gathers, so GPUs repeat it exactly."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from ..ops.graph import weighted_draws
+from ..ops.threads import block_values, in_parallel, spans
+from .forces import Factor, Job, gather, squared_length
+
+
+class EdgePull:
+    """Over all edges. Cells of similar degree form padded blocks that stay in cache."""
+
+    def __init__(self, graph: sparse.csr_matrix, pull: Factor, z: Tensor) -> None:
+        degree = np.diff(graph.indptr)
+        order = np.argsort(-degree, kind="stable")
+        self.pull, self.value, self.spans, start = pull, torch.zeros_like(z), [], 0
+        self.order, self.back = (torch.from_numpy(a).to(z.device) for a in (order, np.argsort(order)))
+        falling = -degree[order]
+        while start < np.count_nonzero(degree):
+            width = degree[order[start]]
+            # A hub must not pad a whole block to its width.
+            stop = min(start + block_values(z.device) // width + 1, int(np.searchsorted(falling, -(width // 2))))
+            self.spans.append(slice(start, stop))
+            start = stop
+
+        def pad(span: slice) -> tuple[Tensor, Tensor]:
+            rows = order[span]
+            slot = np.arange(degree[rows[0]])[:, None]
+            at = graph.indptr[rows] + np.minimum(slot, degree[rows] - 1)
+            weights = torch.from_numpy(graph.data[at] * (slot < degree[rows]))
+            return torch.from_numpy(graph.indices[at]).to(z.device), weights.to(z)
+
+        self.blocks = in_parallel(pad, self.spans)
+
+    def jobs(self, z: Tensor, step: int) -> list[Job]:
+        own = gather(z, self.order)
+
+        def work(rows: slice, partners: Tensor, weights: Tensor) -> None:
+            offsets = gather(z, partners).sub_(own[:, None, rows])
+            torch.sum(offsets.mul_(self.pull(squared_length(offsets)).mul_(weights)), 1, out=self.value[:, rows])
+
+        return [partial(work, rows, *block) for rows, block in zip(self.spans, self.blocks)]
+
+    def result(self) -> Tensor:
+        return gather(self.value, self.back)
+
+
+class SampledPull:
+    """For P whose rows sum to 1, from a few neighbours a step. Over `ROUND` steps each is drawn by its weight."""
+
+    ROUND = 16
+
+    def __init__(self, graph: sparse.csr_matrix, pull: Factor, z: Tensor, rng: np.random.Generator, draws: int) -> None:
+        table = torch.from_numpy(weighted_draws(graph, draws * self.ROUND, rng)).to(z.device)
+        table = table.view(-1, draws, self.ROUND).permute(2, 1, 0)
+        self.blocks = [
+            (rows, table[:, :, rows].contiguous()) for rows in spans(z.shape[1], block_values(z.device) // draws)
+        ]
+        self.pull, self.value = pull, torch.empty_like(z)
+
+    def jobs(self, z: Tensor, step: int) -> list[Job]:
+        def work(rows: slice, table: Tensor) -> None:
+            # A stride of 7 keeps the draws of consecutive steps apart.
+            offsets = gather(z, table[7 * step % self.ROUND]).sub_(z[:, None, rows])
+            torch.mean(offsets.mul_(self.pull(squared_length(offsets))), 1, out=self.value[:, rows])
+
+        return [partial(work, *block) for block in self.blocks]
+
+    def result(self) -> Tensor:
+        return self.value

@@ -1,0 +1,60 @@
+"""Where cells begin: coordinates (cells, dimensions) whose first axis has a deviation of about 1."""
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from ..geometry.decoder import blocks
+from ..geometry.frame import Frame
+from ..ops.graph import row_sums, without_empty_rows
+from ..ops.linalg import principal_axes
+from ..ops.matrix import random_rows, to_numpy
+
+STARTS = ("pca", "spectral", "random")
+
+
+def standardised(z: np.ndarray) -> np.ndarray:
+    """Centred and scaled by the bulk of the cells, with any far beyond it pulled in."""
+    z = z - np.median(z, axis=0)
+    radius = np.linalg.norm(z, axis=1, keepdims=True)
+    reach = 3 * (np.quantile(radius, 0.9, method="lower") or radius.max() or 1)
+    z = z / np.maximum(radius, reach)
+    return to_numpy((z - z.mean(0)) / (z.std(0).max() or 1))
+
+
+def pca_start(x: Tensor, dims: int, rng: np.random.Generator) -> np.ndarray:
+    """Principal components, after outliers and wide gaps are shortened."""
+    frame = Frame.fit(x, rng)
+    sample = frame.enter(x[random_rows(len(x), 4096, rng)])
+    axes = principal_axes(sample - sample.mean(0), dims, rng)[1]
+    scores = to_numpy(torch.cat([frame.enter(part) @ axes for part in blocks(x)]))
+    return standardised(np.pad(scores, ((0, 0), (0, dims - scores.shape[1]))))
+
+
+def spectral_start(graph: sparse.csr_matrix, guess: np.ndarray) -> np.ndarray:
+    """The graph's slowest random-walk modes, by Chebyshev-filtered iteration from `guess`.
+
+    Parts that the graph does not connect keep the arrangement of `guess`, and half of it is added back so that
+    no part is a single point.
+    """
+    graph = without_empty_rows(graph)
+    degree = row_sums(graph)[:, None].astype(np.float64)
+    root = np.sqrt(degree / degree.sum())
+    walk = (sparse.diags(1 / degree[:, 0]) @ graph).tocsr()
+
+    def orthonormal(modes: np.ndarray) -> np.ndarray:
+        basis, signs = np.linalg.qr(np.c_[root, root * modes])
+        return (basis * np.where(signs.diagonal() < 0, -1, 1))[:, 1:] / root
+
+    if len(guess) < 10 * guess.shape[1]:
+        return guess
+    modes = orthonormal(guess)
+    for order in (4, 8, 16, 32):
+        # Amplify what lies above `cut`, a little below the modes found so far.
+        cut = max(0.0, 1 - 2e-4 - 2 * (1 - (root**2 * modes * (walk @ modes)).sum(0).min()))
+        before, modes = modes, (2 * (walk @ modes) + (1 - cut) * modes) / (1 + cut)
+        for _ in range(min(order, int(6 / np.sqrt(1 - cut)))):
+            before, modes = modes, 2 * (2 * (walk @ modes) + (1 - cut) * modes) / (1 + cut) - before
+        modes = orthonormal(modes)
+    return standardised(standardised(modes) + guess / 2)

@@ -1,0 +1,78 @@
+"""Sums of a smooth kernel over all pairs of points in the plane, by interpolation on a grid and one FFT convolution."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+FEWEST_NODES = 48
+MOST_NODES = 1536
+MARGIN = 4
+
+
+class KernelGrid:
+    """Smooth particle-mesh summation (Essmann et al. 1995) with quadratic splines.
+
+    `drop(d²)` is the kernel less its value at 0, which keeps its digits when all points are close together.
+    """
+
+    def __init__(self, drop: Callable[[Tensor], Tensor], spacing: float) -> None:
+        self.drop, self.spacing = drop, spacing
+        self.layout: tuple[float, int, int] | None = None
+
+    def __call__(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        """For the points `z` (2, n): Σ_ij drop(d_ij²) in double precision, and at each point the gradient of Σ_j."""
+        n, low = z.shape[1], z.amin(1, keepdim=True)
+        position = z - low
+        step, height, width = self._lay_out(position.amax(1).tolist(), z)
+        corner = position.div_(step).add_(MARGIN / 2 - 1).round()
+        offset = position.sub_(corner)
+        left, right = 0.5 - offset, 0.5 + offset
+        along, across = torch.stack([left * left / 2, left * right + 0.5, right * right / 2], dim=1)
+        corner = corner.long()
+        nodes = (corner[1].add_(corner[0], alpha=width) + self.stencil).view(-1)
+        mass = add_at(nodes, (along[:, None] * across).view(-1), height * width).view(height, width)
+
+        # The padding's rows are never transformed along their length.
+        spectrum = torch.fft.fft(torch.fft.rfft(mass, 2 * width).T.contiguous(), 2 * height)
+        torch.view_as_real(spectrum).view(width + 1, -1).mul_(self.spectrum)
+        potential = torch.fft.irfft(torch.fft.ifft(spectrum)[:, :height].T.contiguous())[:, :width].contiguous()
+
+        near = potential.view(-1).index_select(0, nodes).view(3, 3, n)
+        lines = (near * across).sum(1), (near * along[:, None]).sum(0)
+        slopes = [torch.lerp(line[1] - line[0], line[2] - line[1], share) for line, share in zip(lines, right)]
+        total = (lines[0] * along).sum(0).sum().cpu().double() + self.floor * n * n
+        return total, torch.stack(slopes).div_(step)
+
+    def _lay_out(self, extents: list[float], like: Tensor) -> tuple[float, int, int]:
+        """The grid's step and size. They change in jumps, so that the kernel's spectrum is seldom computed."""
+        extent = max(*extents, 1e-12) if math.isfinite(sum(extents)) else math.nan
+        if not extent < 1e9:
+            raise ValueError("The layout diverged. Lower `learning_rate`, or use the defaults.")
+        step = min(self.spacing, 2 ** (math.floor(2 * math.log2(extent / FEWEST_NODES)) / 2))
+        step = max(step, 2 ** (math.ceil(4 * math.log2(extent / (MOST_NODES - MARGIN))) / 4))
+        height, width = (_quick_size(side / step + MARGIN + 1) for side in extents)
+        if self.layout != (step, height, width):
+            self.layout = step, height, width
+            down, over = (torch.fft.fftfreq(2 * size, dtype=like.dtype, device=like.device) for size in (height, width))
+            kernel = self.drop((2 * width * step * over[:, None]).square() + (2 * height * step * down).square())
+            self.floor = float(kernel.min())
+            # Dividing by the splines' own spectrum undoes the blur of spreading and of reading back.
+            blur = (over[: width + 1, None].sinc() * down.sinc()) ** 6
+            self.spectrum = (torch.fft.rfft2(kernel.T - self.floor).real.T / blur).repeat_interleave(2, dim=1)
+            steps = torch.arange(3, device=like.device)
+            self.stencil = (steps[:, None] * width + steps).view(9, 1)
+        return step, height, width
+
+
+def _quick_size(least: float) -> int:
+    power = 2 ** max(1, int(math.log2(least)) - 3)
+    return next(power * factor for factor in (4, 8, 9, 10, 12, 14, 15, 16) if power * factor >= least)
+
+
+def add_at(index: Tensor, values: Tensor, size: int) -> Tensor:
+    """`values`, of order 1, summed at `index`. CUDA adds in any order, which only integers are indifferent to."""
+    if not values.is_cuda:
+        return values.new_zeros(size).scatter_add_(0, index, values)
+    return index.new_zeros(size).scatter_add_(0, index, (values * 2**30).long()).to(values.dtype) / 2**30

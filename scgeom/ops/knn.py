@@ -1,0 +1,173 @@
+"""Nearest neighbours, exact or approximate.
+
+The points are split into k-means cells, and each cell's points search the cells that they are closest to. How many
+is measured on a sample whose true neighbours are known, so recall does not depend on the kind of data.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .checks import check_choice
+from .matrix import random_rows
+from .nearest import closest, nearest
+from .report import progress_bar
+from .threads import block_values, in_parallel, one_thread, spans
+
+METRICS = {"euclidean": 2, "l2": 2, "sqeuclidean": 2, "cosine": 2, "correlation": 2}
+METRICS |= {"manhattan": 1, "cityblock": 1, "l1": 1}
+ALWAYS_EXACT = 8192
+RECALL = 0.992  # on the sample; the margin above 0.98 covers its sampling error
+SAMPLE = 512
+VOTES = 12
+
+
+class Neighbors(NamedTuple):
+    """For each row its k nearest others, nearest first."""
+
+    distances: Tensor
+    indices: Tensor
+
+
+@torch.no_grad()
+@one_thread()
+def knn(
+    x: Tensor,
+    k: int,
+    *,
+    metric: str = "euclidean",
+    exact: bool = False,
+    rng: np.random.Generator | None = None,
+    progress: bool = False,
+) -> Neighbors:
+    """The `k` nearest other rows of each row of `x`. Unless `exact`, about 1% of them may be missed."""
+    rng = np.random.default_rng(0) if rng is None else rng
+    points, unit = _in_range(for_metric(x, metric))
+    n, p = len(points), METRICS[metric]
+    cells = _Cells(points, rng, exact=exact or n <= ALWAYS_EXACT)
+    probes = cells.probes_needed(k, p, rng)
+    distances, indices = points.new_empty(n, k), torch.empty(n, k, dtype=torch.long, device=x.device)
+
+    def search(job: tuple[int, slice]) -> None:
+        cell, rows = job
+        names, candidates = cells.candidates(cell, probes, k + 1)
+        found, index = nearest(cells.points[rows], candidates, k + 1, p=p, zeros=1)
+        own, index = cells.order[rows], names[index]
+        # A row comes first among its neighbours, unless a twin does; that twin then takes its place.
+        distances[own], indices[own] = found[:, 1:], index[:, 1:].where(index[:, 1:] != own[:, None], index[:, :1])
+
+    jobs = cells.blocks()
+    for part in progress_bar(spans(len(jobs), 128), "Neighbours", show=progress):
+        in_parallel(search, jobs[part], x.device)
+    return Neighbors(in_metric(distances.mul_(unit), metric), indices)
+
+
+@torch.no_grad()
+def knn_among(queries: Tensor, x: Tensor, k: int, *, metric: str = "euclidean") -> Neighbors:
+    """The exact `k` nearest rows of `x` to each of the `queries`."""
+    points, unit = _in_range(for_metric(x, metric))
+    parts = (for_metric(queries, metric) / unit).split(block_values(x.device) // 512)
+    found = in_parallel(lambda part: nearest(part, points, k, p=METRICS[metric]), parts, x.device)
+    distances, indices = (torch.cat(part) for part in zip(*found))
+    return Neighbors(in_metric(distances.mul_(unit), metric), indices)
+
+
+def for_metric(x: Tensor, metric: str) -> Tensor:
+    """Rows whose Euclidean or Manhattan distances have the order of `metric`'s."""
+    check_choice("metric", metric, METRICS)
+    if metric not in ("cosine", "correlation"):
+        return x
+    x = x - x.mean(1, keepdim=True) if metric == "correlation" else x
+    largest = x.detach().abs().amax(1, keepdim=True)
+    # A row of zeros gets a direction of its own: it is at distance 1 from all others.
+    return F.normalize(torch.cat([x / largest.where(largest > 0, 1), largest == 0], dim=1))
+
+
+def in_metric(distances: Tensor, metric: str) -> Tensor:
+    """Distances between rows of `for_metric`, as `metric` states them."""
+    if metric in ("cosine", "correlation"):
+        return distances.square() / 2
+    return distances.square() if metric == "sqeuclidean" else distances
+
+
+def _in_range(x: Tensor) -> tuple[Tensor, float]:
+    """`x` over a power of two, if its squares would otherwise overflow or vanish."""
+    largest = max(abs(float(end)) for end in x.aminmax())
+    if largest == 0 or 1e-8 < largest < 1e15:
+        return x, 1.0
+    unit = 2.0 ** max(-120, int(np.log2(largest)) - 40)
+    return x / unit, unit
+
+
+class _Cells:
+    """The points sorted by k-means cell, and for each cell the others in the order in which to search them."""
+
+    def __init__(self, x: Tensor, rng: np.random.Generator, *, exact: bool) -> None:
+        n, self.device = len(x), x.device
+        self.rows_at_once = block_values(x.device) // 256
+        count = max(1, min(n // (self.rows_at_once // (1 if exact else 3)), int(3 * n**0.5)))
+        middle = x[random_rows(n, 255, rng)].median(0).values
+        centres = self._k_means(x[random_rows(n, 24 * count, rng)] - middle, count, rng)
+        votes = 1 if exact else min(VOTES, count)
+        near = torch.cat(in_parallel(lambda part: closest(part - middle, centres, votes), x.split(4096), x.device))
+        self.home, self.order = near[:, 0].sort(stable=True)
+        self.points = x.index_select(0, self.order)
+        self.sizes = np.bincount(self.home.cpu().numpy(), minlength=count)
+        self.starts = self.sizes.cumsum() - self.sizes
+        self.ranking = None if exact else self._rank(near.cpu().numpy(), centres)
+
+    def _k_means(self, sample: Tensor, count: int, rng: np.random.Generator) -> Tensor:
+        centres = sample[random_rows(len(sample), count, rng)]
+        for _ in range(4):
+            parts = in_parallel(lambda part: closest(part, centres, 1), sample.split(2048), self.device)  # noqa: B023
+            home, order = torch.cat(parts)[:, 0].sort(stable=True)
+            starts = torch.searchsorted(home, torch.arange(count, device=self.device))
+            means = F.embedding_bag(order, sample, starts, mode="mean")
+            centres = means.where(home.bincount(minlength=count)[:, None] > 0, centres)
+        return centres
+
+    def _rank(self, near: np.ndarray, centres: Tensor) -> np.ndarray:
+        """Points vote for the centres closest to them; the distance between centres breaks ties."""
+        count = len(centres)
+        weights = np.tile(1 / np.arange(1, near.shape[1] + 1), len(near))
+        votes = np.bincount((near[:, :1] * count + near).ravel(), weights, count * count).reshape(count, count)
+        apart = torch.cdist(centres, centres).cpu().numpy()
+        score = np.where(votes > 0, -votes.astype(np.float32), apart)
+        np.fill_diagonal(score, -np.inf)
+        return score.argsort(axis=1)
+
+    def probes_needed(self, k: int, p: int, rng: np.random.Generator) -> int | None:
+        """How many cells to search for the recall wanted; None for all."""
+        if self.ranking is None:
+            return None
+        sample = torch.from_numpy(random_rows(len(self.points), SAMPLE, rng)).to(self.device)
+
+        def cells_of_neighbours(rows: Tensor) -> Tensor:
+            return self.home[nearest(self.points[rows], self.points, k + 1, p=p, zeros=1)[1][:, 1:]]
+
+        found = torch.cat(in_parallel(cells_of_neighbours, sample.split(SAMPLE // 4), self.device)).cpu().numpy()
+        ranks = np.take_along_axis(self.ranking[self.home[sample].cpu().numpy()].argsort(axis=1), found, axis=1)
+        probes = int(np.quantile(ranks, RECALL)) + 2
+        return probes if probes < 0.6 * len(self.sizes) else None
+
+    def blocks(self) -> list[tuple[int, slice]]:
+        return [
+            (cell, slice(start + rows.start, start + rows.stop))
+            for cell, (start, size) in enumerate(zip(self.starts.tolist(), self.sizes.tolist()))
+            for rows in spans(size, 2 * self.rows_at_once)
+            if size
+        ]
+
+    def candidates(self, cell: int, probes: int | None, fewest: int) -> tuple[Tensor, Tensor]:
+        """The row numbers and the points that the members of `cell` search."""
+        if probes is None or self.ranking is None:
+            return self.order, self.points
+        ends = self.sizes[self.ranking[cell]].cumsum()
+        chosen = self.ranking[cell, : max(probes, int(np.searchsorted(ends, 2 * fewest)) + 1)]
+        ends = ends[: len(chosen)]
+        rows = np.arange(ends[-1]) + np.repeat(self.starts[chosen] + self.sizes[chosen] - ends, self.sizes[chosen])
+        picked = torch.from_numpy(rows).to(self.device)
+        return self.order.index_select(0, picked), self.points.index_select(0, picked)

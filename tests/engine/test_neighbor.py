@@ -1,0 +1,125 @@
+"""Affinities and forces against the exact formulas and the peers."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import blobs, recall
+from scipy import sparse
+from scipy.spatial.distance import pdist, squareform
+
+import scgeom
+from scgeom.affinity.graphs import entropic_graph, fuzzy_graph
+from scgeom.neighbor.attraction import EdgePull, SampledPull
+from scgeom.neighbor.kernels import Student, fit_curve
+from scgeom.neighbor.repulsion import GridPush, SampledPush, StudentPush
+from scgeom.neighbor.start import spectral_start
+from scgeom.ops.knn import knn
+
+X = blobs(500)[0]
+RNG = np.random.default_rng
+
+
+def evaluate(force, z, steps=1):
+    total = 0
+    for step in range(steps):
+        for job in force.jobs(z, step):
+            job()
+        total = total + force.result()
+    return total / steps
+
+
+def squared(z):
+    return (z[:, :, None] - z[:, None]).square().sum(0)
+
+
+def relative_error(ours, exact):
+    return float((ours - exact).norm() / exact.norm())
+
+
+def joint_probabilities():
+    graph = entropic_graph(knn(torch.from_numpy(X), 90), 30)
+    return (graph + graph.T) / (2 * len(X))
+
+
+def test_tsne_affinities_and_gradient_match_opentsne():
+    opentsne = pytest.importorskip("openTSNE")
+    theirs = opentsne.affinity.PerplexityBasedNN(X, 30, method="exact").P
+    assert abs(joint_probabilities() - theirs).max() < 1e-3 * theirs.max()
+    z = torch.from_numpy(X[:, :2].T.copy())
+    ours = evaluate(EdgePull(joint_probabilities(), Student().pull, z), z) + evaluate(StudentPush(False), z)
+    options = {"dof": 1, "bh_params": {"theta": 1e-6}, "n_jobs": 1}
+    gradient = opentsne.tsne.kl_divergence_bh(X[:, :2].astype(float), theirs, **options)[1]
+    assert relative_error(ours, -torch.from_numpy(gradient).T) < 2e-3
+
+
+@pytest.mark.filterwarnings("ignore::ImportWarning")
+def test_umap_affinities_and_curve_match_umap_learn():
+    umap = pytest.importorskip("umap.umap_")
+    found = knn(torch.from_numpy(X), 14)
+    indices, distances = np.c_[np.arange(500), found.indices], np.c_[np.zeros(500, "f"), found.distances]
+    theirs = umap.fuzzy_simplicial_set(X, 15, None, None, knn_indices=indices, knn_dists=distances)[0]
+    assert abs(fuzzy_graph(found) - theirs).max() < 1e-4
+    for min_dist, spread in [(0.1, 1), (0.5, 1), (0.3, 2)]:
+        assert fit_curve(min_dist, spread) == pytest.approx(umap.find_ab_params(spread, min_dist), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("force", "scale", "tolerance"),
+    [
+        (lambda: StudentPush(False), 3, 1e-3),
+        (lambda: StudentPush(True), 3, 1e-3),
+        (lambda: GridPush(0.5), 1e-4, 0.005),
+        (lambda: GridPush(0.5), 1, 0.01),
+        (lambda: GridPush(0.5), 5, 0.06),
+        (lambda: GridPush(0.1), 5, 0.005),
+    ],
+)
+def test_tsne_repulsion_is_the_gradient_of_the_log_sum(force, scale, tolerance):
+    z, force = torch.from_numpy(scale * X[:, :2].T.copy()), force()
+    exact = z.double().requires_grad_()
+    total = (1 / (1 + squared(exact))).sum() - len(X)
+    assert relative_error(evaluate(force, z), -torch.autograd.grad(total.log() / 4, exact)[0]) < tolerance
+    assert float(force.total) == pytest.approx(total.item(), rel=tolerance / 5)
+
+
+def test_umap_forces_average_to_the_gradient_of_the_cross_entropy():
+    graph, kernel = fuzzy_graph(knn(torch.from_numpy(X), 14)), Student(1.3, 0.8)
+    z = torch.from_numpy(X[:, :2].T.copy())
+    moving, weights = z.clone().requires_grad_(), torch.from_numpy(graph.toarray())
+    similarity = 1 / (1 + 1.3 * ((moving[:, :, None] - z[:, None]).square().sum(0) + 1e-3 * torch.eye(500)) ** 0.8)
+    pull = torch.autograd.grad(
+        (weights / weights.sum(1, keepdim=True) * similarity.log()).sum() / 2, moving, retain_graph=True
+    )[0]
+    assert relative_error(evaluate(SampledPull(graph, kernel.pull, z, RNG(0), 64), z, 16), pull) < 0.02
+    apart = squared(z) / (squared(z) + 1e-3)  # umap-learn softens the repulsion alike
+    push = torch.autograd.grad((apart * (1 - similarity).log()).mean(1).sum() / 2, moving)[0]
+    assert relative_error(evaluate(SampledPush(kernel.push, z, RNG(0), 500), z), push) < 1e-3
+
+
+@pytest.mark.parametrize("method", ["exact", "fft"])
+def test_the_reported_divergence_is_true(method):
+    model = scgeom.TSNE(method=method).fit(X)
+    p, q = joint_probabilities().toarray(), squareform(1 / (1 + pdist(model.embedding_, "sqeuclidean")))
+    assert model.kl_divergence_ == pytest.approx((p * np.log(p / (q / q.sum() + 1e-30) + 1e-30)).sum(), abs=0.005)
+    assert recall(X, model.embedding_) > 0.55
+
+
+def test_the_spectral_start_unrolls_a_chain():
+    along = np.linspace(0, 1, 200)
+    chain = sparse.diags([1.0] * 6, [-3, -2, -1, 1, 2, 3], (200, 200), "csr")
+    start = spectral_start(chain, np.c_[np.cos(9 * along) + 0.3 * along, np.sin(9 * along)])
+    assert abs(np.corrcoef(start[:, 0], np.cos(np.pi * along))[0, 1]) > 0.98
+
+
+def test_min_dist_and_spread_mean_what_they_do_in_umap_learn():
+    def gap(**options):
+        return float(knn(torch.from_numpy(scgeom.UMAP(**options).fit_transform(X)), 5).distances.median())
+
+    assert gap(min_dist=0.5) > 1.5 * gap(min_dist=0.05)
+    assert gap(min_dist=1, spread=2) == pytest.approx(2 * gap(min_dist=0.5), rel=0.05)
+
+
+def test_groups_of_cells_start_a_large_umap():
+    x, labels = blobs(6000, groups=8)
+    z = scgeom.UMAP().fit_transform(x)
+    assert (labels[knn(torch.from_numpy(z), 5).indices] == labels[:, None]).mean() > 0.98
