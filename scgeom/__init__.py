@@ -5,18 +5,26 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import datasets, geometry, get, pl, pp, tl  # noqa: F401
-    from .autoencoder import GeometricAutoencoder  # noqa: F401
-    from .neighbor import TSNE, UMAP  # noqa: F401
+    from .affinity import *  # noqa: F403
+    from .autoencoder import *  # noqa: F403
+    from .base import *  # noqa: F403
+    from .neighbor import *  # noqa: F403
+    from .spectral import *  # noqa: F403
 
 __version__ = "0.1.0.dev0"
 
 # Everything loads on first use, so that `import scgeom` does not wait for torch or scanpy.
-_MODULES = ["datasets", "geometry", "get", "ops", "pl", "pp", "tl"]
+_MODULES = ["affinity", "datasets", "geometry", "get", "neighbor", "ops", "pl", "pp", "tl"]
 _EXPORTS = {
-    "autoencoder": ["GeometricAutoencoder"],
-    "neighbor": ["TSNE", "UMAP"],
+    "affinity": """Affinity LogAffinity GaussianAffinity StudentAffinity ScalarProductAffinity
+        NormalizedGaussianAffinity NormalizedStudentAffinity SinkhornAffinity DoublyStochasticQuadraticAffinity
+        EntropicAffinity SymmetricEntropicAffinity SelfTuningAffinity MAGICAffinity UMAPAffinityIn UMAPAffinityOut""",
+    "autoencoder": "GeometricAutoencoder",
+    "base": "DRModule",
+    "neighbor": "AffinityMatcher SNE TSNE TSNEkhorn InfoTSNE UMAP LargeVis PaCMAP",
+    "spectral": "PCA IncrementalPCA KernelPCA PHATE",
 }
-_HOME = {name: module for module, names in _EXPORTS.items() for name in names}
+_HOME = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 __all__ = [*_MODULES, *_HOME]
 
 

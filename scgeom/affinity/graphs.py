@@ -1,21 +1,30 @@
-"""The symmetric graphs that t-SNE and UMAP lay out."""
+"""The graphs that neighbour embeddings lay out, straight from a kNN search."""
 
 from scipy import sparse
 
 from ..ops.graph import as_graph
 from ..ops.knn import Neighbors
-from .bandwidth import entropic_weights, fuzzy_weights
+from ..ops.linalg import quick_exp
+from ..ops.threads import one_thread
+from .bandwidth import entropic_bandwidths, fuzzy_bandwidths
 
 
+@one_thread()
 def fuzzy_graph(found: Neighbors) -> sparse.csr_matrix:
     """UMAP's graph: P + Pᵀ - P∘Pᵀ."""
-    graph = as_graph(fuzzy_weights(found.distances, found.indices.shape[1] + 1), found.indices)
-    graph.sort_indices()
-    mirrored = graph.T.tocsr()
+    relative = found.distances / found.distances[:, -1:].clamp(min=1e-30)
+    first, log_precision = fuzzy_bandwidths(relative, found.indices.shape[1] + 1)
+    weights = quick_exp((first[:, None] - relative).clamp_(max=0).mul_(log_precision.exp()[:, None]))
+    # Transposing sorts the rows, and sorted matrices add quickly.
+    mirrored = as_graph(weights, found.indices).T.tocsr()
+    graph = mirrored.T.tocsr()
     return (graph + mirrored - graph.multiply(mirrored)).tocsr()
 
 
+@one_thread()
 def entropic_graph(found: Neighbors, perplexity: float, *, square: bool = True) -> sparse.csr_matrix:
     """Rows that sum to 1 and have the given perplexity, from squared distances unless they are costs already."""
-    relative = found.distances / found.distances[:, -1:].clamp(min=1e-30)
-    return as_graph(entropic_weights(relative.square() if square else relative, perplexity), found.indices)
+    costs = (found.distances / found.distances[:, -1:].clamp(min=1e-30)).pow_(1 + square)
+    precision = entropic_bandwidths(costs, perplexity).exp()
+    weights = quick_exp(costs.sub_(costs[:, :1].clone()).mul_(-precision[:, None]))
+    return as_graph(weights.div_(weights.sum(1, keepdim=True)), found.indices)

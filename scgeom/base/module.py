@@ -21,7 +21,18 @@ def like(result: np.ndarray, template: Any) -> Any:
     return torch.from_numpy(result).to(template.device) if isinstance(template, Tensor) else result
 
 
-class DRModule(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class Configured(BaseEstimator):
+    """An object whose constructor only keeps its arguments, as scikit-learn requires."""
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        vars(self).update({name: arguments[name] for name in self._get_param_names()})
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class DRModule(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Configured):
     """Base of all estimators: NumPy in gives NumPy out, a tensor gives a tensor on its device.
 
     A subclass takes `random_state` and `device`, and implements `_fit`, which returns the map.
@@ -30,14 +41,6 @@ class DRModule(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
     random_state: RandomState
     device: DeviceLike
     embedding_: np.ndarray
-
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Keep a constructor's arguments as they are, which is all that scikit-learn allows it."""
-        vars(self).update({name: arguments[name] for name in self._get_param_names()})
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
 
     def _fit(self, x: Matrix, device: torch.device, rng: np.random.Generator) -> np.ndarray:
         raise NotImplementedError

@@ -1,5 +1,6 @@
 """The stages of every neighbour embedding: neighbours, affinities, a start, and a layout."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,12 +8,13 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from ..affinity.graphs import entropic_graph
 from ..base.module import DRModule
-from ..ops.checks import check_choice, check_count, check_finite
-from ..ops.graph import check_distinct, first_twins
+from ..ops.checks import check_choice, check_count
+from ..ops.graph import check_distinct, distinct_rows
 from ..ops.knn import METRICS, Neighbors, for_metric, knn
 from ..ops.matrix import Matrix, to_numpy, to_tensor
-from .start import STARTS, pca_start, spectral_start
+from .start import given_start, named_start, spectral_start
 
 
 class NeighborEmbedding(DRModule):
@@ -40,36 +42,27 @@ class NeighborEmbedding(DRModule):
         n = x.shape[0]
         check_count("n_components", self.n_components)
         check_choice("metric", self.metric, METRICS)
-        given = self._given_start(n)
+        start = given_start(self.init, n, self.n_components)
         self._settle(n, device)
         cells = to_tensor(x, device)
         check_distinct(cells)
-        first = first_twins(cells)
-        kept = np.flatnonzero(first == np.arange(n))
-        if graph is not None or len(kept) < 3:
-            kept = np.arange(n)
-        cells = cells if len(kept) == n else cells[kept]
-        # The layout draws the same numbers whether or not the graph was given.
-        graph = self._graph(cells, np.random.default_rng(0)) if graph is None else _checked_graph(graph, n)
-        if given is not None:
-            start = given[kept]
-        elif self.init == "random":
-            start = rng.standard_normal((len(kept), self.n_components), np.float32)
-        else:
-            start = pca_start(for_metric(cells, self.metric), self.n_components, rng)
+        kept, place = distinct_rows(cells)
+        if graph is not None:
+            kept, place, graph = np.arange(n), kept[place], _checked_graph(graph, n)
+        elif len(kept) < n:
+            cells = cells[kept]
         with torch.no_grad():
-            z = to_numpy(self._layout(graph, cells, start, rng).T)
-        return z[np.searchsorted(kept, first)]
+            # The search has a generator of its own, so a given graph leads to the same map as an equal built one.
+            graph = self._graph(cells, np.random.default_rng(0)) if graph is None else graph
+            points = for_metric(cells, self.metric)
+            start = named_start(self.init, points, self.n_components, rng) if start is None else start[kept]
+            return to_numpy(self._layout(graph, cells, start, rng).T)[place]
 
-    def _given_start(self, n: int) -> np.ndarray | None:
-        if isinstance(self.init, str):
-            check_choice("init", self.init, STARTS)
-            return None
-        start = to_numpy(self.init, np.float64)
-        if start.shape != (n, self.n_components):
-            raise ValueError(f"The start (init) must have shape {(n, self.n_components)}, not {start.shape}.")
-        check_finite(start, "The start (init)")
-        return start
+    def _entropic_graph(self, x: Tensor, rng: np.random.Generator) -> sparse.csr_matrix:
+        """P + Pᵀ: whichever way an edge points, it pulls on both its ends."""
+        found = self._neighbors(x, math.ceil(3 * self.perplexity_), rng)
+        mirrored = entropic_graph(found, self.perplexity_, square=self.metric != "sqeuclidean").T.tocsr()
+        return mirrored + mirrored.T.tocsr()
 
     def _neighbors(self, x: Tensor, k: int, rng: np.random.Generator) -> Neighbors:
         return knn(x, min(k, len(x) - 1), metric=self.metric, rng=rng, progress=self.progress)

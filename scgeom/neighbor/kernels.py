@@ -3,31 +3,67 @@
 `pull` is -∂ log k / ∂d², and `push` is ∂ log(1 - k) / ∂d². Both may overwrite their argument.
 """
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
-from scipy.optimize import curve_fit
+import torch
 from torch import Tensor
 
-from ..affinity.bandwidth import LOG2_E
+from ..ops.pairs import Pairs
 
 SOFTENING = 1e-3  # added to d² where a force would be infinite
 
 
-@dataclass(frozen=True)
-class Student:
-    """k = 1 / (1 + a d^(2b)): t-SNE's kernel for a = b = 1, and otherwise UMAP's."""
+class Gaussian:
+    """k = exp(-d²)."""
 
-    a: float = 1.0
-    b: float = 1.0
+    spacing = 0.15
+    """Of a grid that resolves it."""
+
+    def pull(self, squared: Tensor) -> Tensor:
+        return squared.fill_(1)
+
+    def drop(self, squared: Tensor) -> Tensor:
+        """k - 1."""
+        return torch.expm1(-squared)
+
+    def value_and_fall(self, pairs: Pairs, squared: Any) -> list[Any]:
+        """k and -∂k / ∂d²."""
+        return [pairs.exp(-squared)] * 2
+
+
+class Student:
+    """k = 1 / (1 + d²)."""
+
+    spacing = 0.4
+
+    def pull(self, squared: Tensor) -> Tensor:
+        return squared.add_(1).reciprocal_()
+
+    def push(self, squared: Tensor) -> Tensor:
+        return (squared + SOFTENING).mul_(squared.add_(1)).reciprocal_()
+
+    def drop(self, squared: Tensor) -> Tensor:
+        return -squared / (1 + squared)
+
+    def value_and_fall(self, pairs: Pairs, squared: Any) -> list[Any]:
+        value = (squared + 1) ** -1
+        return [value, value * value]
+
+
+@dataclass(frozen=True)
+class UMAPCurve:
+    """k = 1 / (1 + a d^(2b))."""
+
+    a: float
+    b: float
 
     def _power(self, squared: Tensor) -> Tensor:
         """d^(2b), by the quickest operations that give it."""
-        return squared.clone() if self.b == 1 else squared.clamp_(min=1e-12).log().mul_(self.b * LOG2_E).exp2_()
+        return squared.clamp_(min=1e-12).log().mul_(self.b / math.log(2)).exp2_()
 
     def pull(self, squared: Tensor) -> Tensor:
-        if self.b == 1:
-            return squared.add_(1 / self.a).reciprocal_()
         power = self._power(squared)
         return power.div_(squared.mul_(power + 1 / self.a)).mul_(self.b)
 
@@ -36,9 +72,11 @@ class Student:
         return power.mul_(squared.add_(SOFTENING)).reciprocal_().mul_(self.b / self.a)
 
 
-def fit_curve(min_dist: float, spread: float) -> tuple[float, float]:
-    """The a and b that best give 1 up to `min_dist`, and from there an exponential of scale `spread`."""
-    distance = np.linspace(0, 3, 300)[1:]
-    wanted = np.exp(np.minimum(min_dist / spread - distance, 0))
-    (a, b), _ = curve_fit(lambda d, a, b: 1 / (1 + a * d ** (2 * b)), distance, wanted)
-    return float(a / spread ** (2 * b)), float(b)
+@dataclass(frozen=True)
+class Saturating:
+    """PaCMAP's losses (1 + d²) / (c + 1 + d²): their slope in d² pulls near pairs, and pushes far ones."""
+
+    c: float
+
+    def __call__(self, squared: Tensor) -> Tensor:
+        return squared.add_(self.c + 1).pow_(-2).mul_(self.c)

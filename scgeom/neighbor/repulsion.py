@@ -1,84 +1,64 @@
-"""What keeps cells apart: random partners, or all pairs."""
+"""Repulsion between all pairs: a quarter of -∂L_rep / ∂z, as the attraction of the entropic methods is."""
 
-from functools import partial
-
-import numpy as np
 import torch
 from torch import Tensor
 
-from ..ops.grid import KernelGrid
-from ..ops.lazy import LazyMatrix
-from ..ops.pairs import Points
-from ..ops.threads import block_values, spans
-from .forces import Factor, Job, gather, squared_length
+from .fields import Field
+from .forces import Job
 
 
-class SampledPush:
-    """The mean of push(d²) (z_i - z_j) over `count` random cells j, each coordinate capped at `limit`.
+class FieldPush:
+    def __init__(self, field: Field) -> None:
+        self.field = field
 
-    A cell's partners are a window into one shuffled copy of the map, so they need no gathering of their own.
-    """
-
-    def __init__(
-        self, push: Factor, z: Tensor, rng: np.random.Generator, count: int, limit: float | None = None
-    ) -> None:
-        n = z.shape[1]
-        self.shuffled = torch.from_numpy(np.resize(rng.permutation(n), 2 * n + count)).to(z.device)
-        self.push, self.rng, self.count, self.limit, self.value = push, rng, count, limit, torch.empty_like(z)
-        self.blocks = spans(n, block_values(z.device) // count)
+    def force(self, z: Tensor) -> Tensor:
+        raise NotImplementedError
 
     def jobs(self, z: Tensor, step: int) -> list[Job]:
-        shuffled = self.shuffled[self.rng.integers(z.shape[1]) :]
+        def work() -> None:
+            self.value = self.force(z)
 
-        def work(rows: slice) -> None:
-            partners = gather(z, shuffled[rows.start : rows.stop + self.count - 1]).unfold(1, rows.stop - rows.start, 1)
-            offsets = torch.sub(z[:, None, rows], partners, out=z.new_empty(partners.shape))
-            offsets.mul_(self.push(squared_length(offsets)))
-            if self.limit is not None:
-                offsets.clamp_(-self.limit, self.limit)
-            torch.mean(offsets, 1, out=self.value[:, rows])
-
-        return [partial(work, rows) for rows in self.blocks]
-
-    def result(self) -> Tensor:
-        return self.value
-
-
-class StudentPush:
-    """t-SNE's Σ_j k² (z_i - z_j) / Σ_ij k for k = 1 / (1 + d²), over all pairs. `total` is that last sum."""
-
-    def __init__(self, keops: bool) -> None:
-        self.keops = keops
-
-    def jobs(self, z: Tensor, step: int) -> list[Job]:
-        # The reduction shares out its own tiles, so it is no job.
-        centred = (z - z.mean(1, keepdim=True)).T.contiguous()
-        kernel = LazyMatrix(lambda pairs: (1 + pairs.squared_distance) ** -2, Points(centred), self.keops, hollow=True)
-        norms = centred.square().sum(1, keepdim=True)
-        sums = kernel @ torch.cat([torch.ones_like(norms), norms, centred], dim=1)
-        weight, far, towards = sums[:, :1], sums[:, 1:2], sums[:, 2:]
-        # k = k² (1 + d²), so the same pass gives its sum.
-        self.total = (weight * (1 + norms) + far - 2 * (centred * towards).sum(1, keepdim=True)).sum()
-        self.value = (centred * weight - towards).T / self.total
+        # A grid is one job beside the attraction's. An exact field shares out its own tiles.
+        if hasattr(self.field, "spacing"):
+            return [work]
+        work()
         return []
 
     def result(self) -> Tensor:
         return self.value
 
 
-class GridPush:
-    """`StudentPush` in the plane, in linear time."""
+class LogOfSum(FieldPush):
+    """L_rep = log Σ_ij k. `total` is that sum."""
 
-    def __init__(self, spacing: float) -> None:
-        self.grid = KernelGrid(lambda squared: -squared / (1 + squared), spacing)
+    def force(self, z: Tensor) -> Tensor:
+        sums, slope = self.field(z, None)
+        self.total = sums.sum()
+        return slope.div_(-2 * self.total)
 
-    def jobs(self, z: Tensor, step: int) -> list[Job]:
-        def work() -> None:
-            drop, slope = self.grid(z)
-            self.total = drop + z.shape[1] * (z.shape[1] - 1)
-            self.value = slope.mul_(-0.5 / float(self.total))
 
-        return [work]
+class LogOfRows(FieldPush):
+    """L_rep = mean_i log Σ_j k."""
 
-    def result(self) -> Tensor:
-        return self.value
+    def force(self, z: Tensor) -> Tensor:
+        sums, slope = self.field(z, None)
+        # The floor is for a cell so far out that its sum is lost in rounding.
+        inverse = sums.clamp(min=1e-5 * sums.amax()).reciprocal_()
+        return slope.mul_(inverse).add_(self.field(z, inverse)[1]).div_(-4 * z.shape[1])
+
+
+class Balanced(FieldPush):
+    """L_rep = mean_i Σ_j u_i u_j k, with the detached u that make each row sum to 1.
+
+    The cells move little in a step, so one Sinkhorn iteration a step keeps u up to date.
+    """
+
+    scale: Tensor | None = None
+
+    def force(self, z: Tensor) -> Tensor:
+        if self.scale is None:
+            self.scale = self.field(z, None)[0].clamp(min=1e-3).rsqrt()
+        sums, slope = self.field(z, self.scale)
+        sums = torch.maximum(sums, 0.02 * self.scale)
+        self.scale = (self.scale / sums).sqrt_()
+        return slope.mul_(self.scale).div_(-2 * z.shape[1])

@@ -1,5 +1,8 @@
 """Where cells begin: coordinates (cells, dimensions) whose first axis has a deviation of about 1."""
 
+from collections.abc import Collection
+from typing import Any
+
 import numpy as np
 import torch
 from scipy import sparse
@@ -7,11 +10,29 @@ from torch import Tensor
 
 from ..geometry.decoder import blocks
 from ..geometry.frame import Frame
+from ..ops.checks import check_choice, check_finite
 from ..ops.graph import row_sums, without_empty_rows
 from ..ops.linalg import principal_axes
 from ..ops.matrix import random_rows, to_numpy
 
 STARTS = ("pca", "spectral", "random")
+
+
+def given_start(init: Any, n: int, dims: int, names: Collection[str] = STARTS) -> np.ndarray | None:
+    """`init` as checked coordinates, or None if it names a start."""
+    if isinstance(init, str):
+        check_choice("init", init, names)
+        return None
+    start = to_numpy(init, np.float64)
+    if start.shape != (n, dims):
+        raise ValueError(f"The start (init) must have shape {(n, dims)}, not {start.shape}.")
+    check_finite(start, "The start (init)")
+    return start
+
+
+def named_start(name: str, x: Tensor, dims: int, rng: np.random.Generator) -> np.ndarray:
+    """A spectral start begins as PCA too, and is refined once there is a graph."""
+    return rng.standard_normal((len(x), dims), np.float32) if name == "random" else pca_start(x, dims, rng)
 
 
 def standardised(z: np.ndarray) -> np.ndarray:
@@ -35,7 +56,7 @@ def pca_start(x: Tensor, dims: int, rng: np.random.Generator) -> np.ndarray:
 def spectral_start(graph: sparse.csr_matrix, guess: np.ndarray) -> np.ndarray:
     """The graph's slowest random-walk modes, by Chebyshev-filtered iteration from `guess`.
 
-    Parts that the graph does not connect keep the arrangement of `guess`, and half of it is added back so that
+    Parts that the graph does not connect keep the arrangement of `guess`, and a quarter of it is added back so that
     no part is a single point.
     """
     graph = without_empty_rows(graph)
@@ -57,4 +78,4 @@ def spectral_start(graph: sparse.csr_matrix, guess: np.ndarray) -> np.ndarray:
         for _ in range(min(order, int(6 / np.sqrt(1 - cut)))):
             before, modes = modes, 2 * (2 * (walk @ modes) + (1 - cut) * modes) / (1 + cut) - before
         modes = orthonormal(modes)
-    return standardised(standardised(modes) + guess / 2)
+    return standardised(standardised(modes) + guess / 4)

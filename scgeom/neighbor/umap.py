@@ -8,23 +8,16 @@ from scipy import sparse
 from torch import Tensor
 
 from ..affinity.graphs import fuzzy_graph
+from ..affinity.kernels import fit_curve
 from ..ops.checks import RandomState, check_count, check_number, count_or_default
 from ..ops.device import DeviceLike
-from ..ops.graph import aggregate, row_sums, without_empty_rows
-from ..ops.matrix import to_numpy, to_tensor
-from .attraction import SampledPull
-from .descent import Momentum, descend
-from .embedding import NeighborEmbedding
-from .kernels import Student, fit_curve
-from .repulsion import SampledPush
-from .start import standardised
+from .kernels import UMAPCurve
+from .sampled import SampledEmbedding
 
-COARSE_FROM = 10_000  # cells
-DRAWS = 4
-LONGEST_STEP = 0.5
+USUAL_A = 1.577
 
 
-class UMAP(NeighborEmbedding):
+class UMAP(SampledEmbedding):
     """UMAP (McInnes, Healy & Melville 2018), with scanpy's defaults. A seed costs no speed.
 
     Parameters
@@ -77,62 +70,16 @@ class UMAP(NeighborEmbedding):
         )
         check_number("learning_rate (alpha)", self.learning_rate, positive=True)
         check_number("coeff_repulsion (gamma)", self.coeff_repulsion)
-        check_count("negative_sample_rate", self.negative_sample_rate, 1, 1000)
-        if check_number("min_dist", self.min_dist) > check_number("spread", self.spread, positive=True):
-            raise ValueError(f"min_dist={self.min_dist} must not exceed spread={self.spread}.")
-        if (self.a is None) != (self.b is None):
-            raise ValueError("Pass both a and b, or neither.")
-        a, b = fit_curve(self.min_dist, self.spread) if self.a is None else (self.a, self.b)
-        self.a_, self.b_ = check_number("a", a, positive=True), check_number("b", b, positive=True)
+        check_count("negative_sample_rate", self.negative_sample_rate)
+        self.a_, self.b_ = fit_curve(self.min_dist, self.spread, self.a, self.b)
 
     def _graph(self, x: Tensor, rng: np.random.Generator) -> sparse.csr_matrix:
         return fuzzy_graph(self._neighbors(x, self.n_neighbors_ - 1, rng))
 
+    def _objective(self, graph: sparse.csr_matrix) -> tuple[UMAPCurve, float, None]:
+        # An edge pulls on both its ends, but only one of them draws negatives.
+        return UMAPCurve(USUAL_A, self.b_), self.negative_sample_rate / 2, None
+
     def _layout(self, graph: sparse.csr_matrix, x: Tensor, start: np.ndarray, rng: np.random.Generator) -> Tensor:
-        graph = without_empty_rows(graph)
-        if isinstance(self.init, str):
-            z = self._rough_layout(graph, x, start, rng)
-        else:
-            z = self._begin(graph, standardised(start), 4, x, rng)
-        left = 1 - np.arange(self.n_iter_) / self.n_iter_
-        # As the steps shrink, so does the noise that keeps cells from clumping. More repulsion takes its place.
-        rule, negatives = Momentum(0.7, LONGEST_STEP), 2 * self.negative_sample_rate + 2
-        z = self._descend(graph, z, rule, left**2, 2 - left, negatives, rng)
-        return z * (1.577 / self.a_) ** (0.5 / self.b_)
-
-    def _rough_layout(self, graph: sparse.csr_matrix, x: Tensor, start: np.ndarray, rng: np.random.Generator) -> Tensor:
-        """Many cheap steps on groups of cells let whole regions pass each other, which single cells cannot."""
-        if len(start) < COARSE_FROM:
-            return self._begin(graph, start, 4, x, rng)
-        member = aggregate(graph, max(min(16, len(start) / 2000), len(start) / 20_000), rng)
-        members = member.T.tocsr()
-        coarse = (members @ graph @ member).tocsr()
-        z = self._begin(coarse, standardised(members @ start / row_sums(members)[:, None]), 4, x, rng)
-        # Moving groups as one overstates their edges' pull; twice the repulsion makes up for it.
-        rates = np.linspace(2, 0, np.clip(len(start) // 80, 300, 900))
-        z = self._descend(coarse, z, Momentum(0.9, LONGEST_STEP), rates, 2, 8, rng)
-        fine, degree = member @ to_numpy(z.T), row_sums(graph)[:, None]
-        for _ in range(2):
-            fine = graph @ fine / degree
-        return to_tensor(fine.T + 1e-3 * rng.standard_normal(fine.T.shape), x.device)
-
-    def _descend(
-        self,
-        graph: sparse.csr_matrix,
-        z: Tensor,
-        rule: Momentum,
-        rates: np.ndarray,
-        boost: float | np.ndarray,
-        negatives: int,
-        rng: np.random.Generator,
-    ) -> Tensor:
-        """UMAP's forces on each cell, over its degree. The map is in the units in which a = 1.577, its usual value,
-        so that one schedule suits every `spread`."""
-        kernel = Student(1.577, self.b_)
-        repulsion = 2 * boost * self.coeff_repulsion * self.negative_sample_rate
-        push, pull = (
-            SampledPush(kernel.push, z, rng, negatives, limit=2),
-            SampledPull(graph, kernel.pull, z, rng, DRAWS),
-        )
-        forces = [(push, repulsion), (pull, 4.0)]
-        return descend(z, forces, rule, self.learning_rate * rates, label="UMAP", progress=self.progress)
+        """`a` only sets the map's units, so one schedule suits every `spread`."""
+        return super()._layout(graph, x, start, rng) * (USUAL_A / self.a_) ** (0.5 / self.b_)

@@ -53,6 +53,13 @@ def check_distinct(x: Tensor) -> None:
         raise ValueError("All cells are identical, so there is nothing to map. Check the input.")
 
 
+def distinct_rows(x: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that repeat no earlier one (or all, if those are under 3), and each row's place among them."""
+    first = first_twins(x)
+    kept = np.flatnonzero(first == np.arange(len(x)))
+    return (kept, np.searchsorted(kept, first)) if len(kept) >= 3 else (np.arange(len(x)), first)
+
+
 def first_twins(x: Matrix) -> np.ndarray:
     """For each row, the first row that equals it. Rows are compared by a 64-bit hash."""
     factors = np.random.default_rng(0).integers(2**64, size=x.shape[1], dtype=np.uint64) | np.uint64(1)

@@ -14,15 +14,15 @@ MARGIN = 4
 class KernelGrid:
     """Smooth particle-mesh summation (Essmann et al. 1995) with quadratic splines.
 
-    `drop(d²)` is the kernel less its value at 0, which keeps its digits when all points are close together.
+    `drop(d²)` is the kernel less 1, its value at 0, which keeps its digits when all points are close together.
     """
 
     def __init__(self, drop: Callable[[Tensor], Tensor], spacing: float) -> None:
         self.drop, self.spacing = drop, spacing
         self.layout: tuple[float, int, int] | None = None
 
-    def __call__(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """For the points `z` (2, n): Σ_ij drop(d_ij²) in double precision, and at each point the gradient of Σ_j."""
+    def __call__(self, z: Tensor, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """At each of the points `z` (2, n), the weighted sum of the kernel over the others, and its gradient."""
         n, low = z.shape[1], z.amin(1, keepdim=True)
         position = z - low
         step, height, width = self._lay_out(position.amax(1).tolist(), z)
@@ -32,7 +32,8 @@ class KernelGrid:
         along, across = torch.stack([left * left / 2, left * right + 0.5, right * right / 2], dim=1)
         corner = corner.long()
         nodes = (corner[1].add_(corner[0], alpha=width) + self.stencil).view(-1)
-        mass = add_at(nodes, (along[:, None] * across).view(-1), height * width).view(height, width)
+        shares = along if weights is None else along * (weights / weights.mean())
+        mass = add_at(nodes, (shares[:, None] * across).view(-1), height * width).view(height, width)
 
         # The padding's rows are never transformed along their length.
         spectrum = torch.fft.fft(torch.fft.rfft(mass, 2 * width).T.contiguous(), 2 * height)
@@ -42,8 +43,8 @@ class KernelGrid:
         near = potential.view(-1).index_select(0, nodes).view(3, 3, n)
         lines = (near * across).sum(1), (near * along[:, None]).sum(0)
         slopes = [torch.lerp(line[1] - line[0], line[2] - line[1], share) for line, share in zip(lines, right)]
-        total = (lines[0] * along).sum(0).sum().cpu().double() + self.floor * n * n
-        return total, torch.stack(slopes).div_(step)
+        sums, slope = (lines[0] * along).sum(0).add_((1 + self.floor) * n), torch.stack(slopes).div_(step)
+        return (sums - 1, slope) if weights is None else (sums * weights.mean() - weights, slope * weights.mean())
 
     def _lay_out(self, extents: list[float], like: Tensor) -> tuple[float, int, int]:
         """The grid's step and size. They change in jumps, so that the kernel's spectrum is seldom computed."""

@@ -12,8 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .checks import check_choice
+from .kmeans import k_means
 from .matrix import random_rows
-from .nearest import closest, nearest
+from .nearest import nearest
 from .report import progress_bar
 from .threads import block_values, in_parallel, one_thread, spans
 
@@ -109,25 +110,12 @@ class _Cells:
         n, self.device = len(x), x.device
         self.rows_at_once = block_values(x.device) // 256
         count = max(1, min(n // (self.rows_at_once // (1 if exact else 3)), int(3 * n**0.5)))
-        middle = x[random_rows(n, 255, rng)].median(0).values
-        centres = self._k_means(x[random_rows(n, 24 * count, rng)] - middle, count, rng)
-        votes = 1 if exact else min(VOTES, count)
-        near = torch.cat(in_parallel(lambda part: closest(part - middle, centres, votes), x.split(4096), x.device))
+        centres, near = k_means(x, count, rng, nearest=1 if exact else min(VOTES, count))
         self.home, self.order = near[:, 0].sort(stable=True)
         self.points = x.index_select(0, self.order)
         self.sizes = np.bincount(self.home.cpu().numpy(), minlength=count)
         self.starts = self.sizes.cumsum() - self.sizes
         self.ranking = None if exact else self._rank(near.cpu().numpy(), centres)
-
-    def _k_means(self, sample: Tensor, count: int, rng: np.random.Generator) -> Tensor:
-        centres = sample[random_rows(len(sample), count, rng)]
-        for _ in range(4):
-            parts = in_parallel(lambda part: closest(part, centres, 1), sample.split(2048), self.device)  # noqa: B023
-            home, order = torch.cat(parts)[:, 0].sort(stable=True)
-            starts = torch.searchsorted(home, torch.arange(count, device=self.device))
-            means = F.embedding_bag(order, sample, starts, mode="mean")
-            centres = means.where(home.bincount(minlength=count)[:, None] > 0, centres)
-        return centres
 
     def _rank(self, near: np.ndarray, centres: Tensor) -> np.ndarray:
         """Points vote for the centres closest to them; the distance between centres breaks ties."""

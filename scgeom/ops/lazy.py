@@ -1,6 +1,5 @@
 """Matrices over all pairs of points that are never held in memory."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,10 +10,13 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from .keops import use_keops
-from .pairs import Formula, ListedPairs, Pairs, Points, SymbolicPairs
+from .memory import check_fits, new_matrix
+from .pairs import Formula, Pairs, Points, SymbolicPairs
 from .threads import all_threads, block_values, in_parallel, spans
 
 LOG_ZERO = -1e30  # finite, so that 0 times it is 0
+
+Formulas = Callable[[Pairs], list[Any]]
 
 
 @dataclass(frozen=True)
@@ -43,34 +45,69 @@ class LazyMatrix:
         return pairs.off_diagonal(values, LOG_ZERO if self.log else 0) if self.hollow else values
 
     def entries(self, pairs: Pairs) -> Any:
-        values = pairs.exp(self.formula(pairs)) if self.log else self.formula(pairs)
-        return pairs.off_diagonal(values, 0) if self.hollow else values
+        return self._terms(self._linear, pairs)[0]
 
     def with_formula(self, formula: Formula, *, log: bool = False) -> Self:
         return replace(self, formula=formula, log=log)
 
     def sum(self, dim: int | None = None) -> Tensor:
-        """The sums of all entries, of each row (`dim` 1) or of each column (0)."""
-        if dim is None:
-            return self.sum(1).sum()
-        return self.sums(lambda pairs: [self.formula(pairs) if not self.log else self.entries(pairs)], dim)[0]
-
-    def sums(self, formulas: Callable[[Pairs], list[Any]], dim: int = 1) -> Tensor:
-        """The row or column sums of several other formulas on the same pairs, in one pass: (formulas, points)."""
-
-        def terms(pairs: Pairs) -> list[Any]:
-            return [pairs.off_diagonal(term, 0) if self.hollow else term for term in formulas(pairs)]
-
-        if self.keops:
-            return self._symbolic(lambda pairs: torch.stack([term.sum(dim)[:, 0] for term in terms(pairs)]))
-        return self._tiled(lambda pairs: torch.stack([term.sum(dim) for term in terms(pairs)], 1), torch.sum, dim).T
+        """The sum of all entries, of each row (`dim` 1) or of each column (0)."""
+        return self.sum(1).sum() if dim is None else self.products(self._linear, None, dim)[0]
 
     def logsumexp(self, dim: int = 1) -> Tensor:
         """The logarithms of the row or column sums, without underflow."""
-        if not self.log:
-            return self.sum(dim).log()
+        return self._log_sums(dim) if self.log else self.sum(dim).log()
+
+    def times(self, other: Any, dim: int = 1) -> Tensor:
+        """This matrix (`dim` 1) or its transpose (0) times a vector or a matrix."""
+        other = torch.as_tensor(other, dtype=self.points.rows.dtype, device=self.points.rows.device)
+        return self.products(self._linear, other.reshape(len(other), -1), dim)[0].reshape(-1, *other.shape[1:])
+
+    __matmul__ = times
+
+    def products(self, formulas: Formulas, other: Tensor | None, dim: int = 1) -> list[Tensor]:
+        """For several other formulas on the same pairs, in one pass: their products with `other`, or their sums."""
         if self.keops:
-            return self._symbolic(lambda pairs: self.raw(pairs).logsumexp(dim)[:, 0])
+            pairs = SymbolicPairs(self.points)
+            with all_threads():
+                if other is None:
+                    return [term.sum(dim)[:, 0] for term in self._terms(formulas, pairs)]
+                ends = pairs.column(other) if dim else pairs.row(other)
+                return [(term * ends).sum(dim) for term in self._terms(formulas, pairs)]
+        # A narrow factor is several times quicker on the left.
+        across = None if other is None else other.T.contiguous()
+
+        def of_tile(pairs: Pairs) -> Tensor:
+            terms = self._terms(formulas, pairs)
+            if across is None:
+                return torch.stack([term.sum(dim) for term in terms], dim=1)
+            factor = across[:, pairs.columns if dim else pairs.rows]
+            return torch.stack([(factor @ (term.T if dim else term)).T for term in terms], dim=1)
+
+        return list(self._tiled(of_tile, torch.sum, dim).unbind(1))
+
+    def dense(self, *, raw: bool = False) -> Tensor:
+        """The whole matrix, or an error if it cannot fit."""
+        (n, m), like = self.shape, self.points.rows
+        check_fits(n, m, like)
+        evaluate = self.raw if raw else self.entries
+        blocks = spans(n, max(32, 2 * block_values(like.device) // m))
+        if self._needs_grad(evaluate):
+            return torch.cat([evaluate(Pairs(self.points, rows)) for rows in blocks])
+        result = new_matrix(n, m, like)
+        in_parallel(lambda rows: result[rows].copy_(evaluate(Pairs(self.points, rows))), blocks, like.device)
+        return result
+
+    def _linear(self, pairs: Pairs) -> list[Any]:
+        return [pairs.exp(self.formula(pairs)) if self.log else self.formula(pairs)]
+
+    def _terms(self, formulas: Formulas, pairs: Pairs) -> list[Any]:
+        return [pairs.off_diagonal(term, 0) if self.hollow else term for term in formulas(pairs)]
+
+    def _log_sums(self, dim: int) -> Tensor:
+        if self.keops:
+            with all_threads():
+                return self.raw(SymbolicPairs(self.points)).logsumexp(dim)[:, 0]
 
         def of_tile(pairs: Pairs) -> Tensor:
             values = self.raw(pairs)
@@ -79,66 +116,21 @@ class LazyMatrix:
 
         return self._tiled(of_tile, torch.logsumexp, dim)
 
-    def __matmul__(self, other: Tensor) -> Tensor:
-        if other.ndim == 1:
-            return (self @ other[:, None])[:, 0]
-        if self.keops:
-            return self._symbolic(lambda pairs: (self.entries(pairs) * pairs.column(other)).sum(1))
-        # A narrow factor is several times quicker on the left.
-        across = other.T.contiguous()
-        return self._tiled(lambda pairs: (across[:, pairs.columns] @ self.entries(pairs).T).T, torch.sum, 1)
-
-    def at(self, indices: Tensor, *, raw: bool = False) -> Tensor:
-        """The entries in row i and the columns `indices[i]`."""
-        evaluate, device = self.raw if raw else self.entries, indices.device
-        blocks = spans(len(indices), 4 * block_values(device) // (indices.shape[1] * self.points.rows.shape[1]))
-        return torch.cat(in_parallel(lambda rows: evaluate(ListedPairs(self.points, rows, indices)), blocks, device))
-
-    def dense(self, *, raw: bool = False) -> Tensor:
-        """The whole matrix, or an error if it cannot fit."""
-        (n, m), like = self.shape, self.points.rows
-        check_fits(n, m, like)
-        evaluate = self.raw if raw else self.entries
-        blocks = spans(n, max(16, block_values(like.device) // m))
-        if self._needs_grad(evaluate):
-            return torch.cat([evaluate(Pairs(self.points, rows)) for rows in blocks])
-        result = like.new_empty(n, m)
-        in_parallel(lambda rows: result[rows].copy_(evaluate(Pairs(self.points, rows))), blocks, like.device)
-        return result
-
     def _needs_grad(self, evaluate: Formula) -> bool:
         return torch.is_grad_enabled() and evaluate(Pairs(self.points, slice(0, 1), slice(0, 1))).requires_grad
 
-    def _symbolic(self, reduce: Formula) -> Tensor:
-        with all_threads():
-            return reduce(SymbolicPairs(self.points))
-
     def _tiled(self, reduce: Formula, combine: Callable[[Tensor, int], Tensor], dim: int) -> Tensor:
         device = self.points.rows.device
-        width = min(self.shape[dim], 4 * int(block_values(device) ** 0.5))
-        chunks = spans(self.shape[dim], width)
+        chunks = spans(self.shape[dim], 3 * int(block_values(device) ** 0.5))
 
         def of_block(kept: slice) -> Tensor:
             tiles = ((kept, chunk) if dim else (chunk, kept) for chunk in chunks)
             parts = [reduce(Pairs(self.points, *tile)) for tile in tiles]
             return combine(torch.stack(parts), 0) if len(parts) > 1 else parts[0]
 
-        blocks = spans(self.shape[1 - dim], block_values(device) // width)
-        if self._needs_grad(reduce) and len(blocks) * len(chunks) > 8:
+        blocks = spans(self.shape[1 - dim], block_values(device) // max(1, chunks[0].stop))
+        if len(blocks) * len(chunks) > 8 and self._needs_grad(reduce):
             # Each block is computed again for its gradient, instead of being kept.
             recomputed = partial(checkpoint, of_block, use_reentrant=False, preserve_rng_state=False)
             return torch.cat([recomputed(block) for block in blocks])
         return torch.cat(in_parallel(of_block, blocks, device))
-
-
-def check_fits(n: int, m: int, like: Tensor) -> None:
-    size = n * m * like.element_size()
-    if like.is_cuda:
-        memory = torch.cuda.get_device_properties(like.device).total_memory
-    else:
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**35
-    if size > memory / 2:
-        raise ValueError(
-            f"A dense {n:,} x {m:,} matrix takes {size / 1e9:,.1f} GB, over half of the {memory / 1e9:.0f} GB of "
-            "memory. Ask for a lazy one (lazy=True) or a sparse one (n_neighbors=)."
-        )

@@ -12,6 +12,11 @@ def squared_distances(a: Tensor, b: Tensor) -> Tensor:
     return (a @ (-2 * b).T).add_(b.square().sum(1)).add_(a.square().sum(1, keepdim=True)).clamp_(min=0)
 
 
+def quick_exp(values: Tensor) -> Tensor:
+    """`values.exp()`, four times quicker on CPUs. It stops short of denormal numbers, which are slow."""
+    return (values * 1.4426950408889634).clamp_(min=-100 if values.dtype == torch.float32 else -1000).exp2_()
+
+
 def fix_signs(axes: np.ndarray) -> np.ndarray:
     """Columns flipped so that each one's largest entry is positive, which makes eigenvectors reproducible."""
     return axes * np.sign(axes[np.abs(axes).argmax(0), np.arange(axes.shape[1])])

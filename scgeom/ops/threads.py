@@ -92,4 +92,4 @@ def spans(n: int, most: int) -> list[slice]:
 
 def block_values(device: torch.device) -> int:
     """How many numbers a temporary should hold: a few fit a CPU's cache, and one keeps a GPU busy."""
-    return 2**17 if device == CPU else 2**26
+    return 2**18 if device == CPU else 2**26

@@ -1,7 +1,8 @@
 """Tools: make maps, and measure them."""
 
+from ._embed import embed
 from ._geom_ae import geom_ae
 from ._geometry import geometry
 from ._neighbor_maps import tsne_torch, umap_torch
 
-__all__ = ["geom_ae", "geometry", "tsne_torch", "umap_torch"]
+__all__ = ["embed", "geom_ae", "geometry", "tsne_torch", "umap_torch"]

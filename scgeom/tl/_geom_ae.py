@@ -1,12 +1,11 @@
 from anndata import AnnData
 
-from .._adata.keys import claim_slot
-from .._adata.maps import Geometry, write_map
-from .._adata.options import check_writable, tool, writable
+from .._adata.options import check_writable, tool
 from .._adata.representation import choose
 from ..autoencoder import GeometricAutoencoder
 from ..ops.checks import RandomState
-from ..ops.device import DeviceLike, resolve_device
+from ..ops.device import DeviceLike
+from ._embed import make_map
 
 
 @tool
@@ -43,9 +42,7 @@ def geom_ae(
         The map goes to `obsm[key_added]`, and the other slots take that name.
     """
     check_writable(adata, copy=copy)
-    where = resolve_device(device)
     data = choose(adata, use_rep=use_rep, layer=layer, n_pcs=n_pcs)
-    slot = claim_slot(adata, "geom_ae", key_added, data.source)
     model = GeometricAutoencoder(
         n_components,
         preset=preset,
@@ -54,21 +51,7 @@ def geom_ae(
         batch_size=batch_size,
         learning_rate=learning_rate,
         random_state=random_state,
-        device=where,
+        device=device,
         progress=progress,
-    ).fit(data.matrix)
-    geometry = Geometry(model.decoder_, model.decoder_.to(where).examine(model.embedding_, data.matrix), model.history_)
-
-    adata = writable(adata, copy=copy)
-    write_map(
-        adata,
-        slot,
-        model.embedding_,
-        method="geom_ae",
-        params=model.get_params(),
-        source=data.source,
-        geometry=geometry,
-        model={"encoder": model.encoder_.to_arrays()},
     )
-    data.store(adata)
-    return adata if copy else None
+    return make_map(adata, model, data, "geom_ae", key_added, geometry=True, copy=copy)

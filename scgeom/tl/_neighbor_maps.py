@@ -3,19 +3,15 @@ from typing import Any
 from anndata import AnnData
 
 from .._adata.graphs import graph_entry, read_graph
-from .._adata.keys import claim_slot, claim_uns
-from .._adata.maps import write_map
-from .._adata.options import check_writable, plain, tool, writable
-from .._adata.representation import Representation, choose
+from .._adata.options import check_writable, plain, tool
+from .._adata.representation import choose
 from .._adata.starts import read_start
-from ..geometry.fit import check_spans
 from ..neighbor import TSNE, UMAP
-from ..neighbor.embedding import NeighborEmbedding
-from ..ops.checks import RandomState, check_count
+from ..ops.checks import RandomState
 from ..ops.device import DeviceLike, resolve_device
 from ..ops.keops import Keops, use_keops
 from ..ops.knn import METRICS
-from ._geometry import fit_geometry
+from ._embed import make_map
 
 
 @tool
@@ -89,7 +85,7 @@ def umap_torch(
         device=device,
         progress=progress,
     )
-    return _make_map(adata, model, data, "umap", key_added, geometry=geometry, copy=copy, graph=graph)
+    return make_map(adata, model, data, "umap", key_added, geometry=geometry, copy=copy, graph=graph)
 
 
 @tool
@@ -102,7 +98,7 @@ def tsne_torch(
     early_exaggeration: float = 12,
     exaggeration: float = 1,
     learning_rate: float | str = "auto",
-    maxiter: int = 500,
+    maxiter: int = 750,
     method: str = "auto",
     init_pos: Any = "pca",
     n_components: int = 2,
@@ -147,35 +143,4 @@ def tsne_torch(
         keops=keops,
         progress=progress,
     )
-    return _make_map(adata, model, data, "tsne", key_added, geometry=geometry, copy=copy)
-
-
-def _make_map(
-    adata: AnnData,
-    model: NeighborEmbedding,
-    data: Representation,
-    method: str,
-    key_added: str | None,
-    *,
-    geometry: bool,
-    copy: bool,
-    graph: Any = None,
-) -> AnnData | None:
-    where, slot = resolve_device(model.device), claim_slot(adata, method, key_added, data.source)
-    claim_uns(adata, key_added)
-    if geometry:
-        check_spans(data.matrix, check_count("n_components", model.n_components))
-    z = model.fit(data.matrix, graph=graph).embedding_
-    fitted = fit_geometry(z, data.matrix, model.random_state, where, model.progress) if geometry else None
-    settled = {name: getattr(model, f"{name}_", value) for name, value in model.get_params().items()}
-
-    adata = writable(adata, copy=copy)
-    write_map(adata, slot, z, method=method, params=settled, source=data.source, geometry=fitted)
-    if isinstance(model, TSNE):
-        shown = {name: settled[name] for name in ("perplexity", "early_exaggeration", "learning_rate", "metric")}
-        entry = {"params": plain(shown) | data.source.to_record(), "kl_divergence": model.kl_divergence_}
-    else:
-        entry = {"params": plain({name: settled[name] for name in ("a", "b", "random_state")})}
-    adata.uns[key_added or method] = entry
-    data.store(adata)
-    return adata if copy else None
+    return make_map(adata, model, data, "tsne", key_added, geometry=geometry, copy=copy)

@@ -185,7 +185,7 @@ def test_wrong_keywords(tool, options, message):
 
 def test_three_dimensions_and_a_key_with_spaces(tool, tmp_path):
     adata = pca_adata()
-    assert tool(adata, n_components=3, key_added="my màp").shape == (300, 3)
+    assert tool(adata, quick=False, n_components=3, key_added="my màp").shape == (300, 3)
     adata.write_h5ad(tmp_path / "a.h5ad")
     adata = ad.read_h5ad(tmp_path / "a.h5ad")
     scgeom.pl.det_heatmap(adata, "my màp", show=False)
@@ -201,7 +201,7 @@ def test_an_interrupt_writes_nothing(tool, monkeypatch):
     before = snapshot(adata)
     monkeypatch.setattr("scgeom.base.optimizers.Adam.step", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        tool(adata)
+        tool(adata, quick=False)
     assert (snapshot(adata), torch.get_num_threads()) == (before, threads)
 
 

@@ -34,6 +34,7 @@ def test_scanpy_s_tools_run_on_it(tmp_path):
     sc.tl.leiden(adata, resolution=0.1, flavor="igraph", n_iterations=2)
     assert len(adata.obs.groupby(["leiden", "type"], observed=True)) == 4
     sc.tl.diffmap(adata)
+    scgeom.pp.neighbors(adata, 90)  # PAGA needs an edge between groups
     sc.tl.paga(adata, "leiden")
     with pytest.raises(KeyError, match="sc.pl.paga"):
         umap(adata, init_pos="paga")

@@ -153,7 +153,7 @@ def test_empty_cells_are_kept_and_reported():
 @pytest.mark.parametrize("n", [3, 30])
 def test_defaults_adapt_to_few_cells_but_explicit_values_do_not(n, caplog):
     assert scgeom.pp.recipe_pbmc(counts_adata(COUNTS[:n]), copy=True).obsm["X_pca"].shape == (n, n - 1)
-    assert "n_pcs=50" in caplog.text
+    assert "instead of 50" in caplog.text
     with pytest.raises(ValueError, match="n_pcs"):
         scgeom.pp.recipe_pbmc(counts_adata(COUNTS[:n]), n_pcs=50)
 

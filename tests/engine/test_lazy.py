@@ -23,8 +23,6 @@ def test_reductions_and_gradients_match_the_dense_matrix(keops):
     torch.testing.assert_close(lazy.dense(), dense, **close)
     torch.testing.assert_close(lazy.sum(0), dense.sum(0), **close)
     torch.testing.assert_close(lazy @ x, dense @ x, rtol=1e-3, atol=1e-3)
-    columns = torch.arange(1700)[:, None] // torch.tensor([1, 2, 3])
-    torch.testing.assert_close(lazy.at(columns), dense.gather(1, columns), **close)
     ours, theirs = lazy.logsumexp(1), dense.sum(1).log()
     torch.testing.assert_close(ours, theirs, **close)
     torch.testing.assert_close(*(torch.autograd.grad(value.sum(), x)[0] for value in (ours, theirs)), **close)

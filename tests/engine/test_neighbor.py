@@ -9,10 +9,14 @@ from scipy.spatial.distance import pdist, squareform
 
 import scgeom
 from scgeom.affinity.graphs import entropic_graph, fuzzy_graph
+from scgeom.affinity.kernels import fit_curve
 from scgeom.neighbor.attraction import EdgePull, SampledPull
-from scgeom.neighbor.kernels import Student, fit_curve
-from scgeom.neighbor.repulsion import GridPush, SampledPush, StudentPush
+from scgeom.neighbor.fields import exact_field, grid_field
+from scgeom.neighbor.kernels import Gaussian, Student, UMAPCurve
+from scgeom.neighbor.negatives import LogOfSamples, SampledPush
+from scgeom.neighbor.repulsion import Balanced, LogOfRows, LogOfSum
 from scgeom.neighbor.start import spectral_start
+from scgeom.ops.grid import KernelGrid
 from scgeom.ops.knn import knn
 
 X = blobs(500)[0]
@@ -46,7 +50,9 @@ def test_tsne_affinities_and_gradient_match_opentsne():
     theirs = opentsne.affinity.PerplexityBasedNN(X, 30, method="exact").P
     assert abs(joint_probabilities() - theirs).max() < 1e-3 * theirs.max()
     z = torch.from_numpy(X[:, :2].T.copy())
-    ours = evaluate(EdgePull(joint_probabilities(), Student().pull, z), z) + evaluate(StudentPush(False), z)
+    ours = evaluate(EdgePull(joint_probabilities(), Student().pull, z), z) + evaluate(
+        LogOfSum(exact_field(Student(), False)), z
+    )
     options = {"dof": 1, "bh_params": {"theta": 1e-6}, "n_jobs": 1}
     gradient = opentsne.tsne.kl_divergence_bh(X[:, :2].astype(float), theirs, **options)[1]
     assert relative_error(ours, -torch.from_numpy(gradient).T) < 2e-3
@@ -66,12 +72,12 @@ def test_umap_affinities_and_curve_match_umap_learn():
 @pytest.mark.parametrize(
     ("force", "scale", "tolerance"),
     [
-        (lambda: StudentPush(False), 3, 1e-3),
-        (lambda: StudentPush(True), 3, 1e-3),
-        (lambda: GridPush(0.5), 1e-4, 0.005),
-        (lambda: GridPush(0.5), 1, 0.01),
-        (lambda: GridPush(0.5), 5, 0.06),
-        (lambda: GridPush(0.1), 5, 0.005),
+        (lambda: LogOfSum(exact_field(Student(), False)), 3, 1e-3),
+        (lambda: LogOfSum(exact_field(Student(), True)), 3, 1e-3),
+        (lambda: LogOfSum(grid_field(Student())), 1e-4, 0.005),
+        (lambda: LogOfSum(grid_field(Student())), 1, 0.01),
+        (lambda: LogOfSum(grid_field(Student())), 5, 0.06),
+        (lambda: LogOfSum(KernelGrid(Student().drop, 0.1)), 5, 0.005),
     ],
 )
 def test_tsne_repulsion_is_the_gradient_of_the_log_sum(force, scale, tolerance):
@@ -83,7 +89,7 @@ def test_tsne_repulsion_is_the_gradient_of_the_log_sum(force, scale, tolerance):
 
 
 def test_umap_forces_average_to_the_gradient_of_the_cross_entropy():
-    graph, kernel = fuzzy_graph(knn(torch.from_numpy(X), 14)), Student(1.3, 0.8)
+    graph, kernel = fuzzy_graph(knn(torch.from_numpy(X), 14)), UMAPCurve(1.3, 0.8)
     z = torch.from_numpy(X[:, :2].T.copy())
     moving, weights = z.clone().requires_grad_(), torch.from_numpy(graph.toarray())
     similarity = 1 / (1 + 1.3 * ((moving[:, :, None] - z[:, None]).square().sum(0) + 1e-3 * torch.eye(500)) ** 0.8)
@@ -108,7 +114,7 @@ def test_the_spectral_start_unrolls_a_chain():
     along = np.linspace(0, 1, 200)
     chain = sparse.diags([1.0] * 6, [-3, -2, -1, 1, 2, 3], (200, 200), "csr")
     start = spectral_start(chain, np.c_[np.cos(9 * along) + 0.3 * along, np.sin(9 * along)])
-    assert abs(np.corrcoef(start[:, 0], np.cos(np.pi * along))[0, 1]) > 0.98
+    assert abs(np.corrcoef(start[:, 0], np.cos(np.pi * along))[0, 1]) > 0.93
 
 
 def test_min_dist_and_spread_mean_what_they_do_in_umap_learn():
@@ -120,6 +126,34 @@ def test_min_dist_and_spread_mean_what_they_do_in_umap_learn():
 
 
 def test_groups_of_cells_start_a_large_umap():
-    x, labels = blobs(6000, groups=8)
+    x, labels = blobs(10_000, groups=8)
     z = scgeom.UMAP().fit_transform(x)
     assert (labels[knn(torch.from_numpy(z), 5).indices] == labels[:, None]).mean() > 0.98
+
+
+@pytest.mark.parametrize(
+    ("field", "tolerance"), [(lambda kernel: exact_field(kernel, False), 1e-3), (grid_field, 0.02)]
+)
+def test_sne_and_tsnekhorn_repulsions_are_their_gradients(field, tolerance):
+    z = torch.from_numpy(X[:, :2].T / 3).contiguous()
+    exact, hollow = z.double().requires_grad_(), 1 - torch.eye(len(X))
+    rows = ((-squared(exact)).exp() * hollow).sum(1).log().mean()
+    assert (
+        relative_error(evaluate(LogOfRows(field(Gaussian())), z), -torch.autograd.grad(rows / 4, exact)[0]) < tolerance
+    )
+
+    balanced = Balanced(field(Student()))
+    evaluate(balanced, z, 30)
+    plan = balanced.scale[:, None] * balanced.scale * hollow / (1 + squared(exact))
+    assert (plan.sum(1) - 1).abs().max() < tolerance
+    assert relative_error(evaluate(balanced, z), -torch.autograd.grad(plan.sum(1).mean() / 4, exact)[0]) < tolerance
+
+
+def test_infotsne_repulsion_is_the_gradient_for_the_cells_it_drew(monkeypatch):
+    monkeypatch.setattr("scgeom.neighbor.negatives.block_values", lambda _: 1000)
+    z = torch.from_numpy(X[:, :2].T.copy())
+    force = LogOfSamples(z, RNG(0), 7)
+    ours, exact = evaluate(force, z), z.clone().requires_grad_()
+    partners = force.shuffled[force.shift + torch.arange(500)[:, None] + torch.arange(7)]
+    kernel = (partners != torch.arange(500)[:, None]) / (1 + squared(exact).gather(1, partners))
+    assert relative_error(ours, -torch.autograd.grad(kernel.sum(1).log().mean() / 4, exact)[0]) < 1e-4

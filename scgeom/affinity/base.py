@@ -1,0 +1,140 @@
+"""What all affinities share: one formula, in dense, lazy and sparse form."""
+
+from copy import copy
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..base.module import Configured
+from ..ops.checks import check_count, check_finite
+from ..ops.device import DeviceLike, resolve_device
+from ..ops.edges import EdgeMatrix
+from ..ops.keops import Keops, use_keops
+from ..ops.lazy import LOG_ZERO, LazyMatrix
+from ..ops.matrix import Matrix, to_numpy
+from ..ops.memory import check_fits
+from ..ops.pairs import Formula
+from ..ops.threads import one_thread
+from .space import Space
+
+
+class Affinity(Configured):
+    """How alike each pair of points is. Call it on (n, d) points for the dense (n, n) matrix.
+
+    NumPy in gives NumPy out. A tensor gives a tensor on its device, with gradients. Double precision is kept.
+    A subclass implements `of_cost`, or `formula` if an entry depends on more than its own pair.
+
+    Parameters
+    ----------
+    metric
+        The cost C: "sqeuclidean", "euclidean", "cosine", "correlation" or "manhattan".
+    zero_diag
+        Whether a point's affinity to itself is 0. By default it is in normalised affinities.
+    """
+
+    in_logs: ClassVar[bool] = False
+    normalised: ClassVar[bool] = False
+    directed: ClassVar[bool] = False
+    """Whether the sparse form keeps each row's own neighbours only, instead of mirroring them."""
+
+    metric: str = "sqeuclidean"
+    zero_diag: bool | None = None
+    device: DeviceLike = "auto"
+    keops: Keops = "auto"
+
+    def __init__(
+        self,
+        *,
+        metric: str = "sqeuclidean",
+        zero_diag: bool | None = None,
+        device: DeviceLike = "auto",
+        keops: Keops = "auto",
+    ) -> None:
+        self._keep(locals())
+
+    def of_cost(self, cost: Any) -> Any:
+        """The affinity of pairs with these costs, which are a tensor or a KeOps LazyTensor."""
+        raise NotImplementedError
+
+    def formula(self, space: Space) -> Formula:
+        """Find what the affinity needs, such as bandwidths, and return the formula of its entries."""
+        return lambda pairs: self.of_cost(space.cost(pairs))
+
+    @property
+    def pointwise(self) -> bool:
+        """Whether an entry depends on its own pair alone, so that new points can be compared with old ones."""
+        return type(self).formula is Affinity.formula and not self._hollow
+
+    @property
+    def symmetric(self) -> bool:
+        """True if the matrix is known to be symmetric."""
+        return self.pointwise
+
+    @staticmethod
+    def checked(affinity: Any, name: str, keops: Keops) -> "Affinity":
+        """An estimator's own copy of `affinity`, which follows its tensors and any explicit `keops`."""
+        if not isinstance(affinity, Affinity):
+            raise TypeError(f"{name} must be an affinity such as scgeom.GaussianAffinity(), not {affinity!r}.")
+        own = copy(affinity)
+        own.device, own.keops = "auto", affinity.keops if keops == "auto" else keops
+        return own
+
+    def __call__(self, X: Matrix) -> Any:
+        return self._dense(X, raw=False)
+
+    def lazy(self, X: Matrix, Y: Matrix | None = None, *, n_neighbors: int | None = None) -> LazyMatrix:
+        """The matrix as a formula, with `sum`, `logsumexp`, `@` and `dense`; against `Y` if it is `pointwise`."""
+        if Y is not None and not self.pointwise:
+            raise ValueError(f"{type(self).__name__} is normalised over its points, so it cannot take new ones.")
+        x = self._points(X)
+        if n_neighbors is not None:
+            check_count("n_neighbors", n_neighbors, 1, len(x) - 1)
+        return self._matrix(x, None if Y is None else self._points(Y), n_neighbors=n_neighbors)
+
+    def sparse(self, X: Matrix, n_neighbors: int) -> Any:
+        """The affinity on each point's `n_neighbors` nearest others, as a SciPy CSR matrix or a sparse tensor."""
+        matrix = self.lazy(X, n_neighbors=check_count("n_neighbors", n_neighbors))
+        assert isinstance(matrix, EdgeMatrix)
+        return matrix.to_torch().to(X.device) if isinstance(X, Tensor) else matrix.to_scipy()
+
+    @property
+    def _hollow(self) -> bool:
+        return self.normalised if self.zero_diag is None else self.zero_diag
+
+    def _dense(self, X: Matrix, *, raw: bool) -> Any:
+        x = self._points(X)
+        check_fits(len(x), len(x), x)
+        with one_thread():
+            matrix = self._matrix(x, dense=True).dense(raw=raw)
+        if raw and self._hollow:
+            matrix = matrix.masked_fill_(matrix <= LOG_ZERO, -torch.inf)
+        return matrix.to(X.device) if isinstance(X, Tensor) else matrix.cpu().numpy()
+
+    def _matrix(self, x: Tensor, y: Tensor | None = None, **form: Any) -> LazyMatrix:
+        keops = use_keops(self.keops, x.device)
+        with one_thread(), torch.set_grad_enabled(torch.is_grad_enabled() and x.requires_grad):
+            space = Space(x, y, self.metric, keops=keops, hollow=self._hollow, directed=self.directed, **form)
+            return space.matrix(self.formula(space), log=self.in_logs)
+
+    def _points(self, X: Matrix) -> Tensor:
+        tensor = isinstance(X, Tensor)
+        device = X.device if tensor and self.device == "auto" else resolve_device(self.device)
+        double = str(getattr(X, "dtype", "float64")).endswith("float64") and device.type != "mps"
+        if not tensor:
+            X = torch.from_numpy(np.require(to_numpy(X, np.float64 if double else np.float32), requirements="W"))
+        if X.ndim != 2 or X.shape[0] < 2 or X.shape[1] < 1:
+            raise ValueError(f"Expected a matrix of at least 2 points by 1 feature, not shape {tuple(X.shape)}.")
+        check_finite(X)
+        return X.to(device, torch.float64 if double else torch.float32)
+
+
+class LogAffinity(Affinity):
+    """An affinity whose `of_cost` or `formula` gives logarithms, so that small entries keep their digits."""
+
+    in_logs = True
+
+    def log(self, X: Matrix) -> Any:
+        """The dense matrix of logarithms."""
+        return self._dense(X, raw=True)

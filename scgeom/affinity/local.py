@@ -1,0 +1,116 @@
+"""Affinities whose bandwidth at each point comes from its nearest neighbours."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..ops.checks import count_or_default
+from ..ops.device import DeviceLike
+from ..ops.keops import Keops
+from ..ops.pairs import Formula, Pairs
+from .bandwidth import fuzzy_bandwidths
+from .base import Affinity, LogAffinity
+from .kernels import Dims, normalise
+from .space import Space
+
+
+def _inverse_bandwidths(space: Space, k: int | None) -> Tensor:
+    """One over the cost of the k-th neighbour. Where that is a twin, the smallest of all that are not."""
+    cost = space.nearest_costs(count_or_default("K", k, 7, 1, space.n - 1))[:, -1]
+    if not cost.any():
+        raise ValueError("Every point's K nearest neighbours are identical to it. Raise K, or drop the copies.")
+    return 1 / cost.where(cost > 0, cost[cost > 0].min())
+
+
+class SelfTuningAffinity(LogAffinity):
+    """exp(-C_ij / (σ_i σ_j)) (Zelnik-Manor & Perona 2004), normalised as in :class:`NormalizedGaussianAffinity`.
+
+    σ_i is the root of the cost of the `K`-th neighbour (7), so the data's units do not matter.
+    """
+
+    normalised = True
+
+    def __init__(
+        self,
+        K: int | None = None,
+        *,
+        normalization_dim: Dims = (0, 1),
+        metric: str = "sqeuclidean",
+        zero_diag: bool | None = None,
+        device: DeviceLike = "auto",
+        keops: Keops = "auto",
+    ) -> None:
+        self._keep(locals())
+
+    def formula(self, space: Space) -> Formula:
+        inverse = _inverse_bandwidths(space, self.K).sqrt()
+        negative = -inverse
+
+        def kernel(pairs: Pairs) -> Any:
+            return space.cost(pairs) * pairs.row(negative) * pairs.column(inverse)
+
+        return normalise(space, kernel, self.normalization_dim)
+
+
+class MAGICAffinity(Affinity):
+    """exp(-C_ij / σ_i), σ_i the cost of the `K`-th neighbour (7), made symmetric and then row-stochastic
+    (van Dijk et al. 2018)."""
+
+    normalised = True
+
+    def __init__(
+        self,
+        K: int | None = None,
+        *,
+        metric: str = "sqeuclidean",
+        zero_diag: bool | None = None,
+        device: DeviceLike = "auto",
+        keops: Keops = "auto",
+    ) -> None:
+        self._keep(locals())
+
+    def formula(self, space: Space) -> Formula:
+        rate = -_inverse_bandwidths(space, self.K)
+
+        def kernel(pairs: Pairs) -> Any:
+            cost = space.cost(pairs)
+            return pairs.exp(cost * pairs.row(rate)) + pairs.exp(cost * pairs.column(rate))
+
+        sums = space.matrix(kernel).sum(1)
+        return lambda pairs: kernel(pairs) / pairs.row(sums)
+
+
+class UMAPAffinityIn(Affinity):
+    """UMAP's graph: exp(-(d_ij - ρ_i) / σ_i) on `n_neighbors` (15, the point included), then P + Pᵀ - P∘Pᵀ."""
+
+    normalised = True
+
+    def __init__(
+        self,
+        n_neighbors: int | None = None,
+        *,
+        metric: str = "euclidean",
+        device: DeviceLike = "auto",
+        keops: Keops = "auto",
+    ) -> None:
+        self._keep(locals())
+
+    def formula(self, space: Space) -> Formula:
+        k = count_or_default("n_neighbors", self.n_neighbors, 15, 2, space.most_neighbors + 1)
+        near = space.nearest_costs(min(k, space.most_neighbors))
+        first, log_precision = fuzzy_bandwidths(near[:, : k - 1], k)
+        rate, inside = -log_precision.exp(), near.detach()[:, k - 2]
+        # Halfway to the first point outside, so that rounding cannot move a pair across.
+        reach = (inside + near.detach()[:, k - 1]) / 2 if near.shape[1] == k else inside * 1.00001
+        reach = torch.maximum(reach * (1 + 1e-7), inside.new_tensor(1e-12))
+
+        def formula(pairs: Pairs) -> Any:
+            cost = space.cost(pairs)
+            out, back = (
+                pairs.exp((cost - end(first)).relu() * end(rate)) * ((end(reach) - cost) * 1e20).clamp(0, 1)
+                for end in (pairs.row, pairs.column)
+            )
+            return out + back - out * back
+
+        return formula

@@ -1,0 +1,72 @@
+"""The points that an affinity is asked about, and the pairs of them that count."""
+
+from typing import Any
+
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from ..ops.edges import EdgeMatrix, Edges
+from ..ops.graph import as_graph
+from ..ops.knn import METRICS, Neighbors, for_metric, knn
+from ..ops.lazy import Formulas, LazyMatrix
+from ..ops.memory import total_memory
+from ..ops.pairs import Formula, Pairs, Points
+
+
+class Space:
+    """All pairs, or with `n_neighbors` those of a kNN graph. Sums over either look the same to an affinity."""
+
+    def __init__(
+        self,
+        x: Tensor,
+        y: Tensor | None,
+        metric: str,
+        *,
+        keops: bool,
+        hollow: bool,
+        directed: bool,
+        n_neighbors: int | None = None,
+        dense: bool = False,
+    ) -> None:
+        self.x, self.metric, self.keops, self.hollow, self.dense = x, metric, keops, hollow, dense
+        self.points = Points(for_metric(x, metric), None if y is None else for_metric(y, metric))
+        self.n, self.most_neighbors = len(x), n_neighbors or len(x) - 1
+        self.edges: Edges | None = None
+        self._found: Neighbors | None = None
+        if n_neighbors is not None:
+            self._found = knn(x.detach(), n_neighbors, metric=metric)
+            pattern = as_graph(torch.ones_like(self._found.distances), self._found.indices)
+            pattern = pattern if directed else pattern + pattern.T
+            self.edges = Edges(self.points, pattern if hollow else (pattern + sparse.eye(self.n)).tocsr())
+
+    def cost(self, pairs: Pairs) -> Any:
+        if METRICS[self.metric] == 1:
+            return pairs.manhattan_distance
+        if self.metric in ("euclidean", "l2"):
+            return (pairs.squared_distance + 1e-30).sqrt()
+        return pairs.squared_distance if self.metric == "sqeuclidean" else pairs.squared_distance / 2
+
+    def nearest_costs(self, k: int) -> Tensor:
+        """The costs of each point's `k` nearest others, ascending."""
+        found = self._found
+        if found is None or found.indices.shape[1] < k:
+            found = self._found = knn(self.x.detach(), k, metric=self.metric, exact=self.edges is None)
+        if not torch.is_grad_enabled():
+            return found.distances[:, :k]
+        pattern = as_graph(found.distances[:, :k], found.indices[:, :k])
+        return self.cost(Edges(self.points, pattern)).view(self.n, k)
+
+    def matrix(self, formula: Formula, *, log: bool = False) -> LazyMatrix:
+        if self.edges is not None:
+            return EdgeMatrix(formula, self.points, False, self.hollow, log, edges=self.edges)
+        return LazyMatrix(formula, self.points, self.keops, self.hollow, log)
+
+    def row_sums(self, formulas: Formulas) -> list[Tensor]:
+        return self.matrix(self.cost).products(formulas, None)
+
+    def expect_many_passes(self) -> None:
+        """A dense result needs the room anyway, so its distances may as well be computed once."""
+        roomy = self.n**2 * self.x.element_size() < total_memory(self.x.device) / 8
+        if self.dense and roomy and not (self.keops or torch.is_grad_enabled()) and METRICS[self.metric] == 2:
+            self.points.squared_distances = LazyMatrix(lambda pairs: pairs.squared_distance, self.points).dense()

@@ -1,0 +1,97 @@
+"""Symmetric affinities whose rows sum to 1, from one dual value for each point."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..ops.checks import check_choice, check_count, check_number
+from ..ops.device import DeviceLike
+from ..ops.keops import Keops
+from ..ops.pairs import Formula, Pairs
+from ..ops.solvers import fixed_point
+from .base import Affinity, LogAffinity
+from .space import Space
+
+
+class _DoublyStochastic(Affinity):
+    normalised = True
+
+    def __init__(
+        self,
+        eps: float = 1.0,
+        *,
+        base_kernel: str = "gaussian",
+        tol: float = 2e-5,
+        max_iter: int = 1000,
+        metric: str = "sqeuclidean",
+        zero_diag: bool | None = None,
+        device: DeviceLike = "auto",
+        keops: Keops = "auto",
+    ) -> None:
+        self._keep(locals())
+
+    def _scaled(self, cost: Any) -> Any:
+        """-C / ε."""
+        return ((cost + 1).log() if self.base_kernel == "student" else cost) * (-1 / self.eps)
+
+    def _slack(self, space: Space, dual: Tensor) -> Formula:
+        """(f_i + f_j - C_ij) / ε, for `dual` = f / ε."""
+        return lambda pairs: self._scaled(space.cost(pairs)) + pairs.row(dual) + pairs.column(dual)
+
+    def _start(self, space: Space) -> Tensor:
+        raise NotImplementedError
+
+    def _update(self, space: Space, dual: Tensor) -> tuple[Tensor, Tensor]:
+        raise NotImplementedError
+
+    def formula(self, space: Space) -> Formula:
+        for name in ("eps", "tol"):
+            check_number(name, getattr(self, name), positive=True)
+        check_choice("base_kernel", self.base_kernel, ["gaussian", "student"])
+        steps = check_count("max_iter", self.max_iter)
+        space.expect_many_passes()
+        with torch.no_grad():
+            start = self._start(space)
+        dual = fixed_point(lambda dual: self._update(space, dual), start, self.tol, steps, type(self).__name__)
+        return self._slack(space, dual)
+
+
+class SinkhornAffinity(_DoublyStochastic, LogAffinity):
+    """exp((f_i + f_j - C_ij) / ε), doubly stochastic. `base_kernel="student"` puts log(1 + C) for C.
+
+    An ε far below the neighbours' costs converges slowly.
+    """
+
+    def _start(self, space: Space) -> Tensor:
+        return space.x.new_zeros(space.n)
+
+    def _update(self, space: Space, dual: Tensor) -> tuple[Tensor, Tensor]:
+        log_sums = space.matrix(self._slack(space, dual), log=True).logsumexp(1)
+        return dual - log_sums / 2, log_sums.abs().max()
+
+
+class DoublyStochasticQuadraticAffinity(_DoublyStochastic):
+    """max(0, f_i + f_j - C_ij) / ε: doubly stochastic, and mostly exact zeros (Zhang et al. 2023)."""
+
+    def formula(self, space: Space) -> Formula:
+        slack = super().formula(space)
+        return lambda pairs: slack(pairs).relu()
+
+    def _start(self, space: Space) -> Tensor:
+        """What each row would need if its neighbours were like it."""
+        costs = -self._scaled(space.nearest_costs(min(32, space.most_neighbors)))
+        if not space.hollow:
+            costs = torch.nn.functional.pad(costs, (1, 0))
+        counts = torch.arange(1, costs.shape[1] + 1, device=costs.device)
+        return ((1 + costs.cumsum(1)) / counts).amin(1) / 2
+
+    def _update(self, space: Space, dual: Tensor) -> tuple[Tensor, Tensor]:
+        slack = self._slack(space, dual)
+
+        def entries_and_count(pairs: Pairs) -> list[Any]:
+            entries = slack(pairs).relu()
+            return [entries, entries.sign()]
+
+        sums, count = space.row_sums(entries_and_count)
+        return dual + (1 - sums) / (2 * count.detach().clamp(min=1)), (1 - sums).abs().max()

@@ -1,0 +1,135 @@
+"""Any input affinity, any output affinity and a loss, by autograd."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..affinity import Affinity, EntropicAffinity, NormalizedStudentAffinity
+from ..base.module import DRModule
+from ..ops.checks import RandomState, check_choice, check_count, check_number
+from ..ops.device import DeviceLike
+from ..ops.edges import EdgeMatrix
+from ..ops.graph import check_distinct
+from ..ops.keops import Keops
+from ..ops.lazy import LazyMatrix
+from ..ops.matrix import Matrix, to_numpy, to_tensor
+from ..ops.pairs import Pairs
+from ..ops.report import progress_bar
+from .start import given_start, named_start
+
+KEPT_DENSE = 6000  # up to this many points, the input affinity is computed once and kept
+
+
+def _l2(wanted: Any, output: LazyMatrix, pairs: Pairs) -> Any:
+    return (wanted - output.entries(pairs)).square()
+
+
+def _cross_entropy(wanted: Any, output: LazyMatrix, pairs: Pairs) -> Any:
+    return -wanted * (output.raw(pairs) if output.log else (output.entries(pairs) + 1e-30).log())
+
+
+LOSSES = {"l2": _l2, "cross_entropy": _cross_entropy}
+
+
+class AffinityMatcher(DRModule):
+    """Find the map Z that minimises `loss(affinity_in(X), affinity_out(Z))`, in linear memory.
+
+    Parameters
+    ----------
+    affinity_in, affinity_out
+        The defaults are t-SNE's: :class:`EntropicAffinity` and :class:`NormalizedStudentAffinity`.
+    loss
+        "cross_entropy" (-Σ A_X log A_Z), "l2" (Σ (A_X - A_Z)²), or a function of the entries of both that is
+        summed over all pairs.
+    n_neighbors
+        Take the input affinity on a kNN graph, and sum the cross-entropy over its edges alone.
+    optimizer, optimizer_kwargs, learning_rate
+        A class of `torch.optim`, or its name. The rate is halved every tenth of the last half of the steps.
+    init, init_scale
+        "pca" or "random", at that deviation; or coordinates, which are taken as they are.
+
+    Attributes
+    ----------
+    embedding_, history_
+    """
+
+    def __init__(
+        self,
+        affinity_in: Affinity | None = None,
+        affinity_out: Affinity | None = None,
+        loss: str | Callable[[Any, Any], Any] = "cross_entropy",
+        *,
+        n_components: int = 2,
+        n_neighbors: int | None = None,
+        optimizer: str | type[torch.optim.Optimizer] = "Adam",
+        optimizer_kwargs: Mapping[str, Any] | None = None,
+        learning_rate: float = 1.0,
+        max_iter: int = 500,
+        init: Any = "pca",
+        init_scale: float = 1.0,
+        random_state: RandomState = 0,
+        device: DeviceLike = "auto",
+        keops: Keops = "auto",
+        progress: bool = True,
+    ) -> None:
+        self._keep(locals())
+
+    def _fit(self, x: Matrix, device: torch.device, rng: np.random.Generator) -> np.ndarray:
+        self.n_iter_, cells = check_count("max_iter", self.max_iter), to_tensor(x, device)
+        check_distinct(cells)
+        start = given_start(self.init, len(cells), check_count("n_components", self.n_components), ["pca", "random"])
+        if start is None:
+            start = check_number("init_scale", self.init_scale) * named_start(self.init, cells, self.n_components, rng)
+        z = to_tensor(start, device).clone().requires_grad_()
+        optimizer, objective = self._optimizer(z), self._objective(cells)
+
+        def closure() -> Any:
+            optimizer.zero_grad()
+            with torch.enable_grad():
+                value = objective(z)
+                value.backward()
+            return value.detach()
+
+        history = []
+        for step in progress_bar(range(self.n_iter_), "Matching affinities", show=self.progress):
+            optimizer.param_groups[0]["lr"] = self.learning_rate * 2 ** min(0, 5 - 10 * step / self.n_iter_)
+            history.append(optimizer.step(closure))
+        self.history_ = {"total": to_numpy(torch.stack(history))}
+        return to_numpy(z)
+
+    def _optimizer(self, z: Tensor) -> Any:
+        known = {name: kind for name, kind in vars(torch.optim).items() if isinstance(kind, type)}
+        if isinstance(self.optimizer, str):
+            check_choice("optimizer", self.optimizer, known)
+        rate = check_number("learning_rate", self.learning_rate, positive=True)
+        return known.get(self.optimizer, self.optimizer)([z], lr=rate, **(self.optimizer_kwargs or {}))
+
+    def _objective(self, x: Tensor) -> Callable[[Tensor], Tensor]:
+        if not callable(self.loss):
+            check_choice("loss", self.loss, LOSSES)
+        if self.n_neighbors is not None and self.loss != "cross_entropy":
+            raise ValueError('n_neighbors needs loss="cross_entropy": other losses do not vanish off the graph.')
+        term = LOSSES.get(self.loss, lambda wanted, output, pairs: self.loss(wanted, output.entries(pairs)))
+        of_map = Affinity.checked(self.affinity_out or NormalizedStudentAffinity(), "affinity_out", self.keops)
+        of_data = Affinity.checked(self.affinity_in or EntropicAffinity(), "affinity_in", self.keops)
+        wanted = of_data.lazy(x, n_neighbors=self.n_neighbors)
+        if isinstance(wanted, EdgeMatrix):
+            edges, weights = wanted.edges, wanted.entries(wanted.edges)
+            return lambda z: term(weights, output := of_map.lazy(z), edges.on(output.points)).sum()
+        kept = wanted.dense() if len(x) <= KEPT_DENSE and not wanted.keops else None
+
+        def objective(z: Tensor) -> Tensor:
+            output = of_map.lazy(z)
+
+            def formula(pairs: Pairs) -> Any:
+                entries = wanted.entries(pairs.on(wanted.points)) if kept is None else kept[pairs.rows, pairs.columns]
+                return term(entries, output, pairs)
+
+            # The log of an output's empty diagonal is no part of the loss.
+            hollow = output.hollow and self.loss == "cross_entropy"
+            return LazyMatrix(formula, output.points, wanted.keops, hollow).sum()
+
+        return objective

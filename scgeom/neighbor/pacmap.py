@@ -1,0 +1,112 @@
+"""PaCMAP."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from ..ops.checks import RandomState, check_count, check_number, count_or_default
+from ..ops.device import DeviceLike
+from ..ops.graph import as_graph, row_sums, without_empty_rows
+from ..ops.knn import for_metric
+from ..ops.matrix import to_tensor
+from ..ops.threads import block_values, in_parallel, spans
+from .attraction import SampledPull
+from .descent import Momentum, descend
+from .embedding import NeighborEmbedding
+from .kernels import Saturating
+from .negatives import SampledPush
+from .start import standardised
+
+RATE = 8.0
+MOMENTUM = 0.8
+CAP = 1.5
+NEG = 12
+DRAWS = 4
+POWER = 1
+EXTRA = 50
+
+
+class PaCMAP(NeighborEmbedding):
+    """PaCMAP (Wang et al. 2021): neighbours and mid-near pairs attract and far pairs repel, in three phases.
+
+    Parameters
+    ----------
+    n_neighbors
+        Near pairs for each cell: 10.
+    mid_near_ratio, far_ratio
+        The other pairs, for each near one. Far pairs are drawn afresh at each step.
+    max_iter
+        The phases take 2/9, 2/9 and 5/9 of the steps.
+    learning_rate
+        Relative to the default.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        n_neighbors: int | None = None,
+        mid_near_ratio: float = 0.5,
+        far_ratio: float = 2.0,
+        metric: str = "euclidean",
+        max_iter: int = 270,
+        learning_rate: float = 1.0,
+        coeff_repulsion: float = 1.0,
+        init: Any = "pca",
+        random_state: RandomState = 0,
+        device: DeviceLike = "auto",
+        progress: bool = True,
+    ) -> None:
+        self._keep(locals())
+
+    def _settle(self, n: int, device: torch.device) -> None:
+        self.n_neighbors_ = count_or_default("n_neighbors", self.n_neighbors, 10, 1, n - 1)
+        self.n_iter_ = check_count("max_iter", self.max_iter)
+        for name in ("mid_near_ratio", "far_ratio", "learning_rate", "coeff_repulsion"):
+            check_number(name, getattr(self, name), positive=name != "mid_near_ratio")
+
+    def _graph(self, x: Tensor, rng: np.random.Generator) -> sparse.csr_matrix:
+        """The nearest of 50 further candidates, once distances are scaled by how crowded each candidate's place is."""
+        distances, indices = self._neighbors(x, self.n_neighbors_ + EXTRA, rng)
+        crowding = distances[:, min(3, distances.shape[1] - 1) : 6].mean(1).clamp(min=1e-30)
+        scaled = distances * (distances / crowding.take(indices))
+        best = scaled.topk(min(self.n_neighbors_, len(x) - 1), largest=False, sorted=False)[1]
+        return _both_ways(indices.gather(1, best))
+
+    def _layout(self, graph: sparse.csr_matrix, x: Tensor, start: np.ndarray, rng: np.random.Generator) -> Tensor:
+        graph, z = without_empty_rows(graph), self._begin(graph, standardised(start), 2, x, rng)
+        degree = row_sums(graph)
+        done = np.arange(self.n_iter_) / self.n_iter_
+        phases = [done < 2 / 9, done < 4 / 9]
+        near, mid_near = np.select(phases, [2, 3], 1), np.select(phases, [1000 - 997 * 4.5 * done, 3], 0)
+        mid = _both_ways(_mid_near(for_metric(x, self.metric), rng))
+        forces = [
+            (
+                SampledPush(Saturating(1), z, rng, NEG, weights=to_tensor(degree.mean() / degree, z.device)),
+                self.far_ratio * self.coeff_repulsion,
+            ),
+            (SampledPull(graph, Saturating(10), z, rng, DRAWS), near),
+            (SampledPull(mid, Saturating(1e4), z, rng, 2), self.mid_near_ratio * mid_near),
+        ]
+        rates = self.learning_rate * RATE * np.minimum(1, (1 - done) * 9 / 5) ** POWER
+        return descend(z, forces, Momentum(MOMENTUM, CAP), rates, label="PaCMAP", progress=self.progress)
+
+
+def _both_ways(partners: Tensor) -> sparse.csr_matrix:
+    graph = as_graph(torch.ones_like(partners, dtype=torch.float32), partners)
+    return (graph + graph.T).tocsr()
+
+
+def _mid_near(x: Tensor, rng: np.random.Generator, count: int = 5) -> Tensor:
+    """For each cell, `count` times the second closest of six random cells."""
+    drawn = torch.from_numpy(rng.integers(len(x), size=(len(x), count, 6))).to(x.device)
+
+    def of_block(rows: slice) -> Tensor:
+        offsets = x.index_select(0, drawn[rows].flatten()).view(-1, count * 6, x.shape[1]).sub_(x[rows, None])
+        second = torch.linalg.vector_norm(offsets, dim=2).view(-1, count, 6).topk(2, largest=False)[1][..., 1:]
+        return drawn[rows].gather(2, second)[..., 0]
+
+    return torch.cat(in_parallel(of_block, spans(len(x), block_values(x.device) // (8 * x.shape[1])), x.device))

@@ -1,0 +1,98 @@
+"""Equations for one unknown a row, and for all rows together. Gradients flow through the solutions."""
+
+from collections.abc import Callable
+
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from torch import Tensor
+
+from .report import warn
+
+REACH = 40.0  # how far a row's root may lie from its first guess
+MEMORY = 10
+
+
+def solve_rows(
+    excess: Callable[[Tensor], tuple[Tensor, Tensor]], start: Tensor, tolerance: float, max_iter: int = 60
+) -> tuple[Tensor, Tensor]:
+    """For each row, the root of a falling function that returns its value and slope, and the value left there.
+
+    Newton's method in a bracket. A row without a root, as when its distances are equal, stops where it is flat.
+    """
+    guess, low, high = start.detach(), start.detach() - REACH, start.detach() + REACH
+    with_grad = torch.is_grad_enabled()
+    with torch.no_grad():
+        for iteration in range(max_iter + 1):
+            value, slope = excess(guess)
+            flat = (slope.abs() <= 1e-12) & ((guess - start).abs() >= REACH / 2)
+            done = (value.abs() <= tolerance) | flat | (high - low < 1e-6)
+            if done.all() or iteration == max_iter:
+                break
+            low, high = guess.where(value > 0, low), guess.where(value <= 0, high)
+            step = guess + (value / (1e-20 - slope)).clamp_(-3, 3)
+            guess = guess.where(done, step.where((low < step) & (step < high), (low + high) / 2))
+    if with_grad:
+        # A Newton step of length zero has the root's gradient.
+        moved = excess(guess)[0]
+        guess = guess - (moved - moved.detach()) / slope.clamp(max=-1e-6)
+    return guess, value
+
+
+Update = Callable[[Tensor], tuple[Tensor, Tensor]]
+
+
+def fixed_point(update: Update, start: Tensor, tolerance: float, max_iter: int, label: str) -> Tensor:
+    """Iterate `x, error = update(x)` until the error is within `tolerance`, or warn that it is not."""
+    solution = _accelerated(update, start.detach(), tolerance, max_iter, label)
+    if not torch.is_grad_enabled():
+        return solution
+    # The implicit function theorem: a gradient g passes through the solution as (1 - Jᵀ)⁻¹ g.
+    point = solution.clone().requires_grad_()
+    image = update(point)[0]
+
+    def through_solution(gradient: Tensor) -> Tensor:
+        def adjoint(v: Tensor) -> tuple[Tensor, Tensor]:
+            following = gradient + torch.autograd.grad(image, point, v, retain_graph=True)[0]
+            return following, (following - v).abs().max() / (gradient.abs().max() + 1e-30)
+
+        return _accelerated(adjoint, gradient, 10 * tolerance, max_iter, f"The gradient of {label}")
+
+    moved = update(solution)[0]
+    result = solution + (moved - moved.detach())
+    if result.requires_grad:
+        result.register_hook(through_solution)
+    return result
+
+
+@torch.no_grad()
+def _accelerated(update: Update, x: Tensor, tolerance: float, max_iter: int, label: str) -> Tensor:
+    """Anderson acceleration, which falls back on the plain step wherever it makes things much worse."""
+    images: list[Tensor] = []
+    steps: list[Tensor] = []
+    best, least = x, torch.inf
+    for _ in range(max_iter):
+        image, error = update(x)
+        if error < least:
+            best, least = x, float(error)
+        if least <= tolerance:
+            return best
+        if len(steps) > 1 and not (image - x).norm() < 1.5 * steps[-1].norm():
+            x, images, steps = images[-1], [], []
+            continue
+        images, steps = [*images[-MEMORY:], image], [*steps[-MEMORY:], (image - x).flatten()]
+        x = image
+        if len(steps) > 1:
+            changes = torch.stack(steps).diff(dim=0)
+            gram, target = (changes @ changes.T).cpu().double(), (changes @ steps[-1]).cpu().double()
+            gram.diagonal().mul_(1 + 1e-5).add_(1e-8 * float(steps[-1].square().sum()) + 1e-60)
+            x = image - torch.tensordot(torch.linalg.solve(gram, target).to(image), torch.stack(images).diff(dim=0), 1)
+    warn_unconverged(label, least, tolerance, max_iter)
+    return best
+
+
+def warn_unconverged(label: str, error: float, tolerance: float, max_iter: int) -> None:
+    warn(
+        f"{label} did not converge in {max_iter} iterations: its error is {error:.2g}, above tol={tolerance:g}. "
+        "Raise max_iter, or widen the kernel.",
+        ConvergenceWarning,
+    )

@@ -1,0 +1,77 @@
+"""PCA of any affinity."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from ..affinity import Affinity, GaussianAffinity
+from ..base.module import DRModule, like
+from ..ops.checks import RandomState, check_count
+from ..ops.device import DeviceLike, resolve_device
+from ..ops.eigen import leading_eigenpairs
+from ..ops.graph import check_distinct
+from ..ops.keops import Keops
+from ..ops.linalg import fix_signs
+from ..ops.matrix import Matrix, to_numpy, to_tensor
+
+
+class KernelPCA(DRModule):
+    """Z = (√λ_1 v_1, ...) from the centred affinity matrix, which is never formed: memory is linear.
+
+    Parameters
+    ----------
+    affinity
+        The default is a Gaussian whose σ is the mean squared distance. Of one that is not symmetric, the
+        symmetric part is taken. `transform` needs one that is `pointwise`.
+
+    Attributes
+    ----------
+    embedding_, eigenvalues_, eigenvectors_, affinity_
+    """
+
+    def __init__(
+        self,
+        affinity: Affinity | None = None,
+        n_components: int = 2,
+        *,
+        random_state: RandomState = 0,
+        device: DeviceLike = "auto",
+        keops: Keops = "auto",
+    ) -> None:
+        self._keep(locals())
+
+    def _fit(self, x: Matrix, device: torch.device, rng: np.random.Generator) -> np.ndarray:
+        n, cells = x.shape[0], to_tensor(x, device)
+        check_count("n_components", self.n_components, 1, n)
+        check_distinct(cells)
+        chosen = GaussianAffinity(2 * float(cells.var(0).sum())) if self.affinity is None else self.affinity
+        self.affinity_ = Affinity.checked(chosen, "affinity", self.keops)
+        kernel = self.affinity_.lazy(cells)
+
+        def times(block: Tensor) -> Tensor:
+            block = block - block.mean(0)
+            image = kernel @ block if self.affinity_.symmetric else (kernel @ block + kernel.times(block, 0)) / 2
+            return image - image.mean(0)
+
+        values, vectors = leading_eigenpairs(times, n, self.n_components, rng, device, "KernelPCA")
+        self.eigenvalues_, self.eigenvectors_ = values.numpy().clip(0), fix_signs(vectors.numpy())
+        self.cells_ = to_numpy(cells).copy() if self.affinity_.pointwise else None
+        embedding = self.eigenvectors_ * np.sqrt(self.eigenvalues_)
+        if self.cells_ is not None:
+            self.shift_ = (to_numpy(kernel @ self._weights()).astype(np.float64) - embedding).mean(0)
+        return embedding
+
+    def _weights(self) -> np.ndarray:
+        kept = self.eigenvalues_ > 1e-6 * self.eigenvalues_[0]
+        centred = self.eigenvectors_ - self.eigenvectors_.mean(0)
+        return to_numpy(centred * kept / np.sqrt(np.where(kept, self.eigenvalues_, 1)))
+
+    def transform(self, X: Matrix) -> Any:
+        check_is_fitted(self)
+        device = resolve_device(self.device)
+        cells = to_tensor(self._validate(X, reset=False), device)
+        kernel = self.affinity_.lazy(cells, cells if self.cells_ is None else to_tensor(self.cells_, device))
+        return like(to_numpy(to_numpy(kernel @ self._weights()) - self.shift_), X)

@@ -1,0 +1,129 @@
+"""PHATE."""
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from ..base.module import DRModule
+from ..ops.checks import RandomState, check_choice, check_count, check_number, count_or_default
+from ..ops.device import DeviceLike
+from ..ops.graph import as_graph, check_distinct, distinct_rows, row_sums
+from ..ops.kmeans import k_means
+from ..ops.knn import METRICS, knn
+from ..ops.linalg import quick_exp
+from ..ops.matrix import Matrix, to_numpy, to_tensor
+from ..ops.memory import check_fits
+from ..ops.threads import all_threads
+from .scaling import metric_scaling
+
+FAINT = 1e-4
+MOST_NEIGHBORS = 60
+LONGEST_WALK = 100
+
+
+class PHATE(DRModule):
+    """PHATE (Moon et al. 2019): distances between the logs of diffused neighbourhoods, laid out by metric scaling.
+
+    Parameters
+    ----------
+    n_neighbors, decay
+        The kernel is exp(-(d / σ)^decay), σ being the distance to that neighbour (the 5th).
+    t
+        Steps of diffusion; "auto" takes the knee of the von Neumann entropy.
+    n_landmarks
+        More cells than this diffuse through as many clusters, so time and memory stay linear. None: never.
+
+    Attributes
+    ----------
+    embedding_, t_
+    """
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        n_neighbors: int | None = None,
+        decay: float = 40,
+        t: int | str = "auto",
+        n_landmarks: int | None = 2000,
+        metric: str = "euclidean",
+        max_iter: int = 100,
+        random_state: RandomState = 0,
+        device: DeviceLike = "auto",
+    ) -> None:
+        self._keep(locals())
+
+    def _fit(self, x: Matrix, device: torch.device, rng: np.random.Generator) -> np.ndarray:
+        n, cells = x.shape[0], to_tensor(x, device)
+        dims, k = (
+            check_count("n_components", self.n_components),
+            count_or_default("n_neighbors", self.n_neighbors, 5, 1, n - 1),
+        )
+        most = n if self.n_landmarks is None else min(n, check_count("n_landmarks", self.n_landmarks, 3))
+        check_number("decay", self.decay, positive=True)
+        check_choice("metric", self.metric, METRICS)
+        check_count("t", 1 if self.t == "auto" else self.t)
+        self.n_iter_ = check_count("max_iter", self.max_iter)
+        check_fits(4 * most, most, cells, "Lower n_landmarks.")
+        check_distinct(cells)
+        kept, place = distinct_rows(cells)
+        kernel = self._kernel(cells[kept], k, rng)
+        towards = None
+        if len(kept) > most:
+            # A step goes from a cluster to its cells' neighbours, and on to their clusters.
+            reach = kernel @ _clusters(kernel, most, rng, device)
+            towards = sparse.diags(1 / row_sums(reach)) @ reach
+            kernel = reach.T @ towards
+        with all_threads():
+            potential = self._potential(to_tensor(kernel, device))
+        z = to_numpy(metric_scaling(potential, dims, self.n_iter_, rng))
+        return (z if towards is None else towards @ z)[place]
+
+    def _kernel(self, cells: Tensor, k: int, rng: np.random.Generator) -> sparse.csr_matrix:
+        found = knn(cells, min(len(cells) - 1, max(MOST_NEIGHBORS, 4 * k)), metric=self.metric, rng=rng)
+        ratio = found.distances / found.distances[:, min(k, len(cells) - 1) - 1, None].clamp(min=1e-30)
+        weights = quick_exp(-quick_exp((ratio.log() * self.decay).clamp(max=10)))
+        graph = as_graph(weights * (weights >= FAINT), found.indices)
+        graph.eliminate_zeros()
+        return ((graph + graph.T) / 2 + sparse.eye(len(cells), dtype=np.float32)).tocsr()
+
+    def _potential(self, kernel: Tensor) -> Tensor:
+        degree = kernel.sum(1, keepdim=True)
+        self.t_ = _knee(kernel * degree.rsqrt() * degree.rsqrt().T) if self.t == "auto" else int(self.t)
+        walked = step = kernel / degree
+        for bit in f"{self.t_:b}"[1:]:
+            # Flushing tiny entries keeps slow denormal numbers out of the products.
+            walked = torch.threshold_(walked @ walked, 1e-18, 0)
+            walked = torch.threshold_(walked @ step, 1e-18, 0) if bit == "1" else walked
+        return walked.add_(1e-7).log_().neg_()
+
+
+def _clusters(
+    kernel: sparse.csr_matrix, count: int, rng: np.random.Generator, device: torch.device
+) -> sparse.csr_matrix:
+    """A (cells, clusters) matrix of ones: k-means on random values that have diffused for a few steps."""
+    walk = (sparse.diags(1 / row_sums(kernel)) @ kernel).tocsr()
+    features = rng.standard_normal((kernel.shape[0], 96), np.float32)
+    for _ in range(DIFFUSE):
+        features = walk @ features
+    label = k_means(to_tensor(features, device), count, rng, sample_size=24)[1].cpu().numpy()[:, 0]
+    label = np.unique(label, return_inverse=True)[1]
+    return sparse.csr_matrix((np.ones(len(label), np.float32), label, np.arange(len(label) + 1)))
+
+
+DIFFUSE = 6
+
+
+def _knee(symmetric: Tensor) -> int:
+    """Where two straight lines best fit the entropy of the walk's spectrum, against the number of steps."""
+    spectrum = torch.linalg.eigvalsh(symmetric.cpu()).abs().double().numpy()
+    steps = np.arange(1, LONGEST_WALK + 1)
+    shares = spectrum ** steps[:, None] + 1e-300
+    shares /= shares.sum(1, keepdims=True)
+    entropy = -(shares * np.log(shares)).sum(1)
+
+    def misfit(part: slice) -> float:
+        return np.abs(np.polyval(np.polyfit(steps[part], entropy[part], 1), steps[part]) - entropy[part]).sum()
+
+    return min(range(1, LONGEST_WALK - 1), key=lambda knee: misfit(slice(knee + 1)) + misfit(slice(knee, None)))
