@@ -1,9 +1,10 @@
 import sys
 from importlib import import_module
 
-NAMES = ["autoencoder", "earth", "interface", "neighbors", "geometry"]
+NAMES = ["autoencoder", "earth", "interface", "neighbors", "geometry", "toolkit"]
 
-for name in sys.argv[1:] or NAMES:
+for choice in sys.argv[1:] or NAMES:
+    name, _, parts = choice.partition(":")
     if name not in NAMES:
         sys.exit(f"There is no benchmark {name!r}. Choose from: {', '.join(NAMES)}.")
-    import_module(f"benchmarks.{name}").main()
+    import_module(f"benchmarks.{name}").main(*filter(None, parts.split(",")))

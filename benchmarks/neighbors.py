@@ -60,18 +60,28 @@ def fresh_process():
     for name in ["kang", "fashion50"]:
         np.save(CACHE / "fresh.npy", load(name)[0])
         start = f"import sys, numpy; x = numpy.load({str(CACHE / 'fresh.npy')!r}); "
+        # The quicker of two runs, since the first ever also fills numba's cache.
         seconds = {
-            who: timed(subprocess.run, [sys.executable, "-W", "ignore", "-c", start + code], check=True)[0]
+            who: min(
+                timed(subprocess.run, [sys.executable, "-W", "ignore", "-c", start + code], check=True)[0] for _ in "ab"
+            )
             for who, code in FRESH.items()
         }
         rows.append({"data": name} | seconds | {"times faster": seconds["scanpy"] / seconds["scgeom"]})
     table("Neighbours and UMAP in a fresh process, in seconds", rows)
 
 
-def main():
-    warnings.simplefilter("ignore")
+def umap():
     variants = {"without geometry": {"min_dist": 0.1, "geometry": False}, "with geometry": {"min_dist": 0.1}}
     beside("umap_new_layout", scgeom.tl.umap_torch, "X_umap", variants)
+
+
+def tsne():
     beside("opentsne", scgeom.tl.tsne_torch, "X_tsne", {"with geometry": {}})
-    fresh_process()
-    recall()
+
+
+def main(*only):
+    warnings.simplefilter("ignore")
+    for part in (umap, tsne, fresh_process, recall):
+        if not only or part.__name__ in only:
+            part()

@@ -1,5 +1,6 @@
 """Single-cell maps whose sizes you can trust, and a way to see where any other map lies."""
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -28,11 +29,22 @@ _HOME = {name: module for module, names in _EXPORTS.items() for name in names.sp
 __all__ = [*_MODULES, *_HOME]
 
 
+def _load(module: str) -> Any:
+    """Importing torch makes a million objects and no garbage; collecting meanwhile takes a fifth of the time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return import_module(f".{module}", __name__)
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
-        return import_module(f".{name}", __name__)
+        return _load(name)
     if name in _HOME:
-        return getattr(import_module(f".{_HOME[name]}", __name__), name)
+        return getattr(_load(_HOME[name]), name)
     raise AttributeError(f"scgeom has no {name!r}. It has: {', '.join(__all__)}.")
 
 

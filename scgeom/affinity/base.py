@@ -36,8 +36,8 @@ class Affinity(Configured):
 
     in_logs: ClassVar[bool] = False
     normalised: ClassVar[bool] = False
-    directed: ClassVar[bool] = False
-    """Whether the sparse form keeps each row's own neighbours only, instead of mirroring them."""
+    support: ClassVar[str] = "mirrored"
+    """The sparse form's edges: each row's own neighbours ("directed"), both ways, or more still ("balanced")."""
 
     metric: str = "sqeuclidean"
     zero_diag: bool | None = None
@@ -115,7 +115,7 @@ class Affinity(Configured):
     def _matrix(self, x: Tensor, y: Tensor | None = None, **form: Any) -> LazyMatrix:
         keops = use_keops(self.keops, x.device)
         with one_thread(), torch.set_grad_enabled(torch.is_grad_enabled() and x.requires_grad):
-            space = Space(x, y, self.metric, keops=keops, hollow=self._hollow, directed=self.directed, **form)
+            space = Space(x, y, self.metric, keops=keops, hollow=self._hollow, support=self.support, **form)
             return space.matrix(self.formula(space), log=self.in_logs)
 
     def _points(self, X: Matrix) -> Tensor:
@@ -124,7 +124,7 @@ class Affinity(Configured):
         double = str(getattr(X, "dtype", "float64")).endswith("float64") and device.type != "mps"
         if not tensor:
             X = torch.from_numpy(np.require(to_numpy(X, np.float64 if double else np.float32), requirements="W"))
-        if X.ndim != 2 or X.shape[0] < 2 or X.shape[1] < 1:
+        if X.ndim != 2 or X.shape[0] < 2 - self.pointwise or X.shape[1] < 1:
             raise ValueError(f"Expected a matrix of at least 2 points by 1 feature, not shape {tuple(X.shape)}.")
         check_finite(X)
         return X.to(device, torch.float64 if double else torch.float32)

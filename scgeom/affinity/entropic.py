@@ -1,6 +1,7 @@
 """Affinities in which every point has the same effective number of neighbours."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,11 +10,14 @@ from torch import Tensor
 from ..ops.checks import check_count, check_number, perplexity_or_default
 from ..ops.device import DeviceLike
 from ..ops.keops import Keops
+from ..ops.lazy import LOG_ZERO
 from ..ops.pairs import Formula, Pairs
-from ..ops.solvers import fixed_point, solve_rows, warn_unconverged
+from ..ops.solvers import iterate, solve_rows, warn_unconverged, with_gradient
 from .bandwidth import entropic_bandwidths, entropy_excess
 from .base import LogAffinity
 from .space import Space
+
+FLOORS = (0.2, 0.04, 5e-3, 1e-4)
 
 
 class EntropicAffinity(LogAffinity):
@@ -22,7 +26,7 @@ class EntropicAffinity(LogAffinity):
     The default is 30, or a third of the points if that is fewer. `tol` bounds each row's error in entropy.
     """
 
-    normalised = directed = True
+    normalised, support = True, "directed"
 
     def __init__(
         self,
@@ -41,7 +45,9 @@ class EntropicAffinity(LogAffinity):
         precision, log_total, error = _solve(space, perplexity, first, start, self.tol, self.max_iter)
         if error > self.tol:
             warn_unconverged("EntropicAffinity (which fails where too many costs tie)", error, self.tol, self.max_iter)
-        return lambda pairs: (pairs.row(first) - space.cost(pairs)) * pairs.row(precision) - pairs.row(log_total)
+        return lambda pairs: (
+            ((pairs.row(first) - space.cost(pairs)) * pairs.row(precision)).clamp(LOG_ZERO, 1) - pairs.row(log_total)
+        )
 
     def _from_neighbors(self, space: Space) -> tuple[float, Tensor, Tensor]:
         """The perplexity, each row's least cost, and the log precision that would do for its nearest neighbours."""
@@ -59,7 +65,10 @@ def _solve(
     space: Space, perplexity: float, first: Tensor, start: Tensor, tolerance: float, max_iter: int
 ) -> tuple[Tensor, Tensor, float]:
     """Each row's precision and log sum, and the largest error in entropy."""
-    totals = []
+    totals, scale = [], torch.maximum(first, start.neg().exp().median())
+    # Where costs tie, a sharper kernel would only magnify their rounding.
+    sharpest = -(64 * torch.finfo(first.dtype).eps * scale).log()
+    start = torch.minimum(start, sharpest)
 
     def sums(rate: Tensor, count: int) -> list[Tensor]:
         def moments(pairs: Pairs) -> list[Any]:
@@ -72,11 +81,13 @@ def _solve(
         return space.row_sums(moments)
 
     def excess(log_precision: Tensor) -> tuple[Tensor, Tensor]:
-        total, linear, square = sums(-log_precision.exp(), 3)
+        total, linear, square = sums(-torch.minimum(log_precision, sharpest).exp(), 3)
         totals.append(total)
-        return entropy_excess(total, -linear, square, perplexity)
+        value, slope = entropy_excess(total, -linear, square, perplexity)
+        return value, slope * ((log_precision <= sharpest) | (value < 0))
 
     log_precision, left = solve_rows(excess, start, tolerance, max_iter)
+    log_precision = torch.minimum(log_precision, sharpest)
     total = sums(-log_precision.exp(), 1)[0] if log_precision.requires_grad else totals[-1]
     return log_precision.exp(), total.log(), float(left.abs().max())
 
@@ -85,9 +96,11 @@ class SymmetricEntropicAffinity(EntropicAffinity):
     """The cheapest symmetric, stochastic P in which every row has at least the `perplexity` (Van Assel et al. 2023).
 
     P_ij = exp((λ_i + λ_j - 2 C_ij) / (γ_i + γ_j)). The duals climb by a Newton step for each row.
+    A row with more than the perplexity has γ = 0, which makes the problem stiff. So γ has a floor, which is lowered
+    for as long as the solver converges: the constraints then hold, and the cost may be slightly above the least.
     """
 
-    directed = False
+    support = "balanced"
 
     def formula(self, space: Space) -> Formula:
         perplexity, first, start = self._from_neighbors(space)
@@ -96,16 +109,16 @@ class SymmetricEntropicAffinity(EntropicAffinity):
         # Each row's duals are in units of its own bandwidth, from its own least cost.
         unit = (1 / precision).clamp(min=1e-3 / float(precision.median()))
 
-        def with_duals(duals: Tensor) -> tuple[Formula, Formula]:
-            level, width = (first + unit * duals[0]) / 2, unit * duals[1].clamp(min=FLOOR) / 2
+        def with_duals(duals: Tensor, floor: float) -> tuple[Formula, Formula]:
+            level, width = (first + unit * duals[0]) / 2, unit * duals[1].clamp(min=floor) / 2
 
             def both(values: Tensor) -> Formula:
                 return lambda pairs: pairs.row(values) + pairs.column(values)
 
             return lambda pairs: both(level)(pairs) - space.cost(pairs), both(width)
 
-        def update(duals: Tensor) -> tuple[Tensor, Tensor]:
-            slack, width = with_duals(duals)
+        def update(floor: float, duals: Tensor) -> tuple[Tensor, Tensor]:
+            slack, width = with_duals(duals, floor)
 
             def moments(pairs: Pairs) -> list[Any]:
                 inverse = 1 / width(pairs)
@@ -115,28 +128,38 @@ class SymmetricEntropicAffinity(EntropicAffinity):
                 scaled = p_log * inverse
                 return [p, p_log, p * inverse, scaled, scaled * log]
 
-            return _newton_step(duals, space.row_sums(moments), unit, math.log(perplexity))
+            return _newton_step(duals, space.row_sums(moments), unit, math.log(perplexity), floor)
 
-        start = torch.stack([-log_total, torch.ones_like(unit)])
-        slack, width = with_duals(fixed_point(update, start, self.tol, self.max_iter, type(self).__name__))
+        floor, name = FLOORS[0], type(self).__name__
+        duals = torch.stack([-log_total, torch.ones_like(unit)])
+        duals, error = iterate(partial(update, floor), duals, self.tol, self.max_iter)
+        if error > self.tol:
+            warn_unconverged(name, error, self.tol, self.max_iter)
+        for lower in FLOORS[1:] if error <= self.tol else ():
+            if not (duals[1] < 1.01 * floor).any():
+                break
+            sharper, error = iterate(partial(update, lower), duals, self.tol, self.max_iter // 4)
+            if error > self.tol:
+                break
+            duals, floor = sharper, lower
+        slack, width = with_duals(with_gradient(partial(update, floor), duals, self.tol, self.max_iter, name), floor)
         return lambda pairs: slack(pairs) / width(pairs)
 
 
-FLOOR = 1e-4  # of γ: a row that rests there has more than the perplexity asked for
-
-
-def _newton_step(duals: Tensor, sums: list[Tensor], unit: Tensor, entropy: float) -> tuple[Tensor, Tensor]:
+def _newton_step(
+    duals: Tensor, sums: list[Tensor], unit: Tensor, entropy: float, floor: float
+) -> tuple[Tensor, Tensor]:
     """Each row's step, were all rows to move alike: its log sum goes to 0 and its entropy to `entropy`."""
     total, mean = sums[0], sums[1] / sums[0]
     weight, linear, square = (part.detach() * unit / total.detach() for part in sums[2:])
-    level, width = duals[0], duals[1].clamp(min=FLOOR)
+    level, width = duals[0], duals[1].clamp(min=floor)
     off, lacking = total.log(), entropy - (total.log() - mean)
     # log P moves by (Δλ - log P Δγ) / γ.
     centre = linear / weight
     spread = (square - linear * centre).clamp(min=0.05 * weight)
-    wider = (
-        (width + (lacking - off * (centre - mean.detach())) / spread).clamp(width / 3, 2 * width + 0.1).clamp(min=FLOOR)
-    )
-    higher = level - off.clamp(-3, 3) / weight + centre * (wider - width)
-    error = torch.maximum((total - 1).abs(), lacking.abs().where(wider > 2 * FLOOR, lacking))
+    # A row's entropy says little until its sum is about right.
+    change = (lacking - off * (centre - mean.detach())) / spread / (1 + 4 * off.detach() ** 4)
+    wider = (width + change).clamp(width / 1.5, 1.5 * width + 0.02).clamp(min=floor)
+    higher = level - off.clamp(min=-3) / weight + centre * (wider - width)
+    error = torch.maximum((total - 1).abs(), lacking.abs().where(wider > 1.01 * floor, lacking))
     return torch.stack([higher, wider]), error.max()

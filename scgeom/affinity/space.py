@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..ops.edges import EdgeMatrix, Edges
 from ..ops.graph import as_graph
-from ..ops.knn import METRICS, Neighbors, for_metric, knn
+from ..ops.knn import METRICS, Neighbors, for_metric, knn, knn_among
 from ..ops.lazy import Formulas, LazyMatrix
 from ..ops.memory import total_memory
 from ..ops.pairs import Formula, Pairs, Points
@@ -25,20 +25,36 @@ class Space:
         *,
         keops: bool,
         hollow: bool,
-        directed: bool,
+        support: str,
         n_neighbors: int | None = None,
         dense: bool = False,
     ) -> None:
         self.x, self.metric, self.keops, self.hollow, self.dense = x, metric, keops, hollow, dense
-        self.points = Points(for_metric(x, metric), None if y is None else for_metric(y, metric))
+        self.points = Points(for_metric(x, metric), None if y is None else for_metric(y, metric), careful=True)
         self.n, self.most_neighbors = len(x), n_neighbors or len(x) - 1
         self.edges: Edges | None = None
         self._found: Neighbors | None = None
         if n_neighbors is not None:
             self._found = knn(x.detach(), n_neighbors, metric=metric)
             pattern = as_graph(torch.ones_like(self._found.distances), self._found.indices)
-            pattern = pattern if directed else pattern + pattern.T
+            if support == "balanced" and n_neighbors < self.n - 1:
+                pattern = pattern + as_graph(torch.ones_like(self._found.distances), self._matching(n_neighbors))
+            pattern = pattern if support == "directed" else pattern + pattern.T
             self.edges = Edges(self.points, pattern if hollow else (pattern + sparse.eye(self.n)).tocsr())
+
+    def _matching(self, k: int) -> Tensor:
+        """Each point's nearest by C_ij - r_j, r being the cost of a point's own neighbours.
+
+        Remote points are near only to the same few hubs. If columns too must sum to 1, they need each other.
+        """
+        assert self._found is not None
+        x = self.points.rows.detach()
+        remote = (x - x[self._found.indices[:, k // 3]]).square().sum(1, keepdim=True)
+        cap = 4 * remote.median()
+        lifted = torch.cat([x, (cap - remote).relu().sqrt()], dim=1)
+        found = knn_among(torch.nn.functional.pad(x, (0, 1)), lifted, k + 1).indices
+        own = torch.arange(self.n, device=x.device)[:, None]
+        return found[:, 1:].where(found[:, 1:] != own, found[:, :1])
 
     def cost(self, pairs: Pairs) -> Any:
         if METRICS[self.metric] == 1:

@@ -1,6 +1,8 @@
 """Symmetric affinities whose rows sum to 1, from one dual value for each point."""
 
-from typing import Any
+from copy import copy
+from functools import partial
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -9,13 +11,15 @@ from ..ops.checks import check_choice, check_count, check_number
 from ..ops.device import DeviceLike
 from ..ops.keops import Keops
 from ..ops.pairs import Formula, Pairs
-from ..ops.solvers import fixed_point
+from ..ops.solvers import fixed_point, iterate
 from .base import Affinity, LogAffinity
 from .space import Space
 
 
 class _DoublyStochastic(Affinity):
-    normalised = True
+    normalised, support = True, "balanced"
+    reach: ClassVar[float]
+    """How many ε the neighbours' costs may span for a cold start to be quick."""
 
     def __init__(
         self,
@@ -39,11 +43,21 @@ class _DoublyStochastic(Affinity):
         """(f_i + f_j - C_ij) / ε, for `dual` = f / ε."""
         return lambda pairs: self._scaled(space.cost(pairs)) + pairs.row(dual) + pairs.column(dual)
 
-    def _start(self, space: Space) -> Tensor:
+    def _start(self, space: Space, costs: Tensor) -> Tensor:
         raise NotImplementedError
 
     def _update(self, space: Space, dual: Tensor) -> tuple[Tensor, Tensor]:
         raise NotImplementedError
+
+    def _warm_start(self, space: Space, steps: int) -> Tensor:
+        """Duals move about ε in a step, so a small ε starts from the solution for a larger one."""
+        costs = -self._scaled(space.nearest_costs(min(32, space.most_neighbors)))
+        start = self._start(space, costs)
+        if steps and float((costs[:, -1] - costs[:, 0]).median()) > self.reach:
+            wider = copy(self)
+            wider.eps = 3 * self.eps
+            start = 3 * iterate(partial(wider._update, space), wider._warm_start(space, steps), 0.05, steps)[0]
+        return start
 
     def formula(self, space: Space) -> Formula:
         for name in ("eps", "tol"):
@@ -52,8 +66,8 @@ class _DoublyStochastic(Affinity):
         steps = check_count("max_iter", self.max_iter)
         space.expect_many_passes()
         with torch.no_grad():
-            start = self._start(space)
-        dual = fixed_point(lambda dual: self._update(space, dual), start, self.tol, steps, type(self).__name__)
+            start = self._warm_start(space, steps // 20)
+        dual = fixed_point(partial(self._update, space), start, self.tol, steps, type(self).__name__)
         return self._slack(space, dual)
 
 
@@ -63,8 +77,10 @@ class SinkhornAffinity(_DoublyStochastic, LogAffinity):
     An ε far below the neighbours' costs converges slowly.
     """
 
-    def _start(self, space: Space) -> Tensor:
-        return space.x.new_zeros(space.n)
+    reach = 10
+
+    def _start(self, space: Space, costs: Tensor) -> Tensor:
+        return costs[:, 0] / 2 * space.hollow
 
     def _update(self, space: Space, dual: Tensor) -> tuple[Tensor, Tensor]:
         log_sums = space.matrix(self._slack(space, dual), log=True).logsumexp(1)
@@ -74,13 +90,14 @@ class SinkhornAffinity(_DoublyStochastic, LogAffinity):
 class DoublyStochasticQuadraticAffinity(_DoublyStochastic):
     """max(0, f_i + f_j - C_ij) / ε: doubly stochastic, and mostly exact zeros (Zhang et al. 2023)."""
 
+    reach = 1
+
     def formula(self, space: Space) -> Formula:
         slack = super().formula(space)
         return lambda pairs: slack(pairs).relu()
 
-    def _start(self, space: Space) -> Tensor:
+    def _start(self, space: Space, costs: Tensor) -> Tensor:
         """What each row would need if its neighbours were like it."""
-        costs = -self._scaled(space.nearest_costs(min(32, space.most_neighbors)))
         if not space.hollow:
             costs = torch.nn.functional.pad(costs, (1, 0))
         counts = torch.arange(1, costs.shape[1] + 1, device=costs.device)

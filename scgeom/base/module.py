@@ -25,7 +25,7 @@ class Configured(BaseEstimator):
     """An object whose constructor only keeps its arguments, as scikit-learn requires."""
 
     def _keep(self, arguments: dict[str, Any]) -> None:
-        vars(self).update({name: arguments[name] for name in self._get_param_names()})
+        self.__dict__.update({name: arguments[name] for name in self._get_param_names()})
 
     if TYPE_CHECKING:
 

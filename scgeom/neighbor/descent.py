@@ -10,6 +10,8 @@ from ..ops.report import progress_bar
 from ..ops.threads import in_parallel, one_thread
 from .forces import Force, squared_length
 
+Weighted = Sequence[tuple[Force, float | np.ndarray]]
+
 
 class Momentum:
     """Steps along a running mean of the force. They are capped, or a crowded start would fling cells far off."""
@@ -43,7 +45,7 @@ class Gains(Momentum):
 @torch.no_grad()
 def descend(
     z: Tensor,
-    forces: Sequence[tuple[Force, float | np.ndarray]],
+    forces: Weighted,
     rule: Momentum,
     rates: np.ndarray,
     *,

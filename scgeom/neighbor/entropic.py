@@ -11,6 +11,7 @@ from torch import Tensor
 from ..affinity import SymmetricEntropicAffinity
 from ..ops.checks import RandomState, check_choice, check_count, check_number, count_or_default, perplexity_or_default
 from ..ops.device import DeviceLike
+from ..ops.edges import EdgeMatrix
 from ..ops.keops import Keops, use_keops
 from .attraction import EdgePull
 from .descent import Gains, descend
@@ -164,10 +165,7 @@ class SNE(EntropicEmbedding):
 
     def _rates(self, n: int, boost: np.ndarray) -> np.ndarray:
         # Springs do not slacken as they stretch, so they need shorter steps.
-        return super()._rates(n, boost) * SNE_RATE * np.linspace(1, 0, len(boost) + 1)[:-1]
-
-
-SNE_RATE = 0.25
+        return super()._rates(n, boost) * np.linspace(0.25, 0, len(boost) + 1)[:-1]
 
 
 class TSNEkhorn(EntropicEmbedding):
@@ -178,8 +176,10 @@ class TSNEkhorn(EntropicEmbedding):
 
     def _graph(self, x: Tensor, rng: np.random.Generator) -> sparse.csr_matrix:
         metric = "sqeuclidean" if self.metric in ("euclidean", "l2") else self.metric
-        affinity = SymmetricEntropicAffinity(min(self.perplexity_, len(x) - 1), tol=0.03, metric=metric, keops=False)
-        return 2 * affinity.lazy(x, n_neighbors=min(math.ceil(3 * self.perplexity_), len(x) - 1)).to_scipy()
+        affinity = SymmetricEntropicAffinity(min(self.perplexity_, len(x) - 1), tol=0.1, metric=metric, keops=False)
+        matrix = affinity.lazy(x, n_neighbors=min(math.ceil(3 * self.perplexity_), len(x) - 1))
+        assert isinstance(matrix, EdgeMatrix)
+        return 2 * matrix.to_scipy()
 
     def _repulsion(self, z: Tensor, rng: np.random.Generator) -> Force:
         return Balanced(self._field())

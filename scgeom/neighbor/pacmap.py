@@ -14,19 +14,13 @@ from ..ops.knn import for_metric
 from ..ops.matrix import to_tensor
 from ..ops.threads import block_values, in_parallel, spans
 from .attraction import SampledPull
-from .descent import Momentum, descend
+from .descent import Momentum, Weighted, descend
 from .embedding import NeighborEmbedding
 from .kernels import Saturating
 from .negatives import SampledPush
 from .start import standardised
 
-RATE = 8.0
-MOMENTUM = 0.8
-CAP = 1.5
-NEG = 12
-DRAWS = 4
-POWER = 1
-EXTRA = 50
+RATE = 16.0
 
 
 class PaCMAP(NeighborEmbedding):
@@ -39,7 +33,7 @@ class PaCMAP(NeighborEmbedding):
     mid_near_ratio, far_ratio
         The other pairs, for each near one. Far pairs are drawn afresh at each step.
     max_iter
-        The phases take 2/9, 2/9 and 5/9 of the steps.
+        270 to 900, by the number of cells. The phases take 2/9, 2/9 and 5/9 of them.
     learning_rate
         Relative to the default.
     """
@@ -52,7 +46,7 @@ class PaCMAP(NeighborEmbedding):
         mid_near_ratio: float = 0.5,
         far_ratio: float = 2.0,
         metric: str = "euclidean",
-        max_iter: int = 270,
+        max_iter: int | None = None,
         learning_rate: float = 1.0,
         coeff_repulsion: float = 1.0,
         init: Any = "pca",
@@ -64,13 +58,14 @@ class PaCMAP(NeighborEmbedding):
 
     def _settle(self, n: int, device: torch.device) -> None:
         self.n_neighbors_ = count_or_default("n_neighbors", self.n_neighbors, 10, 1, n - 1)
-        self.n_iter_ = check_count("max_iter", self.max_iter)
+        usual = int(np.clip(n / 15, 270, 900))
+        self.n_iter_ = usual if self.max_iter is None else check_count("max_iter", self.max_iter)
         for name in ("mid_near_ratio", "far_ratio", "learning_rate", "coeff_repulsion"):
             check_number(name, getattr(self, name), positive=name != "mid_near_ratio")
 
     def _graph(self, x: Tensor, rng: np.random.Generator) -> sparse.csr_matrix:
         """The nearest of 50 further candidates, once distances are scaled by how crowded each candidate's place is."""
-        distances, indices = self._neighbors(x, self.n_neighbors_ + EXTRA, rng)
+        distances, indices = self._neighbors(x, self.n_neighbors_ + 50, rng)
         crowding = distances[:, min(3, distances.shape[1] - 1) : 6].mean(1).clamp(min=1e-30)
         scaled = distances * (distances / crowding.take(indices))
         best = scaled.topk(min(self.n_neighbors_, len(x) - 1), largest=False, sorted=False)[1]
@@ -83,16 +78,16 @@ class PaCMAP(NeighborEmbedding):
         phases = [done < 2 / 9, done < 4 / 9]
         near, mid_near = np.select(phases, [2, 3], 1), np.select(phases, [1000 - 997 * 4.5 * done, 3], 0)
         mid = _both_ways(_mid_near(for_metric(x, self.metric), rng))
-        forces = [
+        forces: Weighted = [
             (
-                SampledPush(Saturating(1), z, rng, NEG, weights=to_tensor(degree.mean() / degree, z.device)),
+                SampledPush(Saturating(1), z, rng, 12, weights=to_tensor(degree.mean() / degree, z.device)),
                 self.far_ratio * self.coeff_repulsion,
             ),
-            (SampledPull(graph, Saturating(10), z, rng, DRAWS), near),
+            (SampledPull(graph, Saturating(10), z, rng, 4), near),
             (SampledPull(mid, Saturating(1e4), z, rng, 2), self.mid_near_ratio * mid_near),
         ]
-        rates = self.learning_rate * RATE * np.minimum(1, (1 - done) * 9 / 5) ** POWER
-        return descend(z, forces, Momentum(MOMENTUM, CAP), rates, label="PaCMAP", progress=self.progress)
+        rates = self.learning_rate * RATE * np.minimum(1, (1 - done) * 9 / 5) ** 2
+        return descend(z, forces, Momentum(0.8, 1.5), rates, label="PaCMAP", progress=self.progress)
 
 
 def _both_ways(partners: Tensor) -> sparse.csr_matrix:

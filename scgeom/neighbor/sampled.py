@@ -7,7 +7,7 @@ from torch import Tensor
 from ..ops.graph import aggregate, row_sums, without_empty_rows
 from ..ops.matrix import to_numpy, to_tensor
 from .attraction import SampledPull
-from .descent import Momentum, descend
+from .descent import Momentum, Weighted, descend
 from .embedding import NeighborEmbedding
 from .kernels import Student, UMAPCurve
 from .negatives import SampledPush
@@ -42,7 +42,7 @@ class SampledEmbedding(NeighborEmbedding):
         members = member.T.tocsr()
         coarse = (members @ graph @ member).tocsr()
         z = self._begin(coarse, standardised(members @ start / row_sums(members)[:, None]), 4, x, rng)
-        rates = np.linspace(2, 0, min(np.clip(n // 45, 400, 1500), 8 * self.n_iter_))
+        rates = np.linspace(2, 0, min(np.clip(n // 55, 400, 1300), 8 * self.n_iter_))
         # Moving groups as one overstates their edges' pull; twice the repulsion makes up for it.
         z = self._descend(coarse, z, Momentum(0.9, LONGEST_STEP), rates, 2, rng, rough=True)
         fine, degree = member @ to_numpy(z.T), row_sums(graph)[:, None]
@@ -65,5 +65,5 @@ class SampledEmbedding(NeighborEmbedding):
         weights = None if shares is None or rough else to_tensor(shares, z.device)
         push = SampledPush(kernel.push, z, rng, 8 if rough else 12, limit=2, weights=weights)
         pull = SampledPull(graph, kernel.pull, z, rng, DRAWS)
-        forces = [(push, 4 * negatives * self.coeff_repulsion * boost), (pull, 4.0)]
+        forces: Weighted = [(push, 4 * negatives * self.coeff_repulsion * boost), (pull, 4.0)]
         return descend(z, forces, rule, self.learning_rate * rates, label=type(self).__name__, progress=self.progress)

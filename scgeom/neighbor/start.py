@@ -71,7 +71,7 @@ def spectral_start(graph: sparse.csr_matrix, guess: np.ndarray) -> np.ndarray:
     if len(guess) < 10 * guess.shape[1]:
         return guess
     modes = orthonormal(guess)
-    for order in (4, 8, 16, 32):
+    for order in (4, 8, 32, 64):
         # Amplify what lies above `cut`, a little below the modes found so far.
         cut = max(0.0, 1 - 2e-4 - 2 * (1 - (root**2 * modes * (walk @ modes)).sum(0).min()))
         before, modes = modes, (2 * (walk @ modes) + (1 - cut) * modes) / (1 + cut)

@@ -109,7 +109,7 @@ class _Cells:
     def __init__(self, x: Tensor, rng: np.random.Generator, *, exact: bool) -> None:
         n, self.device = len(x), x.device
         self.rows_at_once = block_values(x.device) // 256
-        count = max(1, min(n // (self.rows_at_once // (1 if exact else 3)), int(3 * n**0.5)))
+        count = max(1, min(n // (self.rows_at_once // (2 if exact else 5)), int(4 * n**0.5)))
         centres, near = k_means(x, count, rng, nearest=1 if exact else min(VOTES, count))
         self.home, self.order = near[:, 0].sort(stable=True)
         self.points = x.index_select(0, self.order)

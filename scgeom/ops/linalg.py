@@ -13,8 +13,9 @@ def squared_distances(a: Tensor, b: Tensor) -> Tensor:
 
 
 def quick_exp(values: Tensor) -> Tensor:
-    """`values.exp()`, four times quicker on CPUs. It stops short of denormal numbers, which are slow."""
-    return (values * 1.4426950408889634).clamp_(min=-100 if values.dtype == torch.float32 else -1000).exp2_()
+    """`values.exp()`, four times quicker on CPUs. It stops short of infinity, and of slow denormal numbers."""
+    reach = 100 if values.dtype == torch.float32 else 1000
+    return (values * 1.4426950408889634).clamp_(-reach, reach).exp2_()
 
 
 def fix_signs(axes: np.ndarray) -> np.ndarray:

@@ -1,27 +1,27 @@
 """The k nearest of some points to each of some queries, by brute force in tiles."""
 
-import math
-
 import torch
 from torch import Tensor
 
 from .threads import block_values, spans
 
+ROUND = 128
 DOUBTFUL = 1e-4  # a squared distance below this share of the query's squared norm has lost most of its digits
 
 
-def smallest(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`topk` of each row, ascending. The k smallest lie in the k groups with the smallest minima, and finding
-    minima is twenty times quicker than selecting."""
+def smallest(values: Tensor, k: int, *, ordered: bool = True) -> tuple[Tensor, Tensor]:
+    """`topk` of each row. The k smallest lie in the k groups with the smallest minima, and finding minima is fifty
+    times quicker than selecting. Widths that are multiples of `ROUND` can be grouped most often."""
     rows, width = values.shape
-    size = 2 ** min(5, int(math.log2(max(1, width / k)) / 2 + 0.5))
-    if k == 1:
-        size = 2 ** min(5, int(math.log2(width) / 2))
-    if size < 4 or width % size:
-        return values.topk(min(k, width), largest=False)
+    size = next(
+        (size for size in (16, 8, 4) if width % size == 0 and width >= k * (8 if size == 4 else size**3 / 2)), 0
+    )
+    if not size:
+        return values.topk(min(k, width), largest=False, sorted=ordered)
     groups = values.view(rows, size, width // size)
-    best = groups.amin(1).topk(k, largest=False, sorted=False)[1]
-    found, place = groups.gather(2, best[:, None].expand(rows, size, k)).view(rows, -1).topk(k, largest=False)
+    best = smallest(groups.amin(1), k, ordered=False)[1]
+    members = groups.gather(2, best[:, None].expand(rows, size, k)).view(rows, -1)
+    found, place = members.topk(k, largest=False, sorted=ordered)
     member = place.div(k, rounding_mode="trunc")
     return found, best.gather(1, place.sub_(member, alpha=k)).add_(member, alpha=width // size)
 
@@ -74,9 +74,9 @@ def _search(queries: Tensor, points: Tensor, k: int, p: int, centre: Tensor | fl
 
 
 def _with_norms(points: Tensor, centre: Tensor | float) -> Tensor:
-    """Centred points with their squared norms as a last column, filled up to 32 with points that are never near."""
+    """Centred points with their squared norms as a last column, filled up with points that are never near."""
     n, d = points.shape
-    table = points.new_empty(n + -n % 32, d + 1)
+    table = points.new_empty(n + -n % (ROUND if n > 4 * ROUND else 16), d + 1)
     table[:n, d] = torch.linalg.vector_norm(torch.sub(points, centre, out=table[:n, :d]), dim=1).square_()
     table[n:, :d], table[n:, d] = 0, torch.finfo(points.dtype).max
     return table

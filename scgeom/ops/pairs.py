@@ -20,10 +20,16 @@ from .linalg import quick_exp
 class Points:
     """The points of a matrix' rows and columns, and the factors whose product is their squared distances."""
 
-    def __init__(self, rows: Tensor, columns: Tensor | None = None) -> None:
+    def __init__(self, rows: Tensor, columns: Tensor | None = None, *, careful: bool = False) -> None:
         self.rows, self.columns = rows, rows if columns is None else columns
         centre = self.columns.detach()[:: max(1, len(self.columns) // 99)].median(0).values
         a, b = self.rows - centre, self.columns - centre
+        if careful and len(b) > 3 and b.device.type != "mps":
+            # Far-apart islands would leave no digits for the distances within them.
+            some = b.detach()[:: max(1, len(b) // 128)]
+            apart = torch.cdist(some, some, compute_mode="donot_use_mm_for_euclid_dist").kthvalue(3).values.median()
+            if some.norm(dim=1).max() > 30 * apart:
+                a, b = self.rows.double() - centre, self.columns.double() - centre
         self.left = torch.cat([-2 * a, F.pad(a.square().sum(1, keepdim=True), (0, 1), value=1)], dim=1)
         self.right = torch.cat([b, F.pad(b.square().sum(1, keepdim=True), (1, 0), value=1)], dim=1)
         self.squared_distances: Tensor | None = None
@@ -61,7 +67,7 @@ class Pairs:
         squared = self.points.left[self.rows] @ self.points.right[self.columns].T
         if self.points.rows is self.points.columns:
             self._diagonal(squared).zero_()
-        return squared.relu_()
+        return squared.relu_().to(self.points.rows.dtype)
 
     @cached_property
     def manhattan_distance(self) -> Any:

@@ -42,8 +42,15 @@ Update = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
 def fixed_point(update: Update, start: Tensor, tolerance: float, max_iter: int, label: str) -> Tensor:
-    """Iterate `x, error = update(x)` until the error is within `tolerance`, or warn that it is not."""
-    solution = _accelerated(update, start.detach(), tolerance, max_iter, label)
+    """Iterate `x, error = update(x)` until the error is within `tolerance`, or warn in the name of `label`."""
+    solution, error = iterate(update, start.detach(), tolerance, max_iter)
+    if error > tolerance:
+        warn_unconverged(label, error, tolerance, max_iter)
+    return with_gradient(update, solution, tolerance, max_iter, label)
+
+
+def with_gradient(update: Update, solution: Tensor, tolerance: float, max_iter: int, label: str) -> Tensor:
+    """A fixed point of `update`, through which gradients reach whatever else `update` depends on."""
     if not torch.is_grad_enabled():
         return solution
     # The implicit function theorem: a gradient g passes through the solution as (1 - Jᵀ)⁻¹ g.
@@ -55,7 +62,10 @@ def fixed_point(update: Update, start: Tensor, tolerance: float, max_iter: int, 
             following = gradient + torch.autograd.grad(image, point, v, retain_graph=True)[0]
             return following, (following - v).abs().max() / (gradient.abs().max() + 1e-30)
 
-        return _accelerated(adjoint, gradient, 10 * tolerance, max_iter, f"The gradient of {label}")
+        passed, error = iterate(adjoint, gradient, 10 * tolerance, max_iter)
+        if error > 10 * tolerance:
+            warn_unconverged(f"The gradient of {label}", error, 10 * tolerance, max_iter)
+        return passed
 
     moved = update(solution)[0]
     result = solution + (moved - moved.detach())
@@ -65,8 +75,11 @@ def fixed_point(update: Update, start: Tensor, tolerance: float, max_iter: int, 
 
 
 @torch.no_grad()
-def _accelerated(update: Update, x: Tensor, tolerance: float, max_iter: int, label: str) -> Tensor:
-    """Anderson acceleration, which falls back on the plain step wherever it makes things much worse."""
+def iterate(update: Update, x: Tensor, tolerance: float, max_iter: int) -> tuple[Tensor, float]:
+    """Anderson acceleration, with plain steps while the error is over 1 and wherever it makes things much worse.
+
+    Returns the best point, and its error.
+    """
     images: list[Tensor] = []
     steps: list[Tensor] = []
     best, least = x, torch.inf
@@ -75,8 +88,11 @@ def _accelerated(update: Update, x: Tensor, tolerance: float, max_iter: int, lab
         if error < least:
             best, least = x, float(error)
         if least <= tolerance:
-            return best
-        if len(steps) > 1 and not (image - x).norm() < 1.5 * steps[-1].norm():
+            break
+        if error > 1.01:
+            x, images, steps = images[-1] if len(steps) > 1 else image, [], []
+            continue
+        if len(steps) > 1 and not (image - x).norm() < 3 * steps[-1].norm():
             x, images, steps = images[-1], [], []
             continue
         images, steps = [*images[-MEMORY:], image], [*steps[-MEMORY:], (image - x).flatten()]
@@ -86,8 +102,7 @@ def _accelerated(update: Update, x: Tensor, tolerance: float, max_iter: int, lab
             gram, target = (changes @ changes.T).cpu().double(), (changes @ steps[-1]).cpu().double()
             gram.diagonal().mul_(1 + 1e-5).add_(1e-8 * float(steps[-1].square().sum()) + 1e-60)
             x = image - torch.tensordot(torch.linalg.solve(gram, target).to(image), torch.stack(images).diff(dim=0), 1)
-    warn_unconverged(label, least, tolerance, max_iter)
-    return best
+    return best, least
 
 
 def warn_unconverged(label: str, error: float, tolerance: float, max_iter: int) -> None:

@@ -48,7 +48,7 @@ class PHATE(DRModule):
         t: int | str = "auto",
         n_landmarks: int | None = 2000,
         metric: str = "euclidean",
-        max_iter: int = 100,
+        max_iter: int = 60,
         random_state: RandomState = 0,
         device: DeviceLike = "auto",
     ) -> None:
@@ -105,14 +105,11 @@ def _clusters(
     """A (cells, clusters) matrix of ones: k-means on random values that have diffused for a few steps."""
     walk = (sparse.diags(1 / row_sums(kernel)) @ kernel).tocsr()
     features = rng.standard_normal((kernel.shape[0], 96), np.float32)
-    for _ in range(DIFFUSE):
+    for _ in range(12):
         features = walk @ features
     label = k_means(to_tensor(features, device), count, rng, sample_size=24)[1].cpu().numpy()[:, 0]
     label = np.unique(label, return_inverse=True)[1]
     return sparse.csr_matrix((np.ones(len(label), np.float32), label, np.arange(len(label) + 1)))
-
-
-DIFFUSE = 6
 
 
 def _knee(symmetric: Tensor) -> int:
