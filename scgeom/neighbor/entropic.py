@@ -198,7 +198,7 @@ class InfoTSNE(EntropicEmbedding):
         perplexity: float | None = None,
         n_negatives: int | None = None,
         metric: str = "euclidean",
-        early_exaggeration: float = 12,
+        early_exaggeration: float = 4,
         early_exaggeration_iter: int | None = None,
         exaggeration: float = 1,
         max_iter: int = 750,
