@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import datasets, geometry, get, pl, pp, tl  # noqa: F401
+    from . import datasets, geometry, get, pl, pp, quality, tl  # noqa: F401
     from .affinity import *  # noqa: F403
     from .autoencoder import *  # noqa: F403
     from .base import *  # noqa: F403
@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 __version__ = "0.1.0.dev0"
 
 # Everything loads on first use, so that `import scgeom` does not wait for torch or scanpy.
-_MODULES = ["affinity", "datasets", "geometry", "get", "neighbor", "ops", "pl", "pp", "tl"]
+_MODULES = ["affinity", "datasets", "geometry", "get", "neighbor", "ops", "pl", "pp", "quality", "tl"]
 _EXPORTS = {
     "affinity": """Affinity LogAffinity GaussianAffinity StudentAffinity ScalarProductAffinity
         NormalizedGaussianAffinity NormalizedStudentAffinity SinkhornAffinity DoublyStochasticQuadraticAffinity
         EntropicAffinity SymmetricEntropicAffinity SelfTuningAffinity MAGICAffinity UMAPAffinityIn UMAPAffinityOut""",
-    "autoencoder": "GeometricAutoencoder",
+    "autoencoder": "GeometricAutoencoder convolutional_pair geometric_regularizer",
     "base": "DRModule",
     "neighbor": "AffinityMatcher SNE TSNE TSNEkhorn InfoTSNE UMAP LargeVis PaCMAP",
     "spectral": "PCA IncrementalPCA KernelPCA PHATE",

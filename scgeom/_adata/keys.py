@@ -1,6 +1,6 @@
 """How maps are named."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from anndata import AnnData
@@ -28,6 +28,13 @@ def find_slot(adata: AnnData, basis: str) -> str:
     raise KeyError(unknown("map (basis)", basis, adata.obsm) + hint)
 
 
+def find_slots(adata: AnnData, basis: str | Sequence[str]) -> list[str]:
+    slots = [find_slot(adata, name) for name in ([basis] if isinstance(basis, str) else basis)]
+    if not slots:
+        raise ValueError(f"Name at least one map with basis=. obsm has {list(adata.obsm)}.")
+    return slots
+
+
 def check_key(key: object, name: str = "key_added") -> None:
     if not isinstance(key, str) or key_of(key) in ("", ".", "..") or "/" in key or "\\" in key:
         raise ValueError(f"{name}={key!r} could not be saved to a file. Use a non-empty name without slashes.")
@@ -45,6 +52,11 @@ def claim_slot(adata: AnnData, default: str, key_added: str | None, source: Sour
         )
     if slot in (source.use_rep, "X"):
         raise ValueError(f"The map would replace or hide its input, {source}. Pass another key_added.")
+    width = adata.obsm[slot].shape[-1] if slot in adata.obsm else 0
+    if width > 3 and key_added is not None and key_of(slot) not in adata.uns.get(STORE, {}):
+        raise ValueError(
+            f'obsm["{slot}"] has {width} columns, so it is no map, and would be lost. Pass another key_added.'
+        )
     return slot
 
 

@@ -12,7 +12,7 @@ from ..geometry.decoder import CellGeometry, Decoder
 from ..geometry.metric import anisotropy, logdet
 from ..geometry.summary import Summary
 from ..ops.matrix import Matrix, spread_rows, take_rows, to_numpy
-from ..ops.report import warn
+from ..ops.report import logger, warn
 from .keys import STORE, find_slot, key_of, read_coordinates
 from .options import plain
 from .representation import Source, source_in
@@ -66,7 +66,7 @@ def write_map(
             "summary": Summary.of(coordinates, geometry.cells)._asdict(),
         }
     for column in (*GEOMETRY_COLUMNS, *DERIVED_COLUMNS):
-        if f"{key}_{column}" in adata.obs:
+        if f"{key}_{column}" in adata.obs and adata.obs[f"{key}_{column}"].dtype.kind == "f":
             del adata.obs[f"{key}_{column}"]
     if in_obsm:
         adata.obsm[slot] = coordinates
@@ -112,6 +112,14 @@ def recorded_source(adata: AnnData, slot: str) -> Source | None:
     if record is not None:
         return Source.from_record(record["input"])
     return source_in(adata, "tsne") if slot == "X_tsne" else None
+
+
+def shared_source(adata: AnnData, slots: list[str]) -> Source | None:
+    """The one input to measure several maps against: the first that is recorded."""
+    sources = list(dict.fromkeys(filter(None, (recorded_source(adata, slot) for slot in slots))))
+    if len(sources) > 1:
+        logger.warning(f"The maps were made from different data; measuring against {sources[0]}. Choose with use_rep=.")
+    return sources[0] if sources else None
 
 
 def read_record(adata: AnnData, slot: str) -> Mapping[str, Any] | None:

@@ -32,7 +32,7 @@ class EntropicAffinity(LogAffinity):
         self,
         perplexity: float | None = None,
         *,
-        tol: float = 2e-5,
+        tol: float = 6e-5,
         max_iter: int = 500,
         metric: str = "sqeuclidean",
         device: DeviceLike = "auto",
@@ -42,9 +42,14 @@ class EntropicAffinity(LogAffinity):
 
     def formula(self, space: Space) -> Formula:
         perplexity, first, start = self._from_neighbors(space)
-        precision, log_total, error = _solve(space, perplexity, first, start, self.tol, self.max_iter)
+        precision, log_total, error = _solve(space, perplexity, first, start, self.tol / 3, self.max_iter)
         if error > self.tol:
-            warn_unconverged("EntropicAffinity (which fails where too many costs tie)", error, self.tol, self.max_iter)
+            warn_unconverged(
+                "EntropicAffinity (which fails where too many costs tie, as for copies or a far outlier)",
+                error,
+                self.tol,
+                self.max_iter,
+            )
         return lambda pairs: (
             ((pairs.row(first) - space.cost(pairs)) * pairs.row(precision)).clamp(LOG_ZERO, 1) - pairs.row(log_total)
         )

@@ -26,7 +26,7 @@ class _DoublyStochastic(Affinity):
         eps: float = 1.0,
         *,
         base_kernel: str = "gaussian",
-        tol: float = 2e-5,
+        tol: float = 6e-5,
         max_iter: int = 1000,
         metric: str = "sqeuclidean",
         zero_diag: bool | None = None,

@@ -9,12 +9,13 @@ from typing import Any, Self
 import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
+from torch import Tensor, nn
 
 from ..base.module import DRModule, like
 from ..base.trainer import train
 from ..geometry.decoder import Decoder, blocks
 from ..geometry.frame import Frame
-from ..geometry.metric import logdet
+from ..geometry.metric import OutputMetric, logdet
 from ..geometry.network import Network
 from ..geometry.span import spanning_axes
 from ..ops.checks import RandomState, check_choice, check_count, check_number
@@ -22,7 +23,11 @@ from ..ops.device import CPU, DeviceLike, resolve_device
 from ..ops.matrix import Matrix, map_blocks, random_rows, take_rows, to_numpy, to_tensor
 from ..ops.report import logger
 from ..ops.threads import one_thread
-from .recipes import PRESETS, Recipe
+from .fast import FastRecipe
+from .recipes import Parts, Recipe
+from .terms import RECONSTRUCTIONS, VARIANTS
+
+PRESETS = {"fast": FastRecipe, "paper": Recipe}
 
 
 class GeometricAutoencoder(DRModule):
@@ -36,9 +41,19 @@ class GeometricAutoencoder(DRModule):
         Dimensions of the map.
     preset
         "fast" is scgeom's recipe, which does not depend on the data's units. "paper" is the paper's.
+    variant
+        The term beside reconstruction: "geometric" (Var[log det g]), "isometric", "topological", "umap" or
+        "vanilla" (none). The fast preset adds its terms for shape and layout to the geometric one only.
     alpha
-        Weight of Var[log det g], in natural logs. The paper's 0.1 for log10 is 0.01886.
-        The fast preset takes it relative to the reconstruction error; its value is 0.08.
+        That term's weight. The paper's 0.1 for log10 is 0.01886 in our natural logs. The fast preset takes it
+        relative to the reconstruction error; its value is about 0.05.
+    reconstruction
+        "mse", "l1", or for data from 0 to 1 "cross_entropy", which ends the decoder with a sigmoid.
+    output_metric
+        Measure the data by A, so g = JᵀAJ: a (d, d) matrix, or a function from (n, d) points to (n, d, d).
+    encoder, decoder
+        Networks of your own, from rows of the data to the map and back; copies are trained. They and
+        "cross_entropy" need the data as it is, and so take the paper's preset.
     n_epochs, batch_size, learning_rate
         `None` takes the preset's value.
     progress
@@ -59,7 +74,12 @@ class GeometricAutoencoder(DRModule):
         n_components: int = 2,
         *,
         preset: str = "fast",
+        variant: str = "geometric",
         alpha: float | None = None,
+        reconstruction: str = "mse",
+        output_metric: Any = None,
+        encoder: nn.Module | None = None,
+        decoder: nn.Module | None = None,
         n_epochs: int | None = None,
         batch_size: int | None = None,
         learning_rate: float | None = None,
@@ -71,7 +91,12 @@ class GeometricAutoencoder(DRModule):
 
     def _recipe(self, n: int) -> tuple[Recipe, int]:
         check_choice("preset", self.preset, PRESETS)
-        recipe = PRESETS[self.preset].for_cells(n)
+        check_choice("variant", self.variant, VARIANTS)
+        check_choice("reconstruction", self.reconstruction, RECONSTRUCTIONS)
+        if (self.encoder is None) != (self.decoder is None):
+            raise ValueError("Pass both encoder and decoder, or neither.")
+        self.preset_ = "paper" if self.encoder is not None or self.reconstruction == "cross_entropy" else self.preset
+        recipe = PRESETS[self.preset_].for_cells(n)
         if self.alpha is not None:
             recipe.alpha = check_number("alpha", self.alpha)
         if self.learning_rate is not None:
@@ -93,23 +118,62 @@ class GeometricAutoencoder(DRModule):
         cells = to_tensor(x if n <= most else take_rows(x, random_rows(n, int(most), rng)), device)
         frame = recipe.frame(cells, rng)
         cells = torch.cat([frame.enter(part) for part in blocks(cells)])
-        axes, spread = spanning_axes(cells, self.n_components, rng)
-        encoder, decoder = recipe.networks(cells, axes, spread, rng)
-        self.history_ = train(
-            partial(recipe.losses, encoder, decoder),
-            recipe.batches(cells, steps, rng),
-            recipe.optimizer([*encoder.parameters(), *decoder.parameters()]),
-            recipe.rates(steps),
-            label="The autoencoder",
-            progress=self.progress,
-        )
-        unscaled = Decoder(decoder.requires_grad_(False), frame, Frame.identity(self.n_components).to(device))
-        self.encoder_ = encoder.requires_grad_(False).cpu()
+        measure = _checked_metric(self.output_metric, cells)
+        basis = recipe.subspace(cells, rng) if measure is None and self.reconstruction == "mse" else None
+        cells = cells if basis is None else cells @ basis
+        encoder, decoder = self._networks(recipe, cells, rng)
+        unscaled = Decoder(decoder, frame, Frame.identity(self.n_components).to(device), measure)
+        term = VARIANTS[self.variant](cells, rng)
+        trained = [p for part in (encoder, decoder, term) for p in part.parameters() if p.requires_grad]
+        # The user's networks may draw from torch's generator, as dropout does.
+        with torch.random.fork_rng([device] * (device.type == "cuda")):
+            generator = torch.cuda.default_generators[cells.device.index] if cells.is_cuda else torch.default_generator
+            generator.manual_seed(int(rng.integers(2**31)))
+            self.history_ = train(
+                partial(
+                    recipe.losses, Parts(cells, encoder, decoder, term, self.reconstruction, unscaled.inner_metric)
+                ),
+                recipe.batches(cells, steps, rng),
+                recipe.optimizer(trained),
+                recipe.rates(steps),
+                label="The autoencoder",
+                progress=self.progress,
+            )
+        decoder.requires_grad_(False).eval()
+        if isinstance(encoder, Network) and isinstance(decoder, Network) and basis is not None:
+            encoder.put_behind(basis)
+            decoder.put_before(basis.T / basis[:, 0].square().sum())
+        self.encoder_ = encoder.requires_grad_(False).eval().cpu()
         self.decoder_ = unscaled.to(CPU)
         codes = self._encode(x, device)
         zoom = float((logdet(unscaled.metric(codes)).mean() / (2 * self.n_components)).exp())
         self.decoder_ = replace(self.decoder_, chart=Frame.identity(self.n_components, zoom))
         return codes * np.float32(zoom)
+
+    def _networks(self, recipe: Recipe, cells: Tensor, rng: np.random.Generator) -> tuple[nn.Module, nn.Module]:
+        axes, spread = spanning_axes(cells, self.n_components, rng)
+        squashed = self.reconstruction == "cross_entropy"
+        if squashed and not 0 <= cells.min() <= cells.max() <= 1:
+            raise ValueError('reconstruction="cross_entropy" needs data from 0 to 1. Scale it, or use "mse".')
+        if self.encoder is None:
+            networks = recipe.networks(cells, axes, spread, rng)
+            networks[1].squashed = squashed
+            return networks
+        encoder, decoder = (
+            deepcopy(part).to(cells.device, torch.float32).eval() for part in (self.encoder, self.decoder)
+        )
+        z = encoder(cells[:2])
+        if z.shape != (2, self.n_components) or decoder(z).flatten(1).shape != (2, cells.shape[1]):
+            raise ValueError(
+                f"The encoder must take {cells.shape[1]} features to n_components={self.n_components} and the decoder "
+                f"back, but they give shapes {tuple(z.shape[1:])} and {tuple(decoder(z).shape[1:])}."
+            )
+        return encoder.train(), decoder.train()
+
+    @property
+    def storable(self) -> bool:
+        """Whether plain arrays describe the model. A file never holds code."""
+        return self.encoder is None and not callable(self.output_metric)
 
     def _encode(self, x: Matrix, device: torch.device) -> np.ndarray:
         encoder, frame = deepcopy(self.encoder_).to(device), self.decoder_.frame.to(device)
@@ -137,3 +201,12 @@ class GeometricAutoencoder(DRModule):
         model.encoder_, model.decoder_ = encoder, decoder
         model.n_features_in_ = decoder.frame.centres.shape[1]
         return model
+
+
+def _checked_metric(metric: Any, cells: Tensor) -> OutputMetric:
+    if metric is None or callable(metric):
+        return metric
+    matrix, d = to_tensor(metric), cells.shape[1]
+    if matrix.shape != (d, d) or not torch.allclose(matrix, matrix.T) or torch.linalg.cholesky_ex(matrix)[1]:
+        raise ValueError(f"output_metric must be a symmetric, positive definite {d} x {d} matrix, or a function.")
+    return matrix.to(cells.device).clone()

@@ -9,14 +9,13 @@ from torch import Tensor
 from ..ops.linalg import squared_distances
 
 SHARPNESS = 4
-ZOOM = 16.0
 
 
-def layout_loss(x: Tensor, z: Tensor, near: float, far: float) -> Tensor:
+def layout_loss(x: Tensor, z: Tensor, near: float, far: float, zoom: float) -> Tensor:
     """Zero, with the gradient of `near` x neighbour loss + `far` x (1 - correlation of distances).
 
     The neighbour loss is the cross-entropy between each cell's closest batch mates in the data and a
-    Student kernel on the map, `ZOOM` times narrower than the map. Neither term sees the map's scale.
+    Student kernel on the map, `zoom` times narrower than the map. Neither term sees the map's scale.
     """
     with torch.no_grad():
         centred = z - z.mean(0)
@@ -25,7 +24,7 @@ def layout_loss(x: Tensor, z: Tensor, near: float, far: float) -> Tensor:
         dz = squared_distances(centred, centred).add_(1e-9)
         # pull[i, j] is the loss' derivative by the squared map distance of i and j.
         pull = _distance_pull(dx, dz).mul_(far)
-        pull.add_(_neighbour_pull(dx, dz, ZOOM**2 * len(z) / (2 * spread + 1e-20)), alpha=near).fill_diagonal_(0)
+        pull.add_(_neighbour_pull(dx, dz, zoom**2 * len(z) / (2 * spread + 1e-20)), alpha=near).fill_diagonal_(0)
         across = centred.T.contiguous()
         gradient = 2 * ((pull.sum(0) + pull.sum(1)) * across - across @ pull - across @ pull.T).T
         gradient -= centred * ((gradient * centred).sum() / (spread + 1e-20))

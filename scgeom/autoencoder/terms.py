@@ -1,38 +1,148 @@
 """Loss terms. Each takes a batch that has passed through the autoencoder, and returns a number."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
+from typing import ClassVar
 
+import numpy as np
+import torch
 import torch.nn.functional as F
-from torch import Tensor
+from scipy.cluster.hierarchy import linkage
+from torch import Tensor, nn
 
-from ..geometry.metric import logdet
+from ..affinity.graphs import fuzzy_graph
+from ..geometry.metric import Function, OutputMetric, eigenvalues, logdet, pullback_metric
+from ..ops.graph import row_sums, weighted_draws
+from ..ops.knn import knn
+from ..ops.matrix import to_tensor
+
+RECONSTRUCTIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "mse": F.mse_loss,
+    "l1": F.l1_loss,
+    "cross_entropy": F.binary_cross_entropy,
+}
+
+
+def geometric_regularizer(decoder: Function, z: Tensor, output_metric: OutputMetric = None) -> Tensor:
+    """Var[log det g] over the codes `z`, to add to any training loop: zero if `decoder` magnifies all areas alike.
+
+    Its gradient reaches the decoder and, through `z`, the encoder. The paper's weight is 0.01886.
+    """
+    if len(z) < 2:
+        return z.sum() * 0
+    return logdet(pullback_metric(decoder, z, output_metric)).var()
 
 
 @dataclass
 class Batch:
-    """Cells `x`, their codes `z`, the decoded `y`, and the decoder's metric at some of the codes."""
+    """The cells `x`, which are `rows` of the data, their codes `z`, and the decoder's metric at some codes."""
 
+    rows: Tensor
     x: Tensor
     z: Tensor
-    y: Tensor
+    encoder: Function
     metric: Tensor
 
-    @cached_property
-    def logdet(self) -> Tensor:
-        return logdet(self.metric)
+
+class Term(nn.Module):
+    """The vanilla autoencoder's term: none. `weight` is a term's default, on the data as it is."""
+
+    name: ClassVar[str] = ""
+    weight: ClassVar[float] = 0.0
+    needs_metric: ClassVar[bool] = False
+
+    def __init__(self, x: Tensor, rng: np.random.Generator) -> None:
+        super().__init__()
 
 
-def mean_squared_error(batch: Batch) -> Tensor:
-    return F.mse_loss(batch.y, batch.x)
+class UnevenArea(Term):
+    """Var[log det g] (Nazari et al. 2023). Their weight of 0.1 goes with log10."""
+
+    name, weight, needs_metric = "area", 0.1 / np.log(10) ** 2, True
+
+    def forward(self, batch: Batch) -> Tensor:
+        return logdet(batch.metric).var()
 
 
-def uneven_area(batch: Batch) -> Tensor:
-    """Var[log det g]: zero if the map magnifies all areas alike."""
-    return batch.logdet.var()
+class ScaledIsometry(Term):
+    """E Σ_i (log λ_i - log E[mean λ])² over the eigenvalues of g (Lee et al. 2022)."""
+
+    name, weight, needs_metric = "isometry", 0.01, True
+
+    def forward(self, batch: Batch) -> Tensor:
+        values = eigenvalues(batch.metric)
+        return (values.log() - values.mean().log()).square().sum(1).mean()
 
 
-def uneven_shape(batch: Batch) -> Tensor:
+class Topological(Term):
+    """The mismatch of distances on the minimum spanning trees of a batch and of its codes (Moor et al. 2020)."""
+
+    name, weight = "topology", 0.5
+
+    def __init__(self, x: Tensor, rng: np.random.Generator) -> None:
+        super().__init__(x, rng)
+        self.unit = nn.Parameter(x.new_ones(1))
+
+    def forward(self, batch: Batch) -> Tensor:
+        x, z = batch.x - batch.x.mean(0), batch.z
+        apart = torch.cdist(x, x)
+        apart = apart / (apart.max() + 1e-20)
+        edges = [_spanning_tree(distances) for distances in (apart, torch.cdist(z.detach(), z.detach()))]
+        i, j = torch.from_numpy(np.concatenate(edges, axis=1)).to(z.device)
+        shown = ((z[i] - z[j]).square().sum(1) + 1e-12).sqrt() / self.unit
+        return (apart[i, j] - shown).square().sum() / len(x)
+
+
+def _spanning_tree(distances: Tensor) -> np.ndarray:
+    """The (2, n - 1) edges. Single linkage finds their lengths far quicker than SciPy's spanning tree does."""
+    i, j = _upper(len(distances))
+    lengths = distances.cpu().numpy()[i, j].astype(np.float64)
+    # Each pair's number rides in the bits that single precision leaves empty, which also breaks ties.
+    tagged = ((lengths + 1e-20).astype(np.float32).astype(np.float64).view(np.int64) | np.arange(len(i))).view(
+        np.float64
+    )
+    pair = linkage(tagged, "single")[:, 2].copy().view(np.int64) & (2**29 - 1)
+    return np.stack([i[pair], j[pair]])
+
+
+@cache
+def _upper(n: int) -> tuple[np.ndarray, ...]:
+    return np.triu_indices(n, 1)
+
+
+class UMAPCrossEntropy(Term):
+    """UMAP's loss on one edge and five random pairs for each cell (Sainburg et al. 2021)."""
+
+    name, weight = "umap", 1.0
+    NEGATIVES, DRAWS, ZOOM = 5, 32, 4.0
+
+    def __init__(self, x: Tensor, rng: np.random.Generator) -> None:
+        super().__init__(x, rng)
+        graph = fuzzy_graph(knn(x, min(14, len(x) - 1), rng=rng))
+        self.x, self.rng, self.degree = x, rng, to_tensor(row_sums(graph) / row_sums(graph).mean(), x.device)
+        self.partners = torch.from_numpy(weighted_draws(graph, self.DRAWS, rng).T.copy()).to(x.device)
+
+    def forward(self, batch: Batch) -> Tensor:
+        partners = self.partners[self.rng.integers(self.DRAWS)].index_select(0, batch.rows)
+        near = batch.encoder(self.x.index_select(0, partners))
+        others = torch.stack([near.roll(shift, 0) for shift in range(self.NEGATIVES + 1)])
+        # (1 - k) / k for umap-learn's default curve; the zoom spares the encoder from growing its output.
+        odds = 1.577 * ((self.ZOOM * (others - batch.z)).square().sum(2) + 1e-4) ** 0.895
+        losses = odds[0].log1p() + odds[1:].reciprocal().log1p().sum(0)
+        return (losses * self.degree.index_select(0, batch.rows)).mean() / (1 + self.NEGATIVES)
+
+
+VARIANTS: dict[str, type[Term]] = {
+    "geometric": UnevenArea,
+    "vanilla": Term,
+    "isometric": ScaledIsometry,
+    "topological": Topological,
+    "umap": UMAPCrossEntropy,
+}
+
+
+def uneven_shape(metric: Tensor) -> Tensor:
     """Log of the arithmetic over the geometric mean of g's eigenvalues: zero if indicatrices are round."""
-    mean_eigenvalue = batch.metric.diagonal(dim1=1, dim2=2).mean(1)
-    return ((mean_eigenvalue + 1e-20).log() - batch.logdet / batch.z.shape[1]).mean()
+    mean_eigenvalue = metric.diagonal(dim1=1, dim2=2).mean(1)
+    return ((mean_eigenvalue + 1e-20).log() - logdet(metric) / metric.shape[1]).mean()

@@ -1,6 +1,7 @@
 """The one training loop, for autoencoders and decoders alike."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -26,6 +27,17 @@ def warm_then_decay(rate: float, steps: int, hold: float = 0.0) -> np.ndarray:
     return rate * np.minimum((step + 1) / 30, (1 - step / steps) / (1 - hold)).clip(max=1)
 
 
+@contextmanager
+def _without_denormals() -> Iterator[None]:
+    """Weight decay takes unused weights down to numbers that a CPU is many times slower on."""
+    already = not torch.tensor(1e-30, dtype=torch.float32, device="cpu") * 1e-10
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(already)
+
+
 def train(
     losses: Callable[..., Losses],
     batches: Iterator[Sequence[Tensor]],
@@ -37,7 +49,7 @@ def train(
 ) -> dict[str, np.ndarray]:
     """Take one step for each rate on `losses(*batch)["total"]`. Returns every loss at every step."""
     history = []
-    with one_thread(), torch.enable_grad():
+    with one_thread(), _without_denormals(), torch.enable_grad():
         for step, rate in enumerate(progress_bar(rates.tolist(), label, show=progress), start=1):
             optimizer.prepare(step, rate)
             values = losses(*next(batches))

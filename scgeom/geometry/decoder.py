@@ -14,7 +14,7 @@ from ..ops.device import CPU
 from ..ops.matrix import Matrix, map_blocks, to_numpy, to_tensor
 from ..ops.threads import one_thread
 from .frame import Frame
-from .metric import anisotropy, jacobian, logdet, metric_from_jacobian
+from .metric import OutputMetric, anisotropy, logdet, pullback_metric
 from .network import Network
 
 CACHED_ROWS = 1024  # a block of this many rows stays in a CPU's cache through a whole network
@@ -40,6 +40,7 @@ class Decoder:
     network: nn.Module
     frame: Frame
     chart: Frame
+    output_metric: OutputMetric = None
 
     def __call__(self, z: Tensor) -> Tensor:
         return self.frame.leave(self.network(self.chart.enter(z)).flatten(1))
@@ -52,11 +53,20 @@ class Decoder:
     def n_components(self) -> int:
         return self.chart.centres.shape[1]
 
+    @property
+    def inner_metric(self) -> OutputMetric:
+        """`output_metric`, for the network's own output."""
+        measure = self.output_metric
+        return (lambda y: measure(self.frame.leave(y))) if callable(measure) else measure
+
     def to(self, device: torch.device) -> Self:
         if device == self.device:
             return self
         network = deepcopy(self.network).to(device)
-        return replace(self, network=network, frame=self.frame.to(device), chart=self.chart.to(device))
+        measure = self.output_metric.to(device) if isinstance(self.output_metric, Tensor) else self.output_metric
+        return replace(
+            self, output_metric=measure, network=network, frame=self.frame.to(device), chart=self.chart.to(device)
+        )
 
     def _points(self, z: Matrix) -> Tensor:
         points = to_tensor(z, self.device)
@@ -76,7 +86,9 @@ class Decoder:
     def metric(self, z: Matrix) -> Tensor:
         """The pullback metrics at the map points `z`: float64 on the CPU, which holds them in any units."""
         with one_thread():
-            parts = [metric_from_jacobian(jacobian(self.network, self.chart.enter(p))) for p in blocks(self._points(z))]
+            parts = [
+                pullback_metric(self.network, self.chart.enter(p), self.inner_metric) for p in blocks(self._points(z))
+            ]
         return torch.cat(parts).cpu().double() * (self.frame.scale / self.chart.scale) ** 2
 
     @torch.no_grad()
@@ -105,9 +117,11 @@ class Decoder:
 
     def to_arrays(self) -> dict[str, Any]:
         assert isinstance(self.network, Network)
-        return {"network": self.network.to_arrays(), "frame": self.frame.to_arrays(), "chart": self.chart.to_arrays()}
+        parts = {"network": self.network.to_arrays(), "frame": self.frame.to_arrays(), "chart": self.chart.to_arrays()}
+        return parts if self.output_metric is None else parts | {"output_metric": to_numpy(self.output_metric)}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
         network, frame = Network.from_arrays(arrays["network"]), Frame.from_arrays(arrays["frame"])
-        return cls(network, frame, Frame.from_arrays(arrays["chart"]))
+        measure = to_tensor(arrays["output_metric"]) if "output_metric" in arrays else None
+        return cls(network, frame, Frame.from_arrays(arrays["chart"]), measure)

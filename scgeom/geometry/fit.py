@@ -9,6 +9,7 @@ from torch import Tensor
 from ..base.optimizers import Soap
 from ..base.trainer import Losses, shuffled_batches, train, warm_then_decay
 from ..ops.device import CPU
+from ..ops.graph import distinct_rows
 from ..ops.matrix import Matrix, random_rows, take_rows, to_tensor
 from ..ops.nearest import nearest
 from ..ops.report import warn
@@ -60,6 +61,10 @@ def fit_decoder(
     points, cells = to_tensor(z[rows], device), to_tensor(x if len(rows) == n else take_rows(x, rows), device)
     if (points == points[0]).all():
         raise ValueError("All cells lie on one point of the map, so it has no geometry.")
+    kept = distinct_rows(torch.cat([points, cells[:, :64]], dim=1))[0]
+    if len(kept) < len(points):
+        # Copies of a cell say nothing new, and would outweigh the others.
+        points, cells = points[kept], cells[kept]
     chart, frame = Frame.fit(points, rng), Frame.fit(cells, rng)
     points, cells = chart.enter(points), torch.cat([frame.enter(part) for part in blocks(cells)])
     spanning_axes(cells, dims, rng)

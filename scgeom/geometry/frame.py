@@ -75,6 +75,12 @@ class Frame:
         return cls(centres, places, float(arrays["scale"]), float(arrays["limit"]))
 
 
+def tamed(x: Tensor, rng: np.random.Generator) -> Tensor:
+    """`x` at unit scale, with outliers and wide gaps shortened."""
+    frame = Frame.fit(x, rng)
+    return torch.cat([frame.enter(part) for part in x.split(4096)])
+
+
 def _nearest(x: Tensor, points: Tensor) -> Tensor | slice:
     if len(points) == 1:
         return slice(None)

@@ -29,13 +29,21 @@ def metric_from_jacobian(jac: Tensor, decoded: Tensor | None = None, output_metr
     return jac.mT @ output_metric.to(jac) @ jac
 
 
+def decode_with_metric(decoder: Function, z: Tensor, output_metric: OutputMetric = None) -> tuple[Tensor, Tensor]:
+    """The decoded points (n, d) and the metrics there, in one pass where the decoder offers it."""
+    if hasattr(decoder, "with_metric") and output_metric is None:
+        return decoder.with_metric(z)
+    decoded = decoder(z).flatten(1)
+    return decoded, metric_from_jacobian(jacobian(decoder, z), decoded, output_metric)
+
+
 def pullback_metric(decoder: Function, z: Tensor, output_metric: OutputMetric = None) -> Tensor:
     """The metrics g = JᵀJ, (n, l, l), at the points `z`.
 
     `output_metric` measures the decoder's output by A, so g = JᵀAJ: a (d, d) matrix, or a function
     from decoded points to (n, d, d) matrices.
     """
-    return metric_from_jacobian(jacobian(decoder, z), decoder(z) if callable(output_metric) else None, output_metric)
+    return decode_with_metric(decoder, z, output_metric)[1]
 
 
 def logdet(metric: Tensor) -> Tensor:

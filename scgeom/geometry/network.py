@@ -36,6 +36,8 @@ class Network(nn.Module):
     def __init__(self, weights: Sequence[Any], biases: Sequence[Any], linear: Any, activations: Sequence[str]) -> None:
         super().__init__()
         self.activations = list(activations)
+        self.squashed = False
+        """Whether a sigmoid ends the network."""
         self.layers = [(_parameter(w), _parameter(b)) for w, b in zip(weights, biases, strict=True)]
         self.registered = nn.ParameterList(p for layer in self.layers for p in layer)
         self.linear = None if linear is None else _parameter(linear)
@@ -75,7 +77,24 @@ class Network(nn.Module):
         return self._output(x, hidden)
 
     def with_jacobian(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The output and its exact Jacobians (n, outputs, inputs): tangents ride along with the activations."""
+        """The output and its exact Jacobians (n, outputs, inputs)."""
+        output, tangent = self._with_tangents(x)
+        tangent = tangent @ self.layers[-1][0]
+        if self.linear is not None:
+            tangent = tangent + self.linear[:, None]
+        return output, (tangent * (output * (1 - output)) if self.squashed else tangent).permute(1, 2, 0)
+
+    def with_metric(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The output and JᵀJ. A wide last layer enters by its Gram matrix, so J is never formed."""
+        weight = self.layers[-1][0]
+        if self.linear is not None or self.squashed or weight.shape[1] < 2 * weight.shape[0]:
+            output, jac = self.with_jacobian(x)
+            return output, jac.mT @ jac
+        output, tangent = self._with_tangents(x)
+        return output, (tangent @ (weight @ weight.T)).transpose(0, 1) @ tangent.permute(1, 2, 0)
+
+    def _with_tangents(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The output, and the last hidden layer's derivatives, which ride along with the activations."""
         hidden, tangent = x, None
         for (weight, bias), name in zip(self.layers, self.activations):
             activate, slope = ACTIVATIONS[name]
@@ -83,15 +102,13 @@ class Network(nn.Module):
             hidden = activate(before)
             tangent = (weight[:, None] if tangent is None else tangent @ weight) * slope(before, hidden)
         assert tangent is not None
-        tangent = tangent @ self.layers[-1][0]
-        if self.linear is not None:
-            tangent = tangent + self.linear[:, None]
-        return self._output(x, hidden), tangent.permute(1, 2, 0)
+        return self._output(x, hidden), tangent
 
     def _output(self, x: Tensor, hidden: Tensor) -> Tensor:
         weight, bias = self.layers[-1]
         output = torch.addmm(bias, hidden, weight)
-        return output if self.linear is None else torch.addmm(output, x, self.linear)
+        output = output if self.linear is None else torch.addmm(output, x, self.linear)
+        return output.sigmoid() if self.squashed else output
 
     def put_behind(self, matrix: Tensor) -> None:
         """From now on, take as input what `matrix` turns into the input so far."""
@@ -99,8 +116,14 @@ class Network(nn.Module):
             if weight is not None:
                 weight.data = matrix @ weight.data
 
+    def put_before(self, matrix: Tensor) -> None:
+        """From now on, give the output so far times `matrix`."""
+        for weight in (*self.layers[-1], self.linear):
+            if weight is not None:
+                weight.data = weight.data @ matrix
+
     def to_arrays(self) -> dict[str, Any]:
-        arrays: dict[str, Any] = {"activations": " ".join(self.activations)}
+        arrays: dict[str, Any] = {"activations": " ".join(self.activations), "squashed": self.squashed}
         for index, (weight, bias) in enumerate(self.layers):
             arrays |= {f"weight_{index}": to_numpy(weight).copy(), f"bias_{index}": to_numpy(bias).copy()}
         return arrays if self.linear is None else arrays | {"linear": to_numpy(self.linear).copy()}
@@ -110,7 +133,9 @@ class Network(nn.Module):
         activations = str(arrays["activations"]).split()
         layers = range(len(activations) + 1)
         weights, biases = ([arrays[f"{kind}_{index}"] for index in layers] for kind in ("weight", "bias"))
-        return cls(weights, biases, arrays.get("linear"), activations).requires_grad_(False)
+        network = cls(weights, biases, arrays.get("linear"), activations).requires_grad_(False)
+        network.squashed = bool(arrays["squashed"])
+        return network
 
 
 def _parameter(values: Any) -> nn.Parameter:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..ops.graph import distinct_rows
 from ..ops.matrix import spread_rows
 from .decoder import CellGeometry
 from .indicatrix import grid_spacing
@@ -21,11 +22,12 @@ class Summary(NamedTuple):
 
     @classmethod
     def of(cls, z: np.ndarray, cells: CellGeometry) -> "Summary":
-        logdet = cells.logdet.astype(np.float64)
+        kept = distinct_rows(z)[0]  # a heap of copies is one place on the map
+        z, logdet = z[kept], cells.logdet[kept].astype(np.float64)
         low, high = np.quantile(logdet, [0.05, 0.95]).tolist()
         spacing = scale = 0.0
         if z.shape[1] == 2:
             spacing = grid_spacing(z[spread_rows(len(z), 20_000)])
-            long_axis = np.exp(-logdet / 4) * np.sqrt(cells.anisotropy)
+            long_axis = np.exp(-logdet / 4) * np.sqrt(cells.anisotropy[kept])
             scale = spacing * min(0.48 / np.quantile(long_axis, 0.9), 0.3 / np.exp(-np.median(logdet) / 4))
         return cls(cells.variance_explained, float(logdet.mean()), low, high, spacing, float(scale))

@@ -14,7 +14,7 @@ def model(adata: AnnData, basis: str = "geom_ae") -> GeometricAutoencoder | Deco
     For a map from :func:`scgeom.tl.geom_ae` this is the autoencoder, which can also `transform` new cells.
     """
     stored = read_map(adata, basis)
-    if stored.record.get("method") != "geom_ae":
+    if "encoder" not in stored.record:
         return stored.decoder
     with reading(stored.key, "encoder"):
         encoder = Network.from_arrays(stored.record["encoder"])

@@ -47,10 +47,9 @@ class NeighborEmbedding(DRModule):
         cells = to_tensor(x, device)
         check_distinct(cells)
         kept, place = distinct_rows(cells)
-        if graph is not None:
-            kept, place, graph = np.arange(n), kept[place], _checked_graph(graph, n)
-        elif len(kept) < n:
-            cells = cells[kept]
+        graph = None if graph is None else _checked_graph(graph, n)
+        if len(kept) < n:
+            cells, graph = cells[kept], None if graph is None else _merged(graph, place)
         with torch.no_grad():
             # The search has a generator of its own, so a given graph leads to the same map as an equal built one.
             graph = self._graph(cells, np.random.default_rng(0)) if graph is None else graph
@@ -84,3 +83,11 @@ def _checked_graph(graph: Any, n: int) -> sparse.csr_matrix:
     if not (np.isfinite(graph.data).all() and (graph.data >= 0).all() and graph.data.any()):
         raise ValueError("The graph has no edges, or negative or NaN weights. Run scgeom.pp.neighbors(adata).")
     return ((graph + graph.T) / 2).tocsr()
+
+
+def _merged(graph: sparse.csr_matrix, place: np.ndarray) -> sparse.csr_matrix:
+    """Cells that share a place become one, whose edges are no stronger than any was."""
+    member = sparse.csr_matrix((np.ones(len(place), np.float32), place, np.arange(len(place) + 1)))
+    merged = (member.T @ graph @ member).tocsr()
+    merged.data.clip(max=graph.data.max(), out=merged.data)
+    return merged

@@ -9,12 +9,13 @@ from scipy import sparse
 from torch import Tensor
 
 from ..affinity import SymmetricEntropicAffinity
+from ..geometry.frame import tamed
 from ..ops.checks import RandomState, check_choice, check_count, check_number, count_or_default, perplexity_or_default
 from ..ops.device import DeviceLike
 from ..ops.edges import EdgeMatrix
 from ..ops.keops import Keops, use_keops
 from .attraction import EdgePull
-from .descent import Gains, descend
+from .descent import Gains, Weighted, descend
 from .embedding import NeighborEmbedding
 from .fields import Field, exact_field, grid_field
 from .forces import Force
@@ -107,8 +108,12 @@ class EntropicEmbedding(NeighborEmbedding):
         boost = np.full(self.n_iter_, float(self.exaggeration))
         boost[: self.early_exaggeration_iter_] = self.early_exaggeration
         pull = EdgePull(_thinned(graph, FAINT / self.perplexity_ * min(1, len(x) / 3000), rng), self.kernel.pull, z)
-        forces = [(self._repulsion(z, rng), self.coeff_repulsion), (pull, boost)]
-        descend(z, forces, Gains(0.8, 5), self._rates(len(x), boost), label=type(self).__name__, progress=self.progress)
+        push, rates, begun = self._repulsion(z, rng), self._rates(len(x), boost), z.clone()
+        for phase in (slice(self.early_exaggeration_iter_), slice(self.early_exaggeration_iter_, None)):
+            # Exaggeration can draw a handful of cells into one point, from which no force leads out.
+            z = z if z.std(1).max() > 1e-6 else begun
+            forces: Weighted = [(push, self.coeff_repulsion), (pull, boost[phase])]
+            descend(z, forces, Gains(0.8, 5), rates[phase], label=type(self).__name__, progress=self.progress)
         return z - z.mean(1, keepdim=True)
 
 
@@ -176,7 +181,9 @@ class TSNEkhorn(EntropicEmbedding):
 
     def _graph(self, x: Tensor, rng: np.random.Generator) -> sparse.csr_matrix:
         metric = "sqeuclidean" if self.metric in ("euclidean", "l2") else self.metric
-        affinity = SymmetricEntropicAffinity(min(self.perplexity_, len(x) - 1), tol=0.1, metric=metric, keops=False)
+        affinity = SymmetricEntropicAffinity(min(self.perplexity_, len(x) - 1), tol=0.3, metric=metric, keops=False)
+        # A far outlier must still be some cells' neighbour here, which would tear those from their own.
+        x = tamed(x, rng) if metric == "sqeuclidean" else x
         matrix = affinity.lazy(x, n_neighbors=min(math.ceil(3 * self.perplexity_), len(x) - 1))
         assert isinstance(matrix, EdgeMatrix)
         return 2 * matrix.to_scipy()

@@ -66,7 +66,7 @@ class UMAP(SampledEmbedding):
     def _settle(self, n: int, device: torch.device) -> None:
         self.n_neighbors_ = count_or_default("n_neighbors", self.n_neighbors, 15, 2, n)
         self.n_iter_ = (
-            (500 if n <= 10_000 else 200) if self.max_iter is None else check_count("max_iter", self.max_iter)
+            (500 if n <= 10_000 else 200) if self.max_iter is None else check_count("max_iter (maxiter)", self.max_iter)
         )
         check_number("learning_rate (alpha)", self.learning_rate, positive=True)
         check_number("coeff_repulsion (gamma)", self.coeff_repulsion)

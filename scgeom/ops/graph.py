@@ -53,7 +53,7 @@ def check_distinct(x: Tensor) -> None:
         raise ValueError("All cells are identical, so there is nothing to map. Check the input.")
 
 
-def distinct_rows(x: Tensor) -> tuple[np.ndarray, np.ndarray]:
+def distinct_rows(x: Matrix) -> tuple[np.ndarray, np.ndarray]:
     """The rows that repeat no earlier one (or all, if those are under 3), and each row's place among them."""
     first = first_twins(x)
     kept = np.flatnonzero(first == np.arange(len(x)))

@@ -67,11 +67,11 @@ def knn(
 
 
 @torch.no_grad()
-def knn_among(queries: Tensor, x: Tensor, k: int, *, metric: str = "euclidean") -> Neighbors:
+def knn_among(queries: Tensor, x: Tensor, k: int, *, metric: str = "euclidean", zeros: int = 0) -> Neighbors:
     """The exact `k` nearest rows of `x` to each of the `queries`."""
     points, unit = _in_range(for_metric(x, metric))
     parts = (for_metric(queries, metric) / unit).split(block_values(x.device) // 512)
-    found = in_parallel(lambda part: nearest(part, points, k, p=METRICS[metric]), parts, x.device)
+    found = in_parallel(lambda part: nearest(part, points, k, p=METRICS[metric], zeros=zeros), parts, x.device)
     distances, indices = (torch.cat(part) for part in zip(*found))
     return Neighbors(in_metric(distances.mul_(unit), metric), indices)
 

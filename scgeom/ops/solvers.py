@@ -87,7 +87,7 @@ def iterate(update: Update, x: Tensor, tolerance: float, max_iter: int) -> tuple
         image, error = update(x)
         if error < least:
             best, least = x, float(error)
-        if least <= tolerance:
+        if least <= tolerance / 3:
             break
         if error > 1.01:
             x, images, steps = images[-1] if len(steps) > 1 else image, [], []
@@ -107,7 +107,7 @@ def iterate(update: Update, x: Tensor, tolerance: float, max_iter: int) -> tuple
 
 def warn_unconverged(label: str, error: float, tolerance: float, max_iter: int) -> None:
     warn(
-        f"{label} did not converge in {max_iter} iterations: its error is {error:.2g}, above tol={tolerance:g}. "
-        "Raise max_iter, or widen the kernel.",
+        f"{label} did not converge in {max_iter} iterations: its error is {error:.3g}, above tol={tolerance:g}. "
+        "Raise max_iter; or, if outliers or the data's units make costs large for the kernel, widen it or pass float64.",
         ConvergenceWarning,
     )

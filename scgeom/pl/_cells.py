@@ -153,8 +153,12 @@ def _add_legend(ax: Axes, colours: Mapping[Any, str], fontsize: Any) -> None:
         text.set(text=str(name), parse_math=False)
 
 
+def map_name(key: str) -> str:
+    return as_text({"umap": "UMAP", "tsne": "t-SNE", "pca": "PCA", "geom_ae": "Geometric AE"}.get(key, key))
+
+
 def _label(ax: Axes, key: str, stored: StoredMap | None) -> None:
-    name = as_text({"umap": "UMAP", "tsne": "t-SNE", "pca": "PC", "geom_ae": "Geometric AE"}.get(key, key))
+    name = "PC" if key == "pca" else map_name(key)
     for axis in ("x", "y", "z")[: 3 if ax.name == "3d" else 2]:
         number = getattr(ax, f"get_{axis}label")().removeprefix("map")
         getattr(ax, f"set_{axis}label")(f"{name} {number}")

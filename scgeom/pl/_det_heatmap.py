@@ -57,9 +57,15 @@ def det_heatmap(
         if location is not None:
             add_area_bar(axes, ScalarMappable(norm, colours), location, stored, centred=scale == "centred")
 
+    keywords = kwargs | {"split_by": split_by, "mark_worst": mark_worst}
+    return draw_heat(adata, stored, values, ScalarMappable(norm, colours), keywords, add_scale)
+
+
+def draw_heat(
+    adata: AnnData, stored: StoredMap, values: np.ndarray, scale: Any, keywords: dict[str, Any], add_scale: Any = None
+) -> Drawn:
     # Drawing the highest values on top would make the map look more squeezed than it is.
-    keywords = {"sort_order": False} | kwargs | {"norm": norm, "cmap": colours, "colorbar_loc": None}
-    keywords |= {"split_by": split_by, "mark_worst": mark_worst}
+    keywords = {"sort_order": False} | keywords | {"norm": scale.norm, "cmap": scale.cmap, "colorbar_loc": None}
     return draw_map(adata, stored.slot, stored.coordinates, stored, keywords, values=values, add_scale=add_scale)
 
 
@@ -82,9 +88,17 @@ def _relative(stored: StoredMap) -> tuple[np.ndarray, float]:
 
 
 def add_area_bar(
-    axes: list[Axes], colours: ScalarMappable, location: str, stored: StoredMap, *, centred: bool = True
+    axes: list[Axes],
+    colours: ScalarMappable,
+    location: str,
+    stored: StoredMap,
+    *,
+    centred: bool = True,
+    inset: bool = False,
 ) -> None:
-    bar = axes[0].figure.colorbar(colours, ax=axes, location=location, extend="both", shrink=0.8, aspect=25, pad=0.02)
+    place: Any = {"ax": axes, "location": location, "shrink": 0.8, "aspect": 25, "pad": 0.02}
+    place = {"cax": axes[0].inset_axes((1.06, 0.05, 0.04, 0.9))} if inset else place
+    bar = axes[0].figure.colorbar(colours, extend="both", **place)
     if not centred:
         bar.set_label("log det g / mean − 1")
         return

@@ -21,7 +21,9 @@ def as_text(label: Any) -> str:
 
 
 @contextmanager
-def panels(count: int, ax: Axes | None, ncols: int = 4, *, margin: float = 0.0, **subplot: Any) -> Iterator[list[Axes]]:
+def panels(
+    count: int, ax: Axes | None, ncols: int = 4, *, margin: float = 0.0, side: float | None = None, **subplot: Any
+) -> Iterator[list[Axes]]:
     """`count` axes, with `margin` inches beside them for a legend. A new figure is closed if drawing fails."""
     if ax is not None:
         if count > 1:
@@ -29,7 +31,7 @@ def panels(count: int, ax: Axes | None, ncols: int = 4, *, margin: float = 0.0, 
         yield [ax]
         return
     ncols = min(ncols, count)
-    nrows, side = -(-count // ncols), plt.rcParams["figure.figsize"][1]
+    nrows, side = -(-count // ncols), side or plt.rcParams["figure.figsize"][1]
     figure = plt.figure(figsize=(side * ncols + margin, side * nrows), layout="compressed")
     try:
         yield [figure.add_subplot(nrows, ncols, index + 1, **subplot) for index in range(count)]

@@ -45,6 +45,20 @@ def indicatrices(
     """
     stored = read_map(adata, basis)
     require_2d(stored, "Indicatrices")
+    keywords = kwargs | {"color": color, "split_by": split_by, "mark_worst": mark_worst}
+    return draw_ellipses(adata, stored, keywords, density=density, ellipse_scale=ellipse_scale, hull=hull)
+
+
+def draw_ellipses(
+    adata: AnnData,
+    stored: StoredMap,
+    keywords: dict[str, Any],
+    *,
+    density: float,
+    ellipse_scale: float = 1.0,
+    hull: bool = False,
+    caption: bool = True,
+) -> Drawn:
     spacing = stored.summary.grid_spacing / check_number("density", density, positive=True)
     size = stored.summary.ellipse_scale * check_number("ellipse_scale", ellipse_scale, positive=True) / density
 
@@ -63,9 +77,8 @@ def indicatrices(
         ax.add_collection(EllipseCollection(**shape, **style, offsets=nodes, offset_transform=ax.transData), False)
 
     # Dots must stay well below the ellipses' size.
-    keywords = {} if "s" in kwargs else {"size": min(120_000 / adata.n_obs, 22)}
-    keywords |= kwargs | {"color": color, "split_by": split_by, "mark_worst": mark_worst}
-    return draw_map(adata, stored.slot, stored.coordinates, stored, keywords, overlay=overlay)
+    keywords = keywords if "s" in keywords else {"size": min(120_000 / adata.n_obs, 22)} | keywords
+    return draw_map(adata, stored.slot, stored.coordinates, stored if caption else None, keywords, overlay=overlay)
 
 
 def require_2d(stored: StoredMap, what: str) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..affinity import Affinity, GaussianAffinity
 from ..base.module import DRModule, like
+from ..geometry.frame import Frame
 from ..ops.checks import RandomState, check_count
 from ..ops.device import DeviceLike, resolve_device
 from ..ops.eigen import leading_eigenpairs
@@ -24,7 +25,8 @@ class KernelPCA(DRModule):
     Parameters
     ----------
     affinity
-        The default is a Gaussian whose σ is the mean squared distance. Of one that is not symmetric, the
+        The default is a Gaussian whose σ is the mean squared distance, outliers and wide gaps aside.
+        Of one that is not symmetric, the
         symmetric part is taken. `transform` needs one that is `pointwise`.
 
     Attributes
@@ -47,7 +49,7 @@ class KernelPCA(DRModule):
         n, cells = x.shape[0], to_tensor(x, device)
         check_count("n_components", self.n_components, 1, n)
         check_distinct(cells)
-        chosen = GaussianAffinity(2 * float(cells.var(0).sum())) if self.affinity is None else self.affinity
+        chosen = self.affinity or GaussianAffinity(2 * x.shape[1] * Frame.fit(cells, rng).scale ** 2)
         self.affinity_ = Affinity.checked(chosen, "affinity", self.keops)
         kernel = self.affinity_.lazy(cells)
 

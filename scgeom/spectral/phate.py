@@ -6,6 +6,7 @@ from scipy import sparse
 from torch import Tensor
 
 from ..base.module import DRModule
+from ..geometry.frame import tamed
 from ..ops.checks import RandomState, check_choice, check_count, check_number, count_or_default
 from ..ops.device import DeviceLike
 from ..ops.graph import as_graph, check_distinct, distinct_rows, row_sums
@@ -68,7 +69,7 @@ class PHATE(DRModule):
         check_fits(4 * most, most, cells, "Lower n_landmarks.")
         check_distinct(cells)
         kept, place = distinct_rows(cells)
-        kernel = self._kernel(cells[kept], k, rng)
+        kernel = self._kernel(tamed(cells[kept], rng) if self.metric == "euclidean" else cells[kept], k, rng)
         towards = None
         if len(kept) > most:
             # A step goes from a cluster to its cells' neighbours, and on to their clusters.

@@ -4,5 +4,6 @@ from ._embed import embed
 from ._geom_ae import geom_ae
 from ._geometry import geometry
 from ._neighbor_maps import tsne_torch, umap_torch
+from ._quality import quality
 
-__all__ = ["embed", "geom_ae", "geometry", "tsne_torch", "umap_torch"]
+__all__ = ["embed", "geom_ae", "geometry", "quality", "tsne_torch", "umap_torch"]

@@ -79,7 +79,7 @@ def make_map(
     where, slot = resolve_device(settings["device"]), claim_slot(adata, method, key_added, data.source)
     if type(model) in SCANPY_PARAMS:
         claim_uns(adata, key_added)
-    own_decoder = isinstance(model, GeometricAutoencoder)
+    own_decoder = isinstance(model, GeometricAutoencoder) and model.storable
     if geometry and not own_decoder:
         dims = getattr(model, "n_components", 2)
         check_spans(data.matrix, check_count("n_components", dims) if isinstance(dims, int) else 1)

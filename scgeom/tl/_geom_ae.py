@@ -1,4 +1,7 @@
+from typing import Any
+
 from anndata import AnnData
+from torch import nn
 
 from .._adata.options import check_writable, tool
 from .._adata.representation import choose
@@ -14,7 +17,12 @@ def geom_ae(
     *,
     n_components: int = 2,
     preset: str = "fast",
+    variant: str = "geometric",
     alpha: float | None = None,
+    reconstruction: str = "mse",
+    output_metric: Any = None,
+    encoder: nn.Module | None = None,
+    decoder: nn.Module | None = None,
     n_epochs: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
@@ -31,7 +39,8 @@ def geom_ae(
 
     Sets `obsm["X_geom_ae"]`; `obs["geom_ae_logdet"]`, `obs["geom_ae_anisotropy"]` and
     `obs["geom_ae_residual"]`; and the model in `uns["scgeom"]["geom_ae"]`.
-    :class:`scgeom.GeometricAutoencoder` explains the keywords of the fit.
+    :class:`scgeom.GeometricAutoencoder` explains the keywords of the fit. A file never holds code, so with your own
+    networks or a function as `output_metric` the stored decoder is one that :func:`geometry` fits afterwards.
 
     Parameters
     ----------
@@ -46,7 +55,12 @@ def geom_ae(
     model = GeometricAutoencoder(
         n_components,
         preset=preset,
+        variant=variant,
         alpha=alpha,
+        reconstruction=reconstruction,
+        output_metric=output_metric,
+        encoder=encoder,
+        decoder=decoder,
         n_epochs=n_epochs,
         batch_size=batch_size,
         learning_rate=learning_rate,

@@ -56,3 +56,13 @@ def test_the_recorded_input_holds_only_while_the_map_does():
     adata.obsm["X_umap"] = adata.obsm["X_pca"][:, :2]
     scgeom.tl.geometry(adata, "umap")
     assert adata.uns["scgeom"]["umap"]["input"] == {"use_rep": "X_pca"}
+
+
+def test_copies_of_a_cell_do_not_shift_the_scale():
+    adata = pca_adata(blobs()[0][np.r_[:300, [0] * 300]])
+    scgeom.pp.neighbors(adata)
+    scgeom.tl.umap_torch(adata)
+    assert adata.uns["scgeom"]["umap"]["summary"]["logdet_mean"] == pytest.approx(adata.obs["umap_logdet"][:300].mean())
+    adata.obsm["X_harmony"] = adata.obsm["X_pca"]
+    with pytest.raises(ValueError, match="would be lost"):
+        scgeom.tl.umap_torch(adata, key_added="X_harmony")

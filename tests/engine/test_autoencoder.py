@@ -8,7 +8,8 @@ from sklearn.decomposition import PCA
 
 from scgeom import GeometricAutoencoder, geometry
 from scgeom.autoencoder import layout
-from scgeom.autoencoder.recipes import Recipe
+from scgeom.autoencoder.recipes import Parts, Recipe
+from scgeom.autoencoder.terms import UnevenArea
 from scgeom.base.optimizers import Adam
 from scgeom.geometry.network import Network
 
@@ -64,7 +65,7 @@ def test_paper_steps_equal_the_obvious_implementation():
         expected.backward()
         adam.step()
         optimizer.prepare(step, 1e-3)
-        loss = Recipe().losses(*ours, x)["total"]
+        loss = Recipe().losses(Parts(x, *ours, UnevenArea(x, None), "mse", None), torch.arange(len(x)))["total"]
         optimizer.step(torch.autograd.grad(loss, optimizer.parameters))
         assert loss.item() == pytest.approx(expected.item(), rel=1e-4)
     torch.testing.assert_close(ours[0](x), theirs[0](x), atol=2e-3, rtol=0)
@@ -80,10 +81,10 @@ def test_the_regulariser_evens_the_area():
 def test_layout_gradient_is_that_of_its_formula():
     x = torch.from_numpy(X[:60]).double()
     z = torch.from_numpy(np.random.default_rng(0).standard_normal((60, 2))).requires_grad_()
-    (ours,) = torch.autograd.grad(layout.layout_loss(x, z, 0.3, 0.7), z)
+    (ours,) = torch.autograd.grad(layout.layout_loss(x, z, 0.3, 0.7, 16), z)
     dx, dz, others = torch.cdist(x, x) ** 2, (z[:, None] - z).square().sum(2), ~torch.eye(60, dtype=torch.bool)
     wanted = dx[others].view(60, 59) ** -(2.0**layout.SHARPNESS)
-    kernel = 1 / (1 + layout.ZOOM**2 * dz[others].view(60, 59) / dz.mean())
+    kernel = 1 / (1 + 16**2 * dz[others].view(60, 59) / dz.mean())
     near = -(wanted / wanted.sum(1, keepdim=True) * (kernel / kernel.sum(1, keepdim=True)).log()).sum(1).mean()
     far = 1 - torch.corrcoef(torch.stack([dx.sqrt().flatten(), (dz + 1e-9).sqrt().flatten()]))[0, 1]
     torch.testing.assert_close(ours, torch.autograd.grad(0.3 * near + 0.7 * far, z)[0], atol=1e-6, rtol=1e-4)

@@ -107,3 +107,10 @@ def test_the_matcher_s_loss_is_the_same_dense_tiled_and_sparse(monkeypatch):
         assert model.history_["total"][0] == pytest.approx(-(p * log_q).sum(), rel=1e-4)
         results.append(model.embedding_)
     np.testing.assert_allclose(results[1:], [results[0]] * 2, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", [*ITERATIVE[:8], sg.KernelPCA])
+def test_an_outlier_spoils_nothing_and_few_cells_stay_apart(kind):
+    usual, z = kind().fit_transform(X), kind().fit_transform(np.r_[X, X[:1] + 1e6])
+    assert recall(X, z[:300]) > recall(X, usual) - 0.08 and np.ptp(z[:300]) > 0.2 * np.ptp(z)
+    assert pdist(kind().fit_transform(X[:4])).min() > 0

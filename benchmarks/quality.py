@@ -1,0 +1,49 @@
+"""tl.quality beside the yardstick, and the default map beside every rival."""
+
+import numpy as np
+
+import scgeom
+
+from .common import SEEDS, as_adata, cached, combine, load, median_seconds, score, table, timed, yardstick
+
+DATA = ["pbmc3k", "paul", "worm", "kang"]
+RIVALS = ["pca", "scanpy_umap", "umap_new_layout", "pacmap", "opentsne", "paper_recipe"]
+BEST = {"knn": max, "trust": max, "spearman": max, "kl_0.1": min}
+
+
+def speed():
+    rows = []
+    for name in ["pbmc3k", "kang", "fashion50"]:
+        adata = as_adata(x := load(name)[0])
+        adata.obsm["map"] = z = scgeom.UMAP().fit_transform(x)
+        seconds, theirs = timed(score, x, z)
+        ours = scgeom.tl.quality(adata, "map").iloc[0]
+        mine = median_seconds(lambda adata=adata: scgeom.tl.quality(adata, "map"), 3)
+        gap = max(abs(ours[key] / value - 1) for key, value in theirs.items())
+        rows.append({"data": name, "seconds": mine, "times faster": seconds / mine, "largest relative gap": gap})
+    table("tl.quality", rows)
+
+
+def main():
+    speed()
+    rows = []
+    for name in DATA:
+        x, labels = load(name)
+
+        def measure(make, x=x, labels=labels):
+            return scgeom.quality.score(x, np.asarray(make(x)), labels=labels)
+
+        rivals = {
+            peer: cached(f"{peer}_{name}_labelled", lambda p=peer: measure(getattr(yardstick("peers"), p)))
+            for peer in RIVALS
+        }
+        ours = combine(
+            [measure(scgeom.GeometricAutoencoder(random_state=seed).fit_transform) for seed in SEEDS], np.median
+        )
+        bar = {key: best(row[key] for row in rivals.values()) for key, best in BEST.items()}
+        bar |= {key: rivals["scanpy_umap"][key] for key in ("knn15", "knn_accuracy")}
+        rows += [
+            {"data": name, "map": "best rival"} | bar,
+            {"data": name, "map": "tl.geom_ae"} | {key: ours[key] for key in bar},
+        ]
+    table("The default map (median of 3 seeds); knn15 and accuracy are scanpy's UMAP's", rows)

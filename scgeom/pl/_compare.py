@@ -1,0 +1,85 @@
+from collections.abc import Sequence
+from typing import Any
+
+from anndata import AnnData
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+
+from .._adata.keys import STORE, find_slots, key_of, read_coordinates
+from .._adata.maps import read_map, read_record, shared_source
+from .._adata.representation import choose
+from ..tl import geometry
+from ._cells import draw_map, map_name
+from ._det_heatmap import AREA_COLOURS, add_area_bar, colour_limit, draw_heat
+from ._figure import Drawn, Save, check_save, finish, panels
+from ._indicatrices import draw_ellipses, require_2d
+
+
+def compare(
+    adata: AnnData,
+    basis: str | Sequence[str] | None = None,
+    *,
+    color: str | None = None,
+    refit: bool = False,
+    use_rep: str | None = None,
+    title: Sequence[str] | None = None,
+    show: bool | None = None,
+    return_fig: bool | None = None,
+    save: Save = None,
+    **kwargs: Any,
+) -> Drawn:
+    """Draw maps side by side: their cells, their indicatrices, and their heat maps on one colour scale.
+
+    Parameters
+    ----------
+    basis
+        The maps, a column each. The default is all that scgeom has a record of.
+    refit
+        Fit the same decoder recipe to every map, so that an autoencoder does not mark its own work. Maps without
+        a geometry always get one. Nothing is stored.
+    use_rep
+        What those decoders are measured against; by default what the first map was made from.
+    color, **kwargs
+        As in :func:`embedding`, with one colour.
+    """
+    check_save(save)
+    if not (color is None or isinstance(color, str)) or {"ax", "split_by", "ncols"} & set(kwargs):
+        raise TypeError("compare lays out its own panels: it takes one color, and no ax, split_by or ncols.")
+    recorded = [record.get("slot") for record in adata.uns.get(STORE, {}).values()]
+    slots = find_slots(adata, [slot for slot in recorded if slot in adata.obsm] if basis is None else basis)
+    maps = [_with_geometry(adata, slot, slots, use_rep, refit=refit or use_rep is not None) for slot in slots]
+    for stored in maps:
+        require_2d(stored, "Indicatrices")
+    limit = max(colour_limit(stored.summary) for stored in maps)
+    scale = ScalarMappable(Normalize(-limit, limit), AREA_COLOURS)
+    titles = [title] if isinstance(title, str) else list(title or [])
+
+    with panels(3 * len(maps), None, len(maps), margin=2.5, side=3.0) as axes:
+        for column, stored in enumerate(maps):
+            top, middle, bottom = axes[column :: len(maps)]
+            options = (
+                {"size": min(60_000 / adata.n_obs, 12), "frameon": False} | kwargs | {"color": color, "show": False}
+            )
+            quiet = options | {"legend_loc": None, "colorbar_loc": None, "title": ""}
+            first = (options if column == len(maps) - 1 else quiet) | {"ax": top}
+            first["title"] = titles[column] if column < len(titles) else map_name(stored.key)
+            draw_map(adata, stored.slot, stored.coordinates, None, first)
+            draw_ellipses(adata, stored, quiet | {"ax": middle}, density=0.8, caption=False)
+            heat = {name: value for name, value in quiet.items() if name not in ("cmap", "color_map", "vmin", "vmax")}
+            draw_heat(
+                adata, stored, stored.columns["logdet"] - stored.summary.logdet_mean, scale, heat | {"ax": bottom}
+            )
+        add_area_bar([axes[-1]], scale, "right", maps[0], inset=True)
+    return finish(axes, show=show, return_fig=return_fig, save=save)
+
+
+def _with_geometry(adata: AnnData, slot: str, slots: list[str], use_rep: str | None, *, refit: bool) -> Any:
+    if not refit and "decoder" in (read_record(adata, slot) or {}):
+        return read_map(adata, slot)
+    data = choose(
+        adata, use_rep=use_rep, layer=None, n_pcs=None, recorded=None if use_rep else shared_source(adata, slots)
+    )
+    z, key = read_coordinates(adata, slot), key_of(slot)
+    scratch = AnnData(obsm={f"{key} data": data.matrix, slot: z})
+    geometry(scratch, slot, use_rep=f"{key} data", n_components=z.shape[1])
+    return read_map(scratch, slot)

@@ -1,0 +1,99 @@
+"""All metrics of one map or several."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy.stats import rankdata
+from torch import Tensor
+
+from ..ops.checks import check_finite, check_size
+from ..ops.graph import check_distinct
+from ..ops.knn import ALWAYS_EXACT, knn, knn_among
+from ..ops.matrix import Matrix, to_numpy, to_tensor
+from ..ops.threads import one_thread
+from .labels import label_metrics
+from .pairwise import Distances, pairwise_metrics
+
+NEIGHBOURS = 15
+RECALL_ROWS = 2000
+RANKED = {"knn": -1, "trust": -1, "spearman": -1, "kl_0.1": 1, "kl_100": 1, "stress_fit": 1}
+
+
+class Scored(NamedTuple):
+    metrics: dict[str, float]
+    recall: np.ndarray
+    """For each cell, the share of its 15 nearest neighbours that the map keeps."""
+
+
+def score(x: Matrix, z: Matrix, rows: Any = None, *, labels: Any = None) -> dict[str, float]:
+    """The metrics of the map `z` of the data `x`. :func:`scgeom.tl.quality` explains them, `rows` and `labels`."""
+    return score_maps(x, [z], rows, labels=labels)[0].metrics
+
+
+@torch.no_grad()
+@one_thread()
+def score_maps(x: Matrix, maps: Sequence[Matrix], rows: Any = None, *, labels: Any = None) -> list[Scored]:
+    """`score` for several maps, which share the work on `x`."""
+    check_size(x.shape)
+    n, points = x.shape[0], [to_tensor(part) for part in (x, *maps)]
+    for name, part in zip(["The data", *["The map"] * len(maps)], points):
+        if part.ndim != 2 or len(part) != n:
+            raise ValueError(f"{name} must have a row for each of the {n} cells, not shape {tuple(part.shape)}.")
+        check_finite(part, name)
+        check_distinct(part)
+    rows, codes = _chosen_rows(n, rows), None if labels is None else _codes(labels, n)
+    data, *others = (Distances(to_numpy(part[rows], np.float64)) for part in points)
+    true, results = _neighbours(points[0], rows[:RECALL_ROWS]), []
+    for z, metrics in zip(points[1:], pairwise_metrics(data, others)):
+        shown = _neighbours(z, rows[:RECALL_ROWS])
+        both = np.sort(np.concatenate([true, shown], axis=1))
+        recall = (both[:, 1:] == both[:, :-1]).mean(1, dtype=np.float32) * (2 - 1 / true.shape[1])
+        metrics["knn15"] = float(recall[rows[:RECALL_ROWS]].mean())
+        results.append(
+            Scored(metrics | ({} if codes is None else label_metrics(z.numpy(), shown, codes, rows)), recall)
+        )
+    return results
+
+
+def mean_rank(scores: Sequence[Mapping[str, float]]) -> np.ndarray:
+    """Over the paper's six metrics, with `stress_fit` for its stress. The best map has rank 1."""
+    table = np.array([[sign * row[name] for name, sign in RANKED.items()] for row in scores])
+    return rankdata(np.nan_to_num(table, nan=np.inf), axis=0).mean(1)
+
+
+def _neighbours(points: Tensor, exact_rows: np.ndarray) -> np.ndarray:
+    k = min(NEIGHBOURS, len(points) - 1)
+    found = knn(points, k).indices.numpy()
+    if len(points) > ALWAYS_EXACT:
+        exact = knn_among(points[exact_rows], points, k + 1, zeros=1).indices.numpy()
+        found[exact_rows] = np.where(exact[:, 1:] == exact_rows[:, None], exact[:, :1], exact[:, 1:])
+    return found.astype(np.int32)
+
+
+def _chosen_rows(n: int, rows: Any) -> np.ndarray:
+    if rows is None:
+        return np.random.default_rng(0).permutation(n)[: max(2000, min(7000, n // 10))]
+    rows = np.asarray(rows)
+    rows = np.flatnonzero(rows) if rows.dtype == bool and rows.shape == (n,) else rows
+    if (
+        rows.ndim != 1
+        or rows.dtype.kind not in "iu"
+        or not 3 <= len(rows) == len(np.unique(rows))
+        or not 0 <= rows.min() <= rows.max() < n
+    ):
+        raise ValueError(f"rows must pick at least 3 different cells: as positions from 0 to {n - 1}, or {n} booleans.")
+    return rows.astype(np.int64)
+
+
+def _codes(labels: Any, n: int) -> np.ndarray:
+    values = np.asarray(labels, dtype=object)
+    if values.shape != (n,):
+        raise ValueError(f"labels must have one entry for each of the {n} cells, not shape {values.shape}.")
+    known = np.array([value is not None and value == value for value in values], dtype=bool)
+    if not known.any():
+        raise ValueError("All labels are missing.")
+    codes = np.full(n, -1)
+    codes[known] = np.unique(values[known].astype(str), return_inverse=True)[1]
+    return codes
