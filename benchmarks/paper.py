@@ -21,14 +21,16 @@ DEFAULT = "default tl.geom_ae"
 SHOWN = ["kl_0.1", "knn", "trust", "stress_fit", "spearman", "kl_100", "mse", "condition"]
 
 
-def estimator(method):
+def estimator(name, method):
     if method in OTHERS:
         return OTHERS[method]()
     if method == DEFAULT:
         return scgeom.GeometricAutoencoder()
     options = {"preset": "paper", "variant": PAPER[method.removeprefix("Conv ")]}
+    if name in PICTURES and method != "Geom AE":
+        options["n_epochs"] = 30
     if method.startswith("Conv "):
-        options |= dict(zip(["encoder", "decoder"], scgeom.convolutional_pair()), n_epochs=10)
+        options |= dict(zip(["encoder", "decoder"], scgeom.convolutional_pair()), n_epochs=5)
     return scgeom.GeometricAutoencoder(**options)
 
 
@@ -41,7 +43,7 @@ def condition_number(model, z):
 def fitted(name, method):
     path = CACHE / f"map_{name}_{method.replace(' ', '_')}.npz"
     if not path.exists():
-        x, model = load(name)[0], estimator(method)
+        x, model = load(name)[0], estimator(name, method)
         result = {"z": (z := model.fit_transform(x))}
         if hasattr(model, "inverse_transform"):
             rows = slice(-10_000, None)

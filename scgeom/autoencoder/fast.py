@@ -72,7 +72,7 @@ class FastRecipe(Recipe):
                 mates=True,
             )
         speed: Any = {"batch_size": 512, "learning_rate": 0.013, "hold": 0.3, "depth": 4, "detail": 8}
-        return cls(**speed, area=0.06, shape=0.12, strictest=1.5, near=0.1, far=0.15, zoom=16)
+        return cls(**speed, area=0.06, shape=0.12, strictest=1.5, near=0.07, far=0.15, zoom=16)
 
     def steps(self, n: int) -> int:
         return int(np.clip(self.pace * n ** (1 / 3), 300, 3000))
