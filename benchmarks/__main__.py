@@ -1,7 +1,7 @@
 import sys
 from importlib import import_module
 
-NAMES = ["autoencoder", "earth", "interface", "neighbors", "geometry", "toolkit", "quality", "paper"]
+NAMES = ["autoencoder", "earth", "interface", "neighbors", "geometry", "toolkit", "quality", "paper", "artefacts"]
 
 for choice in sys.argv[1:] or NAMES:
     name, _, parts = choice.partition(":")

@@ -1,0 +1,82 @@
+"""Planted faults must be found, sound data must pass, and each fix must mend. `ONLY=artefacts:paul` picks data."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import scanpy as sc
+from scipy import sparse
+
+import scgeom
+
+from .common import REFERENCE, table, timed, yardstick
+from .faults import FAULTS, SOUND, recipe
+
+
+def problems(adata):
+    found = scgeom.tl.artefacts(adata)
+    return found[found["severity"] == "problem"]
+
+
+def finished(adata, *, dense):
+    """As a user would hand it over: with a PCA, in either form, and without its history."""
+    if "X_pca" not in adata.obsm:
+        squares = adata.X.multiply(adata.X) if sparse.issparse(adata.X) else adata.X**2
+        spread = np.asarray(squares.mean(0)).ravel() - np.asarray(adata.X.mean(0)).ravel() ** 2
+        if "highly_variable" not in adata.var:
+            adata.var["highly_variable"] = spread >= np.sort(spread)[-min(1000, adata.n_vars)]
+        x = adata.X[:, adata.var["highly_variable"].to_numpy()]
+        adata.obsm["X_pca"] = scgeom.PCA(min(30, adata.n_vars - 1)).fit_transform(x)
+    adata.uns.clear()
+    if dense and sparse.issparse(adata.X):
+        adata.X = adata.X.toarray()
+    return adata
+
+
+def trial(kind, adata):
+    found = problems(adata)
+    result = {"found": kind in set(found["kind"]) and len(found) <= 2, "others": sorted(set(found["kind"]) - {kind})}
+    if result["found"] and "planted" in adata.obs:
+        flagged, planted = adata.obs[f"artefact_{kind}"], adata.obs["planted"]
+        result |= {"precision": planted[flagged].mean(), "recall": flagged[planted].mean()}
+    if result["found"] and not (fix := found.set_index("kind").loc[[kind], "fix"].iloc[0]).startswith("#"):
+        exec(fix, names := {"adata": adata, "scgeom": scgeom, "sc": sc})
+        result["mended"] = kind not in set(problems(names["adata"])["kind"])
+    return result
+
+
+def main(*only):
+    warnings.simplefilter("ignore")
+    files, trials, alarms = yardstick("inputs").COUNTS, [], []
+    for name in [name for name in files if name in only] or files:
+        counts = sc.read_h5ad(REFERENCE / "data" / files[name])
+        sc.pp.filter_genes(counts, min_cells=10)
+        for pipeline, run in SOUND.items() if "faults" not in only else ():
+            found = problems(finished(run(counts.copy()), dense=False))
+            alarms.append(
+                {"data": name, "pipeline": pipeline, "problems": list(found["kind"] + ": " + found["evidence"])}
+            )
+        counts = counts[:: -(-counts.n_obs // 3000)].copy()
+        for kind, strengths in FAULTS.items() if "sound" not in only else ():
+            for strength, plant in strengths.items():
+                adata = finished(plant(counts.copy()), dense=False)
+                for dense in (False, True)[: 1 + ("quick" not in only)]:
+                    trials.append(
+                        {"data": name, "kind": kind, "strength": strength}
+                        | trial(kind, finished(adata.copy(), dense=dense))
+                    )
+    for file in ("flowsom_flow_cytometry.h5ad", "zheng2017_cell_lines_pca.h5ad"):
+        alarms.append({"data": file, "problems": list(problems(sc.read_h5ad(REFERENCE / "data" / file))["evidence"])})
+    table(f"False alarms in {len(alarms)} sound data sets", [row for row in alarms if row["problems"]])
+    if trials:
+        frame = pd.DataFrame(trials).astype({"mended": float})
+        summary = {"trials": ("found", "size"), "found": ("found", "mean"), "mended": ("mended", "mean")}
+        summary |= {f"lowest {name}": (name, "min") for name in ("precision", "recall")}
+        table("Planted faults", frame.groupby("kind", sort=False).agg(**summary).reset_index().to_dict("records"))
+        short = ~frame["found"] | (frame[["precision", "recall", "mended"]].min(axis=1) < 0.9)
+        table("Trials that fall short", frame[short].to_dict("records"))
+    if only:
+        return
+    kang = recipe(sc.read_h5ad(REFERENCE / "data" / files["kang"]))
+    scgeom.tl.geom_ae(kang, progress=False)
+    table("Time", [{"cells": n, "seconds": timed(scgeom.tl.artefacts, kang[:n].copy())[0]} for n in (3394, kang.n_obs)])

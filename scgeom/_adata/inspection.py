@@ -1,0 +1,95 @@
+"""What `tl.artefacts` examines, and where its findings go."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from ..artefacts.examine import Points
+from ..artefacts.expression import Expression
+from ..ops.checks import check_finite, check_size
+from ..ops.matrix import Matrix, by_rows, to_numpy
+from ..preprocessing.values import kind_of_values, sample_cells
+from .keys import STORE, key_of, read_coordinates
+from .maps import current_record
+from .representation import Source, choose_source, default_source, expression, layer_names
+
+FINDINGS = "scgeom_artefacts"
+EVIDENCE = "scgeom_artefacts_evidence"
+FLAG = "artefact_"
+
+
+def _examined(adata: AnnData, name: str, x: Matrix, var: pd.DataFrame) -> Expression:
+    x = by_rows(x)
+    check_size(x.shape, name)
+    check_finite(x, name, adata.obs_names)
+    selected = var["highly_variable"].to_numpy(dtype=bool) if "highly_variable" in var else None
+    scaling = (
+        tuple(var[column].to_numpy(dtype=float) for column in ("mean", "std")) if {"mean", "std"} <= set(var) else None
+    )
+    return Expression(name, x, list(var.index), selected if selected is not None and selected.any() else None, scaling)
+
+
+def read_expression(adata: AnnData, layer: str | None, *, use_raw: bool) -> Expression | None:
+    if use_raw:
+        if adata.raw is None or layer is not None:
+            raise ValueError("use_raw=True needs adata.raw, and no layer=.")
+        return _examined(adata, "raw.X", adata.raw.X, adata.raw.var)
+    if layer is None and (adata.X is None or not adata.n_vars):
+        return None
+    return _examined(adata, str(Source(layer=layer)), expression(adata, layer), adata.var)
+
+
+def counts_layer(adata: AnnData) -> str | None:
+    """The layer named "counts", else the first of whole numbers that is not a part of the counts."""
+    for name in sorted(layer_names(adata), key=lambda name: (name != "counts", "count" not in name.lower())):
+        kind = kind_of_values(sample_cells(expression(adata, name), 100))
+        if (kind == "counts" and not name.endswith(("spliced", "ambiguous", "before"))) or (name, kind) == (
+            "counts",
+            "fractional counts",
+        ):
+            return name
+    return None
+
+
+def read_points(adata: AnnData, use_rep: str | None, *, needed: bool) -> Points | None:
+    """The representation that the tools would embed, unless that is X or has yet to be computed."""
+    source = choose_source(adata, use_rep, None, None, default_source(adata))
+    if source.use_rep == "X" and use_rep is None and "X_pca" in adata.obsm:
+        source = Source("X_pca")
+    if source.use_rep == "X" or (source.use_rep not in adata.obsm and use_rep is None and not needed):
+        return None
+    values = to_numpy(source.read(adata))
+    check_size(values.shape, str(source))
+    check_finite(values, str(source), adata.obs_names)
+    loadings = to_numpy(adata.varm["PCs"]) if source.use_rep == "X_pca" and "PCs" in adata.varm else None
+    return Points(f'obsm["{source.use_rep}"]', values, loadings)
+
+
+def maps_with_geometry(adata: AnnData) -> list[tuple[str, np.ndarray, np.ndarray, bool]]:
+    slots = [slot for slot in adata.obsm if key_of(slot) in adata.uns.get(STORE, {})]
+    records = {slot: record for slot in slots if (record := current_record(adata, slot)) and "decoder" in record}
+    return [
+        (
+            f'obsm["{slot}"]',
+            read_coordinates(adata, slot),
+            adata.obs[f"{key_of(slot)}_logdet"].to_numpy(),
+            record["method"] == "geom_ae",
+        )
+        for slot, record in records.items()
+    ]
+
+
+def write_findings(
+    adata: AnnData, table: pd.DataFrame, flags: Mapping[str, np.ndarray], evidence: Mapping[str, Any]
+) -> None:
+    """Flags of the last examination go, so that a mended fault leaves none."""
+    earlier = adata.uns.get(FINDINGS)
+    for kind in set(earlier["kind"]) if isinstance(earlier, pd.DataFrame) else ():
+        if FLAG + kind in adata.obs:
+            del adata.obs[FLAG + kind]
+    for kind, cells in flags.items():
+        adata.obs[FLAG + kind] = cells
+    adata.uns[FINDINGS], adata.uns[EVIDENCE] = pd.DataFrame(table, copy=True), dict(evidence)

@@ -1,0 +1,1 @@
+"""Preprocessing faults, told from the numbers alone. docs/artefacts.md gives the argument behind each threshold."""

@@ -1,0 +1,100 @@
+"""Cells that are more alike than independent measurements can be: copies, and averages of each other."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from ..ops.graph import first_twins
+from ..ops.knn import knn
+from ..ops.matrix import Matrix, spread_rows, take_rows, to_numpy, to_tensor
+from ..ops.threads import spans
+from ..preprocessing.values import as_csr
+from .finding import Finding, Measure
+
+NEIGHBOURS = 30
+FAR = 9  # the neighbour that stands for an independent cell of the same kind
+FEWEST_GENES = 30
+
+
+class Nearby(NamedTuple):
+    distances: np.ndarray
+    indices: np.ndarray
+
+    @classmethod
+    def of(cls, points: np.ndarray) -> "Nearby":
+        return cls(*(part.numpy() for part in knn(to_tensor(points), min(NEIGHBOURS, len(points) - 1))))
+
+
+def duplicate_cells(points: np.ndarray, nearby: Nearby, genes: Matrix | None, rich: np.ndarray) -> Finding | None:
+    """All but the first of each set of copies. `rich` cells have enough genes not to be equal by chance."""
+    n, far = len(points), min(FAR, nearby.indices.shape[1] - 1)
+    exact = rich & (first_twins(points) != np.arange(n))
+    ratio = nearby.distances[:, 0] / np.maximum(nearby.distances[:, far], 1e-30)
+    earlier = nearby.indices[:, 0] < np.arange(n)
+    near = np.zeros(n, dtype=bool)
+    if far == FAR and genes is not None:
+        suspects = np.flatnonzero(rich & earlier & ~exact & (ratio < 0.9))
+        near[suspects] = _share_their_noise(genes, suspects, nearby.indices[suspects][:, [0, far]])
+    elif far == FAR:
+        # In m dimensions, the first of k neighbours lies within t times the k-th's distance with a chance near k t^m.
+        spread = np.log(nearby.distances[:, far, None] / np.maximum(nearby.distances[:, 2:far], 1e-30) + 1e-30)
+        dimension = 1 / max(np.median(spread.mean(1)) * 1.5, 1e-3)
+        near = rich & earlier & (ratio < (1e-3 / (n * far)) ** (1.5 / dimension))
+    cells = exact | near
+    if not cells.any():
+        return None
+    evidence = f"{exact.sum():,} cells equal an earlier cell, and {(near & ~exact).sum():,} are far closer to one than noise allows"
+    measure = Measure(f"distance to the nearest cell, over that to the {far + 1}th", np.where(exact, 0, ratio))
+    return Finding("duplicate_cells", evidence, measure, cells, problem=bool(cells.sum() >= max(3, 0.002 * n)))
+
+
+def _rows(x: Matrix, rows: np.ndarray) -> sparse.csr_matrix:
+    unique, position = np.unique(rows, return_inverse=True)
+    return as_csr(take_rows(x, unique))[position]
+
+
+def _share_their_noise(genes: Matrix, cells: np.ndarray, partners: np.ndarray) -> np.ndarray:
+    """Which genes a cell happens to show is mostly chance. A copy shows the same ones, or has the same values."""
+    verdicts = [np.zeros(0, dtype=bool)]
+    for part in spans(len(cells), 4096) if len(cells) else ():
+        own, twin, other = (_rows(genes, rows) for rows in (cells[part], *partners[part].T))
+        gaps = [np.asarray((own - mate).power(2).sum(1)).ravel() for mate in (twin, other)]
+        seen = [(rows != 0) for rows in (own, twin, other)]
+        sizes = [rows.getnnz(axis=1) for rows in seen]
+        missed = [1 - seen[0].multiply(seen[i]).getnnz(axis=1) / np.minimum(sizes[0], sizes[i]).clip(1) for i in (1, 2)]
+        # A shallow cell's few genes are all in any very deep one, so copies must be of like depth.
+        alike = np.minimum(sizes[0], sizes[1]) >= np.maximum(FEWEST_GENES, 0.6 * np.maximum(sizes[0], sizes[1]))
+        same_genes = alike & (missed[0] < np.minimum(0.1, 0.25 * missed[1]))
+        verdicts.append(np.where(missed[1] > 0.1, same_genes, gaps[0] < 0.2 * gaps[1]))
+    return np.concatenate(verdicts)
+
+
+def smoothed(genes: Matrix, nearby: Nearby, cells: np.ndarray) -> Finding | None:
+    """Over hundreds of genes, noise keeps a cell about as far from its 2nd neighbour as from its 30th, and both a
+    good share of the way to a random cell. Averaging or a low-rank fit takes that noise away."""
+    if nearby.indices.shape[1] < NEIGHBOURS or cells.sum() < 100:
+        return None
+    rows = np.flatnonzero(cells)[spread_rows(cells.sum(), 400)]
+    own = to_numpy(_rows(genes, rows))
+    spread = own.std(0)
+    # Every gene counts alike, apart from those seen too rarely to measure.
+    weights = np.where((own != np.median(own, axis=0)).sum(0) >= 10, 1 / np.maximum(spread, 1e-30), 0)
+    if np.count_nonzero(weights) < 100:
+        return None
+    partners = (nearby.indices[rows, 1], nearby.indices[rows, -1], np.random.default_rng(0).permutation(rows))
+    near, far, anywhere = (
+        np.square((own - to_numpy(_rows(genes, mates))) * weights).sum(1) + 1e-30 for mates in partners
+    )
+    growth, noise = np.median(near / far), np.median(near) / np.median(anywhere)
+    if growth > 0.8 and noise > 0.25:
+        return None
+    evidence = (
+        f"gene by gene, a cell's squared distance to a close neighbour is {noise:.0%} of that to a random cell and "
+        f"{growth:.0%} of that to its {NEIGHBOURS}th; noise alone keeps these above 25% and 80%"
+    )
+    return Finding(
+        "smoothed",
+        evidence,
+        Measure("squared distance to a close neighbour, over that to a random cell", near / np.median(anywhere)),
+    )

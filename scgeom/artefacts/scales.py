@@ -1,0 +1,154 @@
+"""Faults of normalisation and of the logarithm."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from ..preprocessing.values import LARGEST_LOG, kind_of_values
+from .finding import Finding, Measure, robust_spread
+from .history import N_LOGS, TRANSFORMS, UNKNOWN, History, per_cell
+
+STATES = ["not logged", "logged", "logged twice", "logged three times"]
+SAME_TARGET = 1.5  # a factor; samples scaled to their own medians differ by less if their depth is alike
+FEWEST_GENES = 20
+
+
+def scale_faults(history: History, sample: sparse.csr_matrix, batch: np.ndarray | None) -> Iterator[Finding]:
+    """`sample` is some of the matrix' rows. Cells with a handful of genes say too little, and are left out."""
+    told = history.detected >= min(FEWEST_GENES, np.median(history.detected))
+    told &= history.detected > 0
+    totals = Measure("total, with any log undone", history.total, log=True)
+    known = told & (history.transform != UNKNOWN)
+    if known.sum() < 0.5 * told.sum():
+        yield from _without_history(sample)
+        return
+    n_logs = int(np.bincount(history.n_logs[known]).argmax())
+    if mixed := _mixed(history, known, batch):
+        yield mixed
+        return
+    if n_logs > 1:
+        evidence = f"undoing log1p once leaves logs; undoing it {n_logs} times gives {_proof(history, known)}"
+        yield Finding("logged_twice", f"{evidence} (largest value {sample.max():.3g})", _values(sample))
+    if n_logs == 0:
+        evidence = f"the values reach {sample.max():,.0f} and, with no log undone, give {_proof(history, known)}"
+        yield Finding("not_logged", evidence, _values(sample))
+    low, high = np.quantile(history.total[known], [0.05, 0.95])
+    if _follows_depth(history, known):
+        evidence = f"totals run from {low:,.0f} to {high:,.0f} (5% to 95%), in step with sequencing depth"
+        yield Finding("not_normalized", evidence, totals)
+
+
+def _values(sample: sparse.csr_matrix) -> Measure:
+    return Measure("non-zero values", sample.data[:: max(1, sample.nnz // 50_000)], log=True)
+
+
+def _proof(history: History, known: np.ndarray) -> str:
+    if history.from_counts:
+        return f"multiples of one count in {history.whole[known].mean():.0%} of the cells"
+    return "equal totals"
+
+
+def _follows_depth(history: History, cells: np.ndarray) -> bool:
+    """Unscaled counts have one unit. Scaling by any fixed power of the depth below a half leaves most of its effect."""
+    total, unit = np.log(history.total[cells]), np.log(history.unit[cells])
+    if not history.from_counts or robust_spread(total) < 0.1:
+        return False
+    if robust_spread(unit) < 0.02:
+        return True
+    depth = total - unit
+    return bool(np.corrcoef(depth, unit)[0, 1] < -0.99 and np.polyfit(depth, total, 1)[0] > 0.45)
+
+
+def _without_history(sample: sparse.csr_matrix) -> Iterator[Finding]:
+    """Counts that are not whole numbers, and whose totals no inverse makes equal."""
+    if sample.nnz > 0.7 * np.prod(sample.shape) or kind_of_values(sample) == "scaled":
+        return
+    cells, largest = sample[np.diff(sample.indptr) >= FEWEST_GENES], sample.max()
+    if kind_of_values(sample) != "logged" and largest > LARGEST_LOG:
+        yield Finding("not_logged", f"the values reach {largest:,.0f}, more than the log of any count", _values(sample))
+    elif largest < LARGEST_LOG:
+        cells = cells.expm1()
+    total, genes = np.log(per_cell(np.add, cells.data, cells, 1)), np.log(np.diff(cells.indptr))
+    # A cell with more genes has more counts of each, so totals that were never scaled rise at least as fast.
+    if (
+        len(total) > 20
+        and robust_spread(total) > 0.1
+        and (r := np.corrcoef(total, genes)[0, 1]) > 0.8
+        and np.polyfit(genes, total, 1)[0] > 1
+    ):
+        measure = Measure("total, with any log undone", np.exp(total), log=True)
+        yield Finding("not_normalized", f"totals follow the number of detected genes (r = {r:.2f})", measure)
+
+
+def _mixed(history: History, known: np.ndarray, batch: np.ndarray | None) -> Finding | None:
+    """Cells are grouped by their logs and by the total that they were scaled to."""
+    level = np.zeros(len(known), dtype=int)
+    for transform in np.unique(history.transform[known]):
+        alike = known & (history.transform == transform)
+        level[alike] = _levels(history, alike, None if batch is None else batch[alike])
+    groups, member, sizes = np.unique(
+        np.c_[history.transform, level][known], axis=0, return_inverse=True, return_counts=True
+    )
+    real = sizes >= max(5, 0.002 * known.sum())
+    if real.sum() < 2:
+        return None
+    # The group that was processed properly is the reference, even if it is not the largest.
+    proper = (N_LOGS[groups[:, 0]] == 1).astype(int) * 2 + (groups[:, 1] >= 0)
+    reference = np.lexsort((sizes, proper, real))[-1]
+    cells = np.zeros(len(known), dtype=bool)
+    cells[known] = real[member] & (member != reference)
+    totals = history.total[known]
+    described = [
+        f"{sizes[group]:,} cells {STATES[N_LOGS[groups[group, 0]]]}"
+        + (
+            f" with totals near {np.median(totals[member == group]):,.0f}"
+            if groups[group, 1] >= 0
+            else " and not normalised"
+        )
+        for group in [reference, *(group for group in np.argsort(-sizes)[:5] if real[group] and group != reference)]
+    ]
+    if len(set(described)) < len(described) or len({text.split(" cells ")[1] for text in described}) == 1:
+        described.append("the logs have different bases")
+    return Finding(
+        "mixed_scales",
+        "; ".join(described),
+        Measure("value of one count, as stored", _stored_unit(history), True),
+        cells,
+    )
+
+
+def _stored_unit(history: History) -> np.ndarray:
+    unit = history.unit.copy()
+    for index, transform in enumerate(TRANSFORMS):
+        for base in reversed(transform):
+            chosen = history.transform == index
+            unit[chosen] = np.log1p(unit[chosen]) / base
+    return unit
+
+
+def _levels(history: History, cells: np.ndarray, batch: np.ndarray | None) -> np.ndarray:
+    """-1 for cells that were never scaled, and otherwise a number for each target."""
+    total, unit = history.total[cells], history.unit[cells]
+    level, unscaled = np.zeros(len(total), dtype=int), np.abs(unit - 1) < 1e-5
+    # A cell whose depth is the target has a unit of 1 too, but few cells do, and they share the others' total.
+    if unscaled.all() or robust_spread(np.log(total[unscaled] if unscaled.any() else [1])) > 0.01:
+        level[unscaled] = -1
+    scaled = np.flatnonzero(level == 0)
+    if len(scaled) < 10:
+        return level
+    logs = np.log(total[scaled])
+    exact = len(np.unique(logs.round(3))) < 0.05 * len(logs) + 3 and np.mean(np.diff(np.sort(logs)) < 1e-5) > 0.5
+    if not exact:
+        # Once genes are dropped, totals vary with the cell's type, and only a wide gap shows another target.
+        logs = np.log(unit * history.detected[cells])[scaled]
+    order = logs.argsort()
+    gaps = np.diff(logs[order])
+    cuts = np.flatnonzero(gaps > np.log(SAME_TARGET if exact else 3))
+    cuts = cuts[exact | ((cuts > 0.02 * len(logs)) & (cuts < 0.98 * len(logs)))]
+    level[scaled[order]] = np.searchsorted(cuts, np.arange(len(logs)))
+    if batch is not None and not exact and not len(cuts):
+        names, member = np.unique(batch[scaled], return_inverse=True)
+        medians = np.array([np.median(logs[member == index]) for index in range(len(names))])
+        level[scaled] = (np.abs(medians - np.median(logs)) > np.log(4))[member]
+    return level

@@ -1,0 +1,110 @@
+"""Faults in the values themselves: rounding, and features that drown the others."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from ..ops.report import listing
+from ..preprocessing.values import LARGEST_LOG
+from .finding import Finding, Measure, robust_spread
+from .history import N_LOGS, History, per_cell, undo
+
+STEPS = (2, 1, 0.5, 0.25, 0.2, 0.125, 0.1, 0.05)
+MOST_DOMINANT = 10
+
+
+def rounding_step(values: np.ndarray) -> float | None:
+    values = np.unique(np.abs(values[values != 0]))[:5000].astype(np.float64)
+    for step in STEPS if len(values) else ():
+        if values[0] > step / 2 and np.abs(values / step - np.rint(values / step)).max() < 1e-3:
+            return step
+    return None
+
+
+def rounded_expression(sample: sparse.csr_matrix, history: History | None, n_features: int) -> Finding | None:
+    """Whole numbers are a fault only where they cannot be counts."""
+    measure = Measure("non-zero values", sample.data[:: max(1, sample.nnz // 50_000)])
+    step = rounding_step(sample.data)
+    if history is None and n_features <= 50:
+        return rounded_representation(sample.toarray())
+    if step is not None and (step < 1 or (history is None and sample.data.min() < 0)):
+        return Finding("quantized", f"all values are multiples of {step:g}, and cannot be counts", measure)
+    if history is None:
+        return None
+    # Normalised counts may have been rounded before the log.
+    whole = sample.copy()
+    for transform in np.flatnonzero((sample.data.max(initial=0) < LARGEST_LOG) >= N_LOGS):
+        whole.data = undo(sample.data, transform)
+        if np.mean(np.abs(whole.data - np.rint(whole.data)) < 1e-4 * np.minimum(whole.data, 1000)) > 0.99:
+            break
+    else:
+        return None
+    whole.data = np.rint(whole.data)
+    reason = _not_counts(whole)
+    return (
+        Finding("quantized", f"the values are whole numbers{' under the log' * bool(transform)}, but {reason}", measure)
+        if reason
+        else None
+    )
+
+
+def _not_counts(cells: sparse.csr_matrix) -> str | None:
+    genes = np.diff(cells.indptr)
+    ones = per_cell(np.add, (cells.data == 1).astype(np.int32), cells, 0)
+    # In counts each number is rarer than the one before. Scaling by 1.5 or more leaves no 1 at all.
+    rich = genes >= 30
+    lacking = ((ones == 0) & rich).sum() / max(1, rich.sum())
+    if lacking > 0.02 and cells.nnz < 0.5 * np.prod(cells.shape):
+        return f"{lacking:.0%} of the cells have no 1, as counts would"
+    if cells.data.max() < LARGEST_LOG / 2 and np.median(genes) >= 50 and len(genes) >= 100:
+        return f"none exceeds {cells.data.max():.0f}, as logs would not and the counts of abundant genes would"
+    mean = np.asarray(cells.mean(0)).ravel()
+    top = np.argsort(-mean)[: max(3, min(10, np.count_nonzero(mean) // 100))]
+    top = top[mean[top] >= 1]
+    if len(top) and cells.data.max() < LARGEST_LOG:
+        values = cells[:, top].toarray()
+        if (noise := np.quantile(values.var(0) / mean[top], 0.25)) < 0.8:
+            return f"the top genes vary only {noise:.2f} times as much as their mean, and counts at least once"
+    depth = per_cell(np.add, cells.data, cells, 0)[rich]
+    # Rounding leaves normalised totals close together but not equal, while their detected genes still vary.
+    if (
+        len(depth) > 20
+        and 0 < robust_spread(np.log(depth)) < 0.6 * robust_spread(np.log(genes[rich]))
+        and np.corrcoef(depth, genes[rich])[0, 1] < 0.9
+    ):
+        return "totals vary less than the numbers of detected genes, as only normalised ones do"
+    return None
+
+
+def rounded_representation(points: np.ndarray) -> Finding | None:
+    step, spread = rounding_step(points.ravel()), float(np.median(points.std(0)))
+    if step is None or step < 0.25 * spread:
+        return None
+    evidence = f"all values are multiples of {step:g}, against a typical deviation of {spread:.2g}"
+    return Finding("quantized", evidence, Measure("values", points.ravel()[:50_000]))
+
+
+def dominant_features(variances: np.ndarray, names: Sequence[str], *, components: bool) -> Finding | None:
+    """A few features that hold much of the variance, each far more than those that follow.
+
+    Components are made to gather variance, and two kinds of cell put most of it into one, so they must hold more.
+    """
+    order = np.argsort(-variances)
+    ranked, d = variances[order], np.count_nonzero(variances)
+    if d < 5:
+        return None
+    few = np.arange(1, min(MOST_DOMINANT, d // 3) + 1)
+    shares = ranked.cumsum()[few - 1] / ranked.sum()
+    if components or d < 200:
+        standing = (ranked[few - 1] > 10 * ranked[few]) & (shares > 0.8)
+    else:
+        standing = (ranked[few - 1] > 10 * ranked[3 * MOST_DOMINANT]) & (shares > 0.25)
+    if not standing.any():
+        return None
+    k = few[standing][-1]
+    evidence = (
+        f"{k} of {len(variances):,} {'components' if components else 'features'} ({listing(np.asarray(names)[order[:k]].tolist(), 5)}) "
+        f"hold {shares[k - 1]:.0%} of the variance; the next holds {ranked[k] / ranked.sum():.1%}"
+    )
+    return Finding("dominant_features", evidence, Measure("variance of each feature", variances, log=True))

@@ -1,0 +1,43 @@
+import numpy as np
+from anndata import AnnData
+from scipy import sparse
+
+from .._adata.options import check_writable, tool, writable
+from .._adata.representation import Source, expression
+from ..artefacts.history import History
+from ..ops.checks import check_finite, check_size
+from ..ops.matrix import by_rows, map_blocks
+from ..preprocessing.values import sample_cells
+
+
+@tool
+def recover_counts(adata: AnnData, *, layer: str | None = None, copy: bool = False) -> AnnData | None:
+    """Get the counts back from normalised or logged values, into `layers["counts"]`.
+
+    Each cell is undone on its own, so cells may have been treated differently. Its smallest value is taken for one
+    count, unless the others show otherwise. An error is raised unless whole numbers result.
+
+    Parameters
+    ----------
+    layer
+        Where the values are, if not in `X`.
+    """
+    check_writable(adata, copy=copy)
+    x, name = by_rows(expression(adata, layer)), str(Source(layer=layer))
+    if "counts" in adata.layers:
+        raise ValueError('layers["counts"] exists and would be lost. Use it, or rename it first.')
+    check_size(x.shape, name)
+    check_finite(x, name, adata.obs_names)
+    counts = None
+    if sample_cells(x).data.min(initial=0) >= 0 and (history := History.of(x)).from_counts:
+        counts = sparse.vstack(list(map_blocks(history.counts, x, densifies=False)), format="csr")
+    if counts is None or not (np.abs(counts.data - np.rint(counts.data)) < 0.02 + 1e-3 * counts.data).all():
+        raise ValueError(
+            f"The counts cannot be read off {name}: it was scaled, rounded or corrected, or they never were whole "
+            "numbers. Load the counts again."
+        )
+    np.rint(counts.data, out=counts.data)
+
+    adata = writable(adata, copy=copy)
+    adata.layers["counts"] = counts
+    return adata if copy else None

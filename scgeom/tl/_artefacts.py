@@ -1,0 +1,104 @@
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._adata import inspection
+from .._adata.options import check_writable, obs_column, tool, writable
+from ..artefacts.examine import Report, examine, examine_maps
+from ..artefacts.finding import Finding
+from ..ops.report import listing
+from ..ops.threads import one_thread
+from ._findings import Findings
+from ._fixes import Fixes
+
+ELSEWHERE = "Doublets and ambient RNA are for other tools, such as Scrublet and SoupX."
+
+
+@tool
+def artefacts(
+    adata: AnnData,
+    *,
+    layer: str | None = None,
+    use_raw: bool = False,
+    use_rep: str | None = None,
+    batch_key: str | None = None,
+) -> pd.DataFrame:
+    """Why does my map look odd? Find faults of preprocessing from the numbers alone, and give the fix for each.
+
+    Examines the expression matrix, the counts if a layer has them, the representation that gets embedded, and the
+    stored maps, and changes none of them. Sets `obs["artefact_{kind}"]` for the cells concerned, and
+    `uns["scgeom_artefacts"]`; :func:`scgeom.pl.artefacts` draws the findings.
+
+    Parameters
+    ----------
+    layer, use_raw
+        The expression matrix, if not `X`.
+    use_rep
+        The representation, if not the one that the other tools would take.
+    batch_key
+        An `obs` column of samples. A finding then names those that it concerns.
+
+    Returns
+    -------
+    A row for each finding: `kind`, `severity` ("problem" or "note"), `n_cells`, `matrix`, `samples`, `evidence`
+    and `fix`. The last row, of kind "not_checked", lists what could not be examined.
+    """
+    check_writable(adata, copy=False)
+    samples = None if batch_key is None else pd.Categorical(obs_column(adata, batch_key).astype(str))
+    expression = inspection.read_expression(adata, layer, use_raw=use_raw)
+    counts_layer = inspection.counts_layer(adata)
+    counts = None if counts_layer in (None, layer) else inspection.read_expression(adata, counts_layer, use_raw=False)
+    points = inspection.read_points(adata, use_rep, needed=expression is None)
+    if use_raw and points is not None:
+        points = type(points)(points.name, points.values)
+    with one_thread():
+        report = examine(expression, counts, points, None if samples is None else samples.codes)
+        examine_maps(report, inspection.maps_with_geometry(adata))
+    fixes = Fixes(adata, expression, counts_layer, layer)
+    found = sorted(report.findings, key=lambda entry: not entry[1].problem)
+    cells = [np.ones(adata.n_obs, dtype=bool) if finding.cells is None else finding.cells for _, finding in found]
+    rows = [
+        [
+            finding.kind,
+            "problem" if finding.problem else "note",
+            int(mask.sum()),
+            matrix,
+            _concerned(samples, mask),
+            finding.evidence,
+            fixes(finding, matrix),
+        ]
+        for (matrix, finding), mask in zip(found, cells)
+    ]
+    rows.append(["not_checked", "note", 0, "", "", _not_checked(report), ""])
+    table = Findings(rows, columns=["kind", "severity", "n_cells", "matrix", "samples", "evidence", "fix"])
+    flags: dict[str, np.ndarray] = {}
+    for (_, finding), mask in zip(found, cells):
+        flags[finding.kind] = flags.get(finding.kind, False) | mask
+    evidence = {str(row): _histogram(finding) for row, (_, finding) in enumerate(found)}
+
+    inspection.write_findings(writable(adata, copy=False), table, flags, evidence)
+    return table
+
+
+def _concerned(samples: pd.Categorical | None, cells: np.ndarray) -> str:
+    """The samples in which the finding is at least a fifth as common as in the worst."""
+    if samples is None or cells.all():
+        return "" if samples is None else "all"
+    shares = np.bincount(samples.codes, cells) / np.bincount(samples.codes)
+    return listing(samples.categories[shares >= shares.max() / 5], 10)
+
+
+def _not_checked(report: Report) -> str:
+    return " ".join([*(f"{', '.join(kinds)}: {reason}." for reason, kinds in report.skipped.items()), ELSEWHERE])
+
+
+def _histogram(finding: Finding) -> dict[str, Any]:
+    name, values, log = finding.measure
+    shown = np.isfinite(values) & (values > 0 if log else True)
+    low, high = values[shown].min(), values[shown].max()
+    edges = np.geomspace(low / 1.05, high * 1.05, 81) if log else np.histogram_bin_edges(values[shown], 80)
+    flagged = shown & finding.cells if finding.cells is not None else shown
+    counts = {"all": np.histogram(values[shown], edges)[0], "flagged": np.histogram(values[flagged], edges)[0]}
+    return {"name": name, "log": log, "edges": edges} | counts

@@ -1,0 +1,26 @@
+from textwrap import fill
+
+import pandas as pd
+
+COLUMNS = {"kind", "severity", "n_cells", "matrix", "samples", "evidence", "fix"}
+
+
+class Findings(pd.DataFrame):
+    """A DataFrame that prints its long texts whole. Anything derived from it is a plain DataFrame."""
+
+    def __repr__(self) -> str:
+        if not set(self.columns) >= COLUMNS:
+            return super().__repr__()
+        problems = int((self["severity"] == "problem").sum())
+        lines = [f"{problems or 'No'} problem{'s' * (problems != 1)} found."]
+        for row in self.itertuples():
+            where = f" in {row.matrix}: {row.n_cells:,} cells" if row.matrix else ""
+            samples = f", samples: {row.samples}" if row.samples else ""
+            lines += ["", f"{row.severity.upper()} {row.kind}{where}{samples}"]
+            lines.append(fill(row.evidence, 100, initial_indent="  ", subsequent_indent="  "))
+            lines += [f"  fix: {row.fix}"] * bool(row.fix)
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        with pd.option_context("display.max_colwidth", None, "display.html.use_mathjax", False):
+            return self.to_html(index=False, justify="left")
