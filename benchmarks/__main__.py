@@ -1,7 +1,18 @@
 import sys
 from importlib import import_module
 
-NAMES = ["autoencoder", "earth", "interface", "neighbors", "geometry", "toolkit", "quality", "paper", "artefacts"]
+NAMES = [
+    "autoencoder",
+    "earth",
+    "interface",
+    "neighbors",
+    "geometry",
+    "toolkit",
+    "quality",
+    "paper",
+    "artefacts",
+    "questions",
+]
 
 for choice in sys.argv[1:] or NAMES:
     name, _, parts = choice.partition(":")

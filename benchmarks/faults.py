@@ -128,7 +128,7 @@ def normalised(adata, target=None):
 
 
 def few_genes(adata, count):
-    return logged(adata[:, variable(logged(adata.copy()), count).var["highly_variable"]].copy())
+    return logged(adata[:, variable(logged(adata.copy()), count).var["highly_variable"]].copy(), 1e4)
 
 
 def inflated(adata, count, factor):

@@ -15,7 +15,7 @@ from ..ops.matrix import Matrix, spread_rows, take_rows, to_numpy
 from ..ops.report import logger, warn
 from .keys import STORE, find_slot, key_of, read_coordinates
 from .options import plain
-from .representation import Source, source_in
+from .representation import Representation, Source, choose, source_in
 
 FORMAT_VERSION = 1
 GEOMETRY_COLUMNS = ("logdet", "anisotropy", "residual")
@@ -65,9 +65,7 @@ def write_map(
             "history": dict(geometry.history),
             "summary": Summary.of(coordinates, geometry.cells)._asdict(),
         }
-    for column in (*GEOMETRY_COLUMNS, *DERIVED_COLUMNS):
-        if f"{key}_{column}" in adata.obs and adata.obs[f"{key}_{column}"].dtype.kind == "f":
-            del adata.obs[f"{key}_{column}"]
+    clear_map(adata, slot)
     if in_obsm:
         adata.obsm[slot] = coordinates
     if geometry is not None:
@@ -75,6 +73,34 @@ def write_map(
             adata.obs[f"{key}_{column}"] = getattr(geometry.cells, column)
     # A new dict: subsets and shallow copies may share the old one.
     adata.uns[STORE] = {**adata.uns.get(STORE, {}), key: record}
+
+
+def clear_map(adata: AnnData, slot: str) -> None:
+    """Drop all that describes the map in `slot`."""
+    key = key_of(slot)
+    for column in (f"{key}_{name}" for name in (*GEOMETRY_COLUMNS, *DERIVED_COLUMNS)):
+        if column in adata.obs and adata.obs[column].dtype.kind == "f":
+            del adata.obs[column]
+    if key in adata.uns.get(STORE, {}):
+        adata.uns[STORE] = {name: record for name, record in adata.uns[STORE].items() if name != key}
+
+
+def read_origin(adata: AnnData, slot: str, use_rep: str | None) -> tuple[Representation, Mapping[str, Any]]:
+    """The data that a map was made from, checked where a decoder allows it, and the map's record if it has one."""
+    record = current_record(adata, slot)
+    if record is not None and "decoder" in record:
+        stored = read_map(adata, slot, check_input=False)
+        if use_rep not in (None, stored.source.use_rep) and use_rep in adata.obsm:
+            raise ValueError(
+                f'The map was made from {stored.source}, not "{use_rep}". Make it again with that use_rep.'
+            )
+        return Representation(stored.read_input(adata), stored.source), record
+    recorded = recorded_source(adata, slot)
+    own = use_rep if recorded is None and use_rep in adata.obsm else None
+    data = choose(adata, use_rep=own, layer=None, n_pcs=None, recorded=recorded)
+    if data.pca is not None:
+        raise KeyError('The reference has no obsm["X_pca"]. Pass use_rep=, or run scgeom.pp.recipe_pbmc on it.')
+    return data, record or {}
 
 
 def write_geometry(adata: AnnData, slot: str, coordinates: np.ndarray, source: Source, geometry: Geometry) -> None:
@@ -177,6 +203,13 @@ class StoredMap:
         slack = 1e-3 * self.decoder.frame.scale + 1e-6 * np.linalg.norm(cells, axis=1)
         return bool((np.abs(residual - self.columns["residual"][rows]) <= 1e-3 * residual + slack).all())
 
+    def input_at_hand(self, adata: AnnData) -> bool:
+        source = self.source
+        if source.use_rep != "X":
+            return source.use_rep in adata.obsm and adata.obsm[source.use_rep].shape[1] >= (source.n_pcs or 0)
+        present = source.layer in adata.layers if source.layer else adata.X is not None and not adata.isbacked
+        return present and adata.n_vars >= self.decoder.frame.centres.shape[1]
+
     def changed_input_message(self) -> str:
         return (
             f'{self.source} has changed since the geometry of "{self.key}" was fitted, so that geometry describes '
@@ -216,17 +249,9 @@ def read_map(adata: AnnData, basis: str, *, check_input: bool = True) -> StoredM
     if not _coordinates_match(stored):
         raise ValueError(f'The geometry of "{basis}" is stale: obsm["{slot}"] has changed since its fit. {refresh}')
     # A deleted input changes nothing, and X may be on disk or cut to a few genes for plotting.
-    if check_input and _input_at_hand(adata, stored) and not stored.input_matches(source.read(adata)):
+    if check_input and stored.input_at_hand(adata) and not stored.input_matches(source.read(adata)):
         warn(stored.changed_input_message())
     return stored
-
-
-def _input_at_hand(adata: AnnData, stored: StoredMap) -> bool:
-    source = stored.source
-    if source.use_rep != "X":
-        return source.use_rep in adata.obsm and adata.obsm[source.use_rep].shape[1] >= (source.n_pcs or 0)
-    present = source.layer in adata.layers if source.layer else adata.X is not None and not adata.isbacked
-    return present and adata.n_vars >= stored.decoder.frame.centres.shape[1]
 
 
 def _coordinates_match(stored: StoredMap) -> bool:
@@ -239,3 +264,11 @@ def _coordinates_match(stored: StoredMap) -> bool:
     gaps += np.abs(np.log(to_numpy(anisotropy(metric)) / ratio))
     # Rounding differs between machines, and grows with the metric's condition number.
     return bool((gaps <= 2e-3 + 1e-5 * ratio**2).all())
+
+
+def require_2d(stored: StoredMap, what: str) -> None:
+    if stored.decoder.n_components != 2:
+        raise ValueError(
+            f'{what} need a 2-D map, but "{stored.key}" is {stored.decoder.n_components}-D. '
+            "Make one with n_components=2, or use scgeom.pl.det_heatmap."
+        )

@@ -126,8 +126,8 @@ def first_columns(x: Matrix, count: int | None, name: str) -> Matrix:
     return columns(x, slice(0, count), count)
 
 
-def columns(x: Matrix, which: Any, count: int) -> Matrix:
-    if count == x.shape[1]:
+def columns(x: Matrix, which: Any, count: int, *, always: bool = False) -> Matrix:
+    if count == x.shape[1] and not always:
         return x
     return by_rows(x)[:, which] if in_memory(x) or is_dask(x) else Mapped(x, lambda block: block[:, which], count)
 

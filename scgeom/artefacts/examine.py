@@ -55,6 +55,10 @@ def examine(
     expression: Expression | None, counts: Expression | None, points: Points | None, batch: np.ndarray | None
 ) -> Report:
     report = Report()
+    if expression is not None and not expression.moments[1].any():
+        raise ValueError(
+            f"All cells are identical in {expression.name}, so there is nothing to examine. Check the input."
+        )
     if expression is None:
         report.skipped["there is no expression matrix"] = [*SCALES, "empty_cells", "too_few_genes", "smoothed"]
     else:

@@ -3,5 +3,17 @@
 from .decoder import Decoder
 from .indicatrix import indicatrices
 from .metric import anisotropy, jacobian, logdet, pullback_metric
+from .surface import arc_lengths, gaussian_curvature, geodesic, parallel_transport
 
-__all__ = ["Decoder", "anisotropy", "indicatrices", "jacobian", "logdet", "pullback_metric"]
+__all__ = [
+    "Decoder",
+    "anisotropy",
+    "arc_lengths",
+    "gaussian_curvature",
+    "geodesic",
+    "indicatrices",
+    "jacobian",
+    "logdet",
+    "parallel_transport",
+    "pullback_metric",
+]

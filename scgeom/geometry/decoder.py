@@ -68,7 +68,7 @@ class Decoder:
             self, output_metric=measure, network=network, frame=self.frame.to(device), chart=self.chart.to(device)
         )
 
-    def _points(self, z: Matrix) -> Tensor:
+    def checked(self, z: Matrix) -> Tensor:
         points = to_tensor(z, self.device)
         if points.ndim != 2 or points.shape[1] != self.n_components:
             raise ValueError(f"Expected map points of shape (n, {self.n_components}), not {tuple(points.shape)}.")
@@ -80,21 +80,21 @@ class Decoder:
     def inverse_transform(self, Z: Matrix) -> Any:
         """The data that the map points `Z` stand for, in the units of the input."""
         with one_thread():
-            return like(to_numpy(torch.cat([self(part) for part in blocks(self._points(Z))])), Z)
+            return like(to_numpy(torch.cat([self(part) for part in blocks(self.checked(Z))])), Z)
 
     @torch.no_grad()
     def metric(self, z: Matrix) -> Tensor:
         """The pullback metrics at the map points `z`: float64 on the CPU, which holds them in any units."""
         with one_thread():
             parts = [
-                pullback_metric(self.network, self.chart.enter(p), self.inner_metric) for p in blocks(self._points(z))
+                pullback_metric(self.network, self.chart.enter(p), self.inner_metric) for p in blocks(self.checked(z))
             ]
         return torch.cat(parts).cpu().double() * (self.frame.scale / self.chart.scale) ** 2
 
     @torch.no_grad()
     def examine(self, z: Matrix, x: Matrix) -> CellGeometry:
         """The geometry at the cells `x`, which lie at `z` on the map."""
-        points = self._points(z)
+        points = self.checked(z)
 
         def compare(block: Matrix, rows: slice) -> tuple[Tensor, Tensor]:
             residuals, sums = [], []

@@ -71,10 +71,13 @@ class Network(nn.Module):
         return cls(weights, biases, None, ["elu"] * (len(sizes) - 2))
 
     def forward(self, x: Tensor) -> Tensor:
+        return self._output(x, self.hidden(x))
+
+    def hidden(self, x: Tensor) -> Tensor:
         hidden = x
         for (weight, bias), name in zip(self.layers, self.activations):
             hidden = ACTIVATIONS[name][0](torch.addmm(bias, hidden, weight))
-        return self._output(x, hidden)
+        return hidden
 
     def with_jacobian(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The output and its exact Jacobians (n, outputs, inputs)."""

@@ -1,10 +1,10 @@
 from anndata import AnnData
 
-from .._adata.maps import read_map, reading
+from .._adata.maps import read_map
 from .._adata.options import tool
+from .._adata.stored_models import autoencoder
 from ..autoencoder import GeometricAutoencoder
 from ..geometry.decoder import Decoder
-from ..geometry.network import Network
 
 
 @tool
@@ -16,8 +16,4 @@ def model(adata: AnnData, basis: str = "geom_ae") -> GeometricAutoencoder | Deco
     stored = read_map(adata, basis)
     if "encoder" not in stored.record:
         return stored.decoder
-    with reading(stored.key, "encoder"):
-        encoder = Network.from_arrays(stored.record["encoder"])
-        fitted = GeometricAutoencoder.restore(stored.record["params"], encoder, stored.decoder)
-    fitted.embedding_ = stored.coordinates.copy()
-    return fitted
+    return autoencoder(adata, basis)

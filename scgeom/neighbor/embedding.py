@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from ..affinity.graphs import entropic_graph
-from ..base.module import DRModule
+from ..base.module import DRModule, like
 from ..ops.checks import check_choice, check_count
+from ..ops.device import resolve_device
 from ..ops.graph import check_distinct, distinct_rows
 from ..ops.knn import METRICS, Neighbors, for_metric, knn
 from ..ops.matrix import Matrix, to_numpy, to_tensor
+from .reference import Placed
 from .start import given_start, named_start, spectral_start
 
 
@@ -46,6 +49,7 @@ class NeighborEmbedding(DRModule):
         self._settle(n, device)
         cells = to_tensor(x, device)
         check_distinct(cells)
+        self.cells_ = to_numpy(cells).copy()
         kept, place = distinct_rows(cells)
         graph = None if graph is None else _checked_graph(graph, n)
         if len(kept) < n:
@@ -56,6 +60,13 @@ class NeighborEmbedding(DRModule):
             points = for_metric(cells, self.metric)
             start = named_start(self.init, points, self.n_components, rng) if start is None else start[kept]
             return to_numpy(self._layout(graph, cells, start, rng).T)[place]
+
+    def transform(self, X: Matrix) -> Any:
+        """Place new cells where their nearest fitted cells crowd. Each one's place depends on that cell alone."""
+        check_is_fitted(self)
+        device = resolve_device(self.device)
+        cells = to_tensor(self._validate(X, reset=False), device)
+        return like(Placed.among(cells, to_tensor(self.cells_, device), self.metric).position(self.embedding_), X)
 
     def _entropic_graph(self, x: Tensor, rng: np.random.Generator) -> sparse.csr_matrix:
         """P + Pᵀ: whichever way an edge points, it pulls on both its ends."""

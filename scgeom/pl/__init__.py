@@ -1,10 +1,23 @@
 """Plots, with scanpy's keywords."""
 
+from ._areas import areas
 from ._artefacts import artefacts
 from ._compare import compare
 from ._det_heatmap import det_heatmap
 from ._embedding import embedding
 from ._indicatrices import indicatrices
 from ._loss import loss
+from ._overlays import gene_gradient, geodesic, grid
 
-__all__ = ["artefacts", "compare", "det_heatmap", "embedding", "indicatrices", "loss"]
+__all__ = [
+    "areas",
+    "artefacts",
+    "compare",
+    "det_heatmap",
+    "embedding",
+    "gene_gradient",
+    "geodesic",
+    "grid",
+    "indicatrices",
+    "loss",
+]

@@ -6,13 +6,13 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 
 from .._adata.keys import STORE, find_slots, key_of, read_coordinates
-from .._adata.maps import read_map, read_record, shared_source
+from .._adata.maps import read_map, read_record, require_2d, shared_source
 from .._adata.representation import choose
 from ..tl import geometry
 from ._cells import draw_map, map_name
 from ._det_heatmap import AREA_COLOURS, add_area_bar, colour_limit, draw_heat
 from ._figure import Drawn, Save, check_save, finish, panels
-from ._indicatrices import draw_ellipses, require_2d
+from ._indicatrices import draw_ellipses
 
 
 def compare(

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
 from matplotlib.patheffects import withStroke
 
-from .._adata.maps import StoredMap, read_map
+from .._adata.maps import StoredMap, read_map, require_2d
 from ..geometry import indicatrix
 from ..ops.checks import check_number
 from ._cells import draw_map
@@ -79,11 +79,3 @@ def draw_ellipses(
     # Dots must stay well below the ellipses' size.
     keywords = keywords if "s" in keywords else {"size": min(120_000 / adata.n_obs, 22)} | keywords
     return draw_map(adata, stored.slot, stored.coordinates, stored if caption else None, keywords, overlay=overlay)
-
-
-def require_2d(stored: StoredMap, what: str) -> None:
-    if stored.decoder.n_components != 2:
-        raise ValueError(
-            f'{what} need a 2-D map, but "{stored.key}" is {stored.decoder.n_components}-D. '
-            "Make one with n_components=2, or use scgeom.pl.det_heatmap."
-        )

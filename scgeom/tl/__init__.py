@@ -1,10 +1,25 @@
 """Tools: make maps, and measure them."""
 
+from ._areas import areas
 from ._artefacts import artefacts
 from ._embed import embed
 from ._geom_ae import geom_ae
 from ._geometry import geometry
+from ._ingest import ingest
 from ._neighbor_maps import tsne_torch, umap_torch
+from ._paths import curvature, geodesic
 from ._quality import quality
 
-__all__ = ["artefacts", "embed", "geom_ae", "geometry", "quality", "tsne_torch", "umap_torch"]
+__all__ = [
+    "areas",
+    "artefacts",
+    "curvature",
+    "embed",
+    "geodesic",
+    "geom_ae",
+    "geometry",
+    "ingest",
+    "quality",
+    "tsne_torch",
+    "umap_torch",
+]

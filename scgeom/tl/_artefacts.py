@@ -98,6 +98,7 @@ def _histogram(finding: Finding) -> dict[str, Any]:
     name, values, log = finding.measure
     shown = np.isfinite(values) & (values > 0 if log else True)
     low, high = values[shown].min(), values[shown].max()
+    log = bool(log and high > 30 * low)
     edges = np.geomspace(low / 1.05, high * 1.05, 81) if log else np.histogram_bin_edges(values[shown], 80)
     flagged = shown & finding.cells if finding.cells is not None else shown
     counts = {"all": np.histogram(values[shown], edges)[0], "flagged": np.histogram(values[flagged], edges)[0]}

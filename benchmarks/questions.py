@@ -1,0 +1,171 @@
+"""Areas, geodesics and curvature on the Earth; new cells beside sc.tl.ingest; and the time of each query."""
+
+import warnings
+from functools import partial
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pynndescent
+import scanpy as sc
+from scipy import sparse
+from scipy.spatial import KDTree
+from sklearn.metrics import roc_auc_score
+
+import scgeom
+
+from .common import IMAGES, REFERENCE, load, table, timed, yardstick
+from .earth import N, thinned
+
+
+def earth_map(adata, name):
+    if name == "mercator":
+        longitude, latitude = (np.radians(adata.obs[column].to_numpy()) for column in ("longitude", "latitude"))
+        adata.obsm[name] = np.c_[longitude, np.arcsinh(np.tan(latitude))]
+        scgeom.tl.geometry(adata, name)
+    elif name == "tsne":
+        scgeom.tl.tsne_torch(adata, progress=False)
+    else:
+        options = {"preset": "paper", "variant": "vanilla", "n_epochs": 40} if name == "vanilla" else {}
+        scgeom.tl.geom_ae(adata, key_added=name, progress=False, **options)
+
+
+def over_land(adata, count=30):
+    """Pairs of points, at least 2,000 km apart, whose great circle never leaves the land."""
+    rng, tree, pairs = np.random.default_rng(0), KDTree(adata.X), []
+    while len(pairs) < count:
+        a, b = rng.integers(adata.n_obs, size=2)
+        arc = np.linspace(adata.X[a], adata.X[b], 60)
+        angle = np.arccos(min(1, adata.X[a] @ adata.X[b]))
+        if angle > 0.3 and tree.query(arc / np.linalg.norm(arc, axis=1, keepdims=True))[0].max() < 0.02:
+            pairs.append((a, b, angle))
+    return pairs
+
+
+def earth():
+    whole, areas, paths = scgeom.datasets.earth(N), [], []
+    for name in ("mercator", "vanilla", "tsne", "geom_ae"):
+        for thin in ("none", "Africa", "Europe"):
+            earth_map(adata := thinned(whole, thin), name)
+            shares = scgeom.tl.areas(adata, "continent", name)["decoded"] / pd.Series(whole.uns["land_share"])
+            areas.append({"map": name, "thinned": thin} | shares.round(2).to_dict())
+            if thin == "none":
+                scgeom.tl.curvature(adata, name)
+                errors = [
+                    abs(scgeom.tl.geodesic(adata, a, b, basis=name, genes=[]).length / angle - 1)
+                    for a, b, angle in over_land(adata)
+                ]
+                paths.append({"map": name, "median curvature": adata.obs[f"{name}_curvature"].median()})
+                paths[-1] |= {
+                    "median error of length": np.median(errors),
+                    "paths within 5%": np.mean(np.array(errors) < 0.05),
+                }
+    table("Earth: decoded share over share of the land", areas)
+    table("Earth: curvature, and 30 geodesics over land", paths)
+
+
+def kang_split():
+    adata = sc.read_h5ad(REFERENCE / "data" / yardstick("inputs").COUNTS["kang"])
+    held = np.random.default_rng(0).random(adata.n_obs) < 0.2
+    return adata[~held].copy(), adata[held].copy()
+
+
+def ingest():
+    reference, query = kang_split()
+    truth, rows = query.obs.pop("cell_type").to_numpy(), []
+    novel = {}
+    for kind in reference.obs["cell_type"].cat.categories:
+        without = reference[reference.obs["cell_type"] != kind].copy()
+        scgeom.pp.recipe_pbmc(without)
+        novelty = scgeom.tl.ingest(query, without, basis="pca", copy=True).obs["pca_novelty"]
+        novel[kind] = roc_auc_score(truth == kind, novelty)
+    table("AUROC of the novelty score for a type left out", [novel | {"mean": np.mean(list(novel.values()))}])
+
+    theirs, their_query = reference.copy(), query.copy()
+    for adata in (theirs, their_query):
+        sc.pp.normalize_total(adata, target_sum=1e4)
+        sc.pp.log1p(adata)
+    sc.pp.highly_variable_genes(theirs, n_top_genes=2000, subset=True)
+    their_query = their_query[:, theirs.var_names].copy()
+    sc.pp.pca(theirs)
+    # scanpy 1.11 cannot use pynndescent 0.8's result from 8,192 cells up.
+    sc.pp.neighbors(theirs, transformer="sklearn")
+    sc.tl.umap(theirs)
+    # Nor does its ingest run without this, which was the default before 0.8.
+    pynndescent.NNDescent = partial(pynndescent.NNDescent, n_search_trees=1)
+    sc.tl.ingest(their_query[:200].copy(), theirs, obs="cell_type", embedding_method="umap")
+    seconds = timed(sc.tl.ingest, their_query, theirs, obs="cell_type", embedding_method="umap")[0]
+    rows.append(
+        {
+            "method": "sc.tl.ingest",
+            "accuracy": np.mean(their_query.obs["cell_type"].to_numpy() == truth),
+            "seconds": seconds,
+        }
+    )
+    scgeom.pp.recipe_pbmc(reference)
+    scgeom.tl.geom_ae(reference, progress=False)
+    scgeom.tl.umap_torch(reference, progress=False)
+    for basis in ("geom_ae", "umap"):
+        ours, result = timed(scgeom.tl.ingest, query, reference, basis=basis, obs="cell_type", copy=True)
+        accuracy = np.mean(result.obs["cell_type"].to_numpy() == truth)
+        rows.append(
+            {"method": f"tl.ingest on {basis}", "accuracy": accuracy, "seconds": ours, "times faster": seconds / ours}
+        )
+    table("20% of kang held out", rows)
+
+
+def speed():
+    plt.switch_backend("agg")
+    x, labels = load("fashion50")
+    genes = sparse.random(len(x), 2000, 0.08, "csr", np.float32, np.random.default_rng(0))
+    adata = sc.AnnData(genes, obs={"label": pd.Categorical(labels.astype(str))}, obsm={"X_pca": x})
+    scgeom.tl.geom_ae(adata, progress=False)
+    z, million, drawn = adata.obsm["X_geom_ae"], np.tile(x, (15, 1))[: 10**6], {"return_fig": True}
+    calls = {
+        "tl.areas": lambda: scgeom.tl.areas(adata, "label"),
+        "tl.geodesic, two groups": lambda: scgeom.tl.geodesic(adata, "0", "4"),
+        "tl.geodesic, all cells": lambda: scgeom.tl.geodesic(adata, "0"),
+        "tl.curvature": lambda: scgeom.tl.curvature(adata),
+        "get.decoded": lambda: scgeom.get.decoded(adata, z[:100]),
+        "get.changing_genes": lambda: scgeom.get.changing_genes(adata, z[:100]),
+        "pl.areas": lambda: scgeom.pl.areas(adata, "label", **drawn).canvas.draw(),
+        "pl.geodesic": lambda: scgeom.pl.geodesic(adata, start="0", end="4", **drawn).canvas.draw(),
+        "pl.grid": lambda: scgeom.pl.grid(adata, **drawn).canvas.draw(),
+        "pl.gene_gradient": lambda: scgeom.pl.gene_gradient(adata, gene="0", **drawn).canvas.draw(),
+        "transform of a million cells": lambda: scgeom.get.model(adata).transform(million),
+    }
+    table(
+        "Seconds on 70,000 cells with 2,000 genes",
+        [{"call": name, "seconds": min(timed(call)[0] for _ in "ab")} for name, call in calls.items()],
+    )
+
+
+def figure():
+    adata = sc.read_h5ad(REFERENCE / "data" / "paul2015.h5ad")
+    scgeom.pp.recipe_pbmc(adata)
+    scgeom.tl.umap_torch(adata)
+    ends = [adata.obs["cell_type"].str.contains(name).to_numpy() for name in ("2Ery", "16Neu")]
+    path = scgeom.tl.geodesic(adata, *ends, basis="umap")
+    _, axes = plt.subplots(1, 3, figsize=(14, 4.4), layout="compressed")
+    options = {"size": 10, "show": False}
+    scgeom.pl.geodesic(
+        adata, "umap", path=path, color="cell_type", legend_loc=None, title="geodesic", ax=axes[0], **options
+    )
+    scgeom.pl.gene_gradient(
+        adata, "umap", gene=scgeom.get.changing_genes(adata, path, "umap").index[0], ax=axes[1], **options
+    )
+    scgeom.pl.grid(adata, "umap", title="grid", ax=axes[2], **options)
+    plt.savefig(IMAGES / "questions.png", dpi=75)
+    reference = kang_split()[0]
+    scgeom.pp.recipe_pbmc(reference)
+    scgeom.tl.umap_torch(reference)
+    scgeom.pl.areas(reference, "cell_type", "umap", return_fig=True).savefig(
+        IMAGES / "areas.png", dpi=75, bbox_inches="tight"
+    )
+
+
+def main(*only):
+    warnings.simplefilter("ignore")
+    for part in (earth, ingest, speed, figure):
+        if not only or part.__name__ in only:
+            part()

@@ -1,0 +1,43 @@
+"""How a cell is named."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+
+from ..ops.checks import check_count
+from .options import obs_column, unknown
+
+
+def find_cell(adata: AnnData, z: np.ndarray, which: Any, groupby: str | None) -> int:
+    """The position of a cell, or of the cell in the thick of a group or a mask."""
+    if np.ndim(which):
+        members = np.asarray(which)
+        if members.dtype != bool or members.shape != (adata.n_obs,) or not members.any():
+            raise ValueError(f"A mask of cells must be {adata.n_obs} booleans, not all false.")
+    elif groupby is None and isinstance(which, Integral):
+        return check_count("A cell's position", which, 0, adata.n_obs - 1)
+    else:
+        members = _named(adata, which, groupby)
+    rows = np.flatnonzero(members)
+    rows = rows[:: -(-len(rows) // 500)]
+    # The median distance ignores a smaller part of the group on another island.
+    return int(rows[np.median(np.linalg.norm(z[rows, None] - z[rows], axis=2), axis=1).argmin()])
+
+
+def _named(adata: AnnData, name: Any, groupby: str | None) -> np.ndarray:
+    columns = [groupby] if groupby else list(adata.obs.select_dtypes(["category", "object", "string"]))
+    matches = {column: mask for column in columns if (mask := obs_column(adata, column).isin([name]).to_numpy()).any()}
+    cells = np.asarray(adata.obs_names == name)
+    if cells.any() and not (groupby and matches):
+        if cells.sum() > 1 or matches:
+            raise ValueError(f"{name!r} names more than one cell or group. Pass a cell's position, or groupby=.")
+        return cells
+    if not matches:
+        known = [label for column in columns for label in adata.obs[column].dropna().unique()[:100]]
+        raise KeyError(unknown("cell or group", name, known))
+    first, *others = matches.values()
+    if any((mask != first).any() for mask in others):
+        raise ValueError(f"{name!r} is a group in each of {list(matches)}. Choose with groupby=.")
+    return first

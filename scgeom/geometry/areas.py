@@ -1,0 +1,81 @@
+"""How much of the map, and of the decoded surface, each cell and each group occupies."""
+
+import numpy as np
+from scipy.spatial import Delaunay, QhullError
+
+from .terrain import Terrain
+
+AROUND = 10
+# A triangle whose circle should hold this many cells is empty space. Chance takes the same quarter from every group;
+# a wider limit would bridge bays, and favour ragged groups.
+EMPTY = 4.0
+SPARSEST = 20.0  # a cell with this many times the room of its group's median cell is a stray
+RESAMPLES = 200
+
+
+def cell_areas(terrain: Terrain, groups: np.ndarray) -> np.ndarray:
+    """(2, cells): each cell's third of the Delaunay triangles at it, on the map and decoded, in any units.
+
+    Where groups overlap, they so share the area in proportion to their cells.
+    """
+    z, decoded = terrain.codes.numpy(), terrain.decoded.numpy()
+    try:
+        corners = Delaunay(z).simplices
+    except QhullError:
+        raise ValueError("The cells lie on one line of the map, so they have no area.") from None
+    around = min(AROUND, len(z) - 1)
+    room = np.pi * terrain.tree.query(z, [around + 1], workers=-1)[0][:, 0] ** 2 / around
+    shown, sides = _triangles(z, corners)
+    true, true_sides = (
+        np.concatenate(part, axis=-1)
+        for part in zip(*(_triangles(decoded, block) for block in np.array_split(corners, 1 + len(corners) // 4096)))
+    )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        circle = np.pi * sides.prod(0) / (16 * shown**2)
+    total = [
+        np.bincount(corners.ravel(), np.repeat(areas * (circle < EMPTY * room[corners].min(1)), 3), len(z))
+        for areas in (shown, true)
+    ]
+    magnified = np.divide(total[1], total[0], out=np.ones(len(z)) * true.sum() / shown.sum(), where=total[0] > 0)
+    group = groups[terrain.kept]
+    typical = np.array(
+        [
+            np.median((room * magnified)[group == code]) if (group == code).any() else 0
+            for code in range(groups.max() + 1)
+        ]
+    )
+    stray = room * magnified > SPARSEST * typical[group]
+    kept = (circle < EMPTY * np.median(room[corners], axis=1)) & (stray[corners].sum(1) < 2)
+    areas = np.stack(
+        [np.bincount(corners[kept].ravel(), np.repeat(values[kept], 3), len(z)) for values in (shown, true)]
+    )
+    return (areas / np.bincount(terrain.place, minlength=len(z)).clip(1))[:, terrain.place]
+
+
+def _triangles(points: np.ndarray, corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Their areas, and their (3, n) squared sides."""
+    a, b = (points[corners[:, index]] - points[corners[:, 0]] for index in (1, 2))
+    aa, bb, ab = (np.einsum("nd,nd->n", *pair, dtype=np.float64) for pair in ((a, a), (b, b), (a, b)))
+    return np.sqrt((aa * bb - ab * ab).clip(0)) / 2, np.stack([aa, bb, aa + bb - 2 * ab])
+
+
+def group_shares(areas: np.ndarray, groups: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The groups' shares (shown, decoded, their ratio) x groups, and the same for the 2.5% and 97.5% quantiles of
+    a bootstrap of each group's cells."""
+    members = [areas[:, groups == code].astype(np.float32) for code in range(groups.max() + 1)]
+
+    def resampled(cells: np.ndarray) -> np.ndarray:
+        # The sum of many cells is as well drawn from fewer, with its deviation scaled to match.
+        n, drawn = cells.shape[1], min(cells.shape[1], 2000)
+        means = cells[:, rng.integers(n, size=(RESAMPLES, drawn))].mean(2)
+        return n * (cells.mean(1, keepdims=True) + (means - cells.mean(1, keepdims=True)) * np.sqrt(drawn / n))
+
+    def shares(totals: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shown, decoded = totals / totals.sum(-1, keepdims=True)
+            return np.stack([shown, decoded, shown / decoded])
+
+    draws = shares(np.stack([resampled(cells) for cells in members], axis=-1))
+    return shares(np.stack([cells.sum(1, dtype=float) for cells in members], axis=-1)), np.quantile(
+        draws, [0.025, 0.975], axis=1
+    )

@@ -1,0 +1,105 @@
+"""New cells beside a reference: where they fall on its map, which label they get, and whether they are new in kind.
+
+A cell's place and label do not depend on the others in its batch.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from ..ops.knn import for_metric, knn, knn_among
+from ..ops.matrix import spread_rows
+from ..ops.threads import in_parallel, one_thread, spans
+
+NEIGHBOURS = 20
+POOL = 30
+
+
+@dataclass(frozen=True)
+class Placed:
+    """The `cells`' nearest cells of the `reference`, both as `for_metric` gives them."""
+
+    cells: Tensor
+    reference: Tensor
+    indices: Tensor
+    distances: Tensor
+
+    @classmethod
+    @one_thread()
+    def among(cls, cells: Tensor, reference: Tensor, metric: str = "euclidean", skip: int = 0) -> "Placed":
+        indices = knn_among(
+            cells, reference, min(NEIGHBOURS + skip + 4, len(reference)), metric=metric, zeros=skip
+        ).indices
+        cells, reference, indices = for_metric(cells, metric).cpu(), for_metric(reference, metric).cpu(), indices.cpu()
+        # A few more are found and all measured again, since the search's rounding depends on the batch.
+        parts = in_parallel(
+            lambda rows: (reference[indices[rows]] - cells[rows, None]).double().norm(dim=2), spans(len(cells), 256)
+        )
+        distances, order = torch.cat(parts).sort(stable=True)
+        return cls(
+            cells,
+            reference,
+            indices.gather(1, order)[:, skip : NEIGHBOURS + skip],
+            distances[:, skip : NEIGHBOURS + skip],
+        )
+
+    @cached_property
+    def weights(self) -> Tensor:
+        """They fall to near 0 at the last neighbour, so that it matters little which one that is."""
+        gaps = self.distances - self.distances[:, :1]
+        return (-2.5 * gaps / gaps[:, -1:].clamp(min=1e-30)).softmax(1)
+
+    def position(self, z: np.ndarray) -> np.ndarray:
+        """Where the neighbours crowd most on the map `z`; their mean might lie between two islands."""
+
+        def of_block(rows: slice) -> Tensor:
+            places, weights = torch.from_numpy(z)[self.indices[rows]].double(), self.weights[rows]
+            apart = torch.cdist(places, places, compute_mode="donot_use_mm_for_euclid_dist")
+            best = (apart * weights[:, None]).sum(2).argmin(1)
+            here = places[torch.arange(len(places), device="cpu"), best]
+            width = (places - here[:, None]).square().sum(2).median(1, keepdim=True).values / 4 + 1e-30
+            for _ in range(10):
+                pull = weights / (width + (places - here[:, None]).square().sum(2))
+                here = (places * pull[..., None]).sum(1) / pull.sum(1, keepdim=True)
+            return here.where(self.distances[rows, :1] > 0, places[:, 0])
+
+        return torch.cat(in_parallel(of_block, spans(len(self.cells), 1024))).float().numpy()
+
+    def vote(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The label with most weight among the neighbours, and its share. -1 is no label."""
+        labels, weights = codes[self.indices.numpy()], self.weights.numpy()
+        support = sum((labels == labels[:, [column]]) * weights[:, [column]] for column in range(labels.shape[1]))
+        best = (support * (labels >= 0)).argmax(1)[:, None]
+        return np.take_along_axis(labels, best, 1)[:, 0], np.take_along_axis(support * (labels >= 0), best, 1)[:, 0]
+
+    def novelty(self) -> np.ndarray:
+        """Above 1 for about 5% of the reference's own cells, were they new."""
+        usual = Placed.among(self.reference[spread_rows(len(self.reference), 2000)], self.reference, skip=1)
+        ours, theirs = self._strangeness(), usual._strangeness()
+        scores = [mine / known.quantile(0.975).clamp(min=1e-30) for mine, known in zip(ours, theirs)]
+        return torch.stack(scores).amax(0).clamp(max=1e30).numpy()
+
+    @one_thread()
+    def _strangeness(self) -> list[Tensor]:
+        """A cell's offset from its neighbours' mean, over their spread; and the same pooled over similar new cells.
+
+        Noise is most of one cell's offset. It cancels in the pool, where the shift that a new type shares does not.
+        """
+
+        def of_block(rows: slice) -> tuple[Tensor, Tensor]:
+            around = self.reference[self.indices[rows]]
+            centre = around.mean(1)
+            return self.cells[rows] - centre, (around - centre[:, None]).norm(dim=2).mean(1)
+
+        offset, spread = (torch.cat(part) for part in zip(*in_parallel(of_block, spans(len(self.cells), 256))))
+        spread += 1e-3 * self.reference[:: 1 + len(self.reference) // 200].diff(dim=0).norm(dim=1).median() + 1e-30
+        scores = [offset.norm(dim=1) / spread]
+        if len(self.cells) > POOL:
+            mates = knn(self.cells, POOL).indices
+            pooled = embedding_bag(mates, torch.cat([offset, spread[:, None]], dim=1), mode="mean")
+            scores.append(pooled[:, :-1].norm(dim=1) / pooled[:, -1])
+        return scores

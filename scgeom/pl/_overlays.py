@@ -1,0 +1,148 @@
+"""Lines and arrows over the cells."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.patheffects import withStroke
+
+from .. import tl
+from .._adata.loadings import read_genes
+from .._adata.maps import read_map, require_2d
+from ..geometry.indicatrix import nodes_on_cells
+from ..geometry.terrain import Terrain
+from ..ops.checks import check_number
+from ..ops.threads import one_thread
+from ._cells import draw_map
+from ._figure import Drawn, as_text
+
+HALO: Any = [withStroke(linewidth=3.5, foreground="white")]
+
+
+def _note(ax: Axes, text: str) -> None:
+    ax.text(0.02, 0.02, text, transform=ax.transAxes, fontsize="small", path_effects=HALO)
+
+
+def grid(
+    adata: AnnData, basis: str = "geom_ae", *, spacing: float | None = None, origin: Any = None, **kwargs: Any
+) -> Drawn:
+    """Draw lines like latitude and longitude, equally spaced in the data, on each island of cells.
+
+    Even squares mean a faithful map of a flat surface. Lines crowd where the map squeezes, and meridians also
+    converge where the surface is curved like a dome.
+
+    Parameters
+    ----------
+    spacing
+        In the units of the data.
+    origin
+        The point of the map where an island's equator and first meridian cross; by default its middle.
+    **kwargs
+        As in :func:`embedding`.
+    """
+    stored = read_map(adata, basis)
+    require_2d(stored, "Grids")
+    spacing = None if spacing is None else check_number("spacing", spacing, positive=True)
+    origin = None if origin is None else stored.decoder.checked(np.atleast_2d(origin)).numpy()[0]
+    with one_thread():
+        lines, spacing = Terrain(stored.decoder, stored.coordinates).grid(spacing, origin)
+
+    def overlay(ax: Axes, shown: np.ndarray) -> None:
+        ax.add_collection(LineCollection(lines, colors="0.1", linewidths=0.6), autolim=False)
+        _note(ax, f"lines are {spacing:.2g} apart in the data")
+
+    return draw_map(adata, stored.slot, stored.coordinates, stored, kwargs, overlay=overlay)
+
+
+def geodesic(
+    adata: AnnData,
+    basis: str = "geom_ae",
+    *,
+    start: Any = None,
+    end: Any = None,
+    path: Any = None,
+    groupby: str | None = None,
+    on_cells: bool = True,
+    **kwargs: Any,
+) -> Drawn:
+    """Draw geodesics over the cells; or without any, the distances in `obs["{key}_geodesic"]`.
+
+    Parameters
+    ----------
+    start, end, groupby, on_cells
+        As in :func:`scgeom.tl.geodesic`.
+    path
+        A result of that call on this map, or a list of them.
+    **kwargs
+        As in :func:`embedding`.
+    """
+    stored = read_map(adata, basis)
+    require_2d(stored, "Drawn geodesics")
+    paths = [] if path is None else list(path) if isinstance(path, Sequence) else [path]
+    if (start is None) != (end is None):
+        raise ValueError("Pass both start and end. For distances from one cell, run scgeom.tl.geodesic(adata, start).")
+    if start is not None:
+        paths.append(tl.geodesic(adata, start, end, basis=basis, groupby=groupby, on_cells=on_cells, genes=[]))
+    if not paths:
+        if f"{stored.key}_geodesic" not in adata.obs:
+            raise KeyError("Pass start= and end=, or path=, or first run scgeom.tl.geodesic(adata, start).")
+        values = adata.obs[f"{stored.key}_geodesic"].replace(np.inf, np.nan).to_numpy()
+        keywords = {"title": "geodesic distance (grey: other islands)", "na_color": "#d9d9d9"} | kwargs
+        return draw_map(adata, stored.slot, stored.coordinates, stored, keywords, values=values)
+
+    def overlay(ax: Axes, shown: np.ndarray) -> None:
+        for found in paths:
+            ax.plot(*found.path.T, color="black", linewidth=1.6, path_effects=HALO)
+            ax.scatter(*found.ends.T, c=["white", "black"], edgecolors="black", s=30, zorder=5)
+        _note(
+            ax,
+            "; ".join(
+                f"length {found.length:.3g}" if len(found.path) else "no cells connect the ends" for found in paths
+            ),
+        )
+
+    return draw_map(adata, stored.slot, stored.coordinates, stored, kwargs, overlay=overlay)
+
+
+def gene_gradient(
+    adata: AnnData,
+    basis: str = "geom_ae",
+    *,
+    gene: str | None = None,
+    density: float = 1.0,
+    layer: str | None = None,
+    **kwargs: Any,
+) -> Drawn:
+    """Draw a gene's gradient under the metric: arrows point where it rises fastest for each step in the data.
+
+    An arrow's length is that rate, whatever the map's distortion. The title gives the share of the gene's variance
+    that the map explains. Other keywords are as in :func:`embedding`; the cells are coloured by the gene.
+    """
+    stored, gene = read_map(adata, basis), gene or kwargs.get("color")
+    require_2d(stored, "Gradients")
+    if not isinstance(gene, str):
+        raise TypeError('Name one gene, as in gene="CD3E".')
+    model = read_genes(adata, stored, gene, layer).model
+    spacing = stored.summary.grid_spacing / check_number("density", density, positive=True)
+
+    def arrows(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        nodes = nodes_on_cells(cells, spacing)
+        slopes = model.slopes(nodes)[..., :1]
+        gradient = (np.linalg.pinv(stored.decoder.metric(nodes).numpy()) @ slopes)[..., 0]
+        rate = np.sqrt((gradient * slopes[..., 0]).sum(1).clip(0))
+        return nodes, gradient * (rate / (np.linalg.norm(gradient, axis=1) + 1e-300))[:, None]
+
+    steep = np.quantile(np.linalg.norm(arrows(stored.coordinates)[1], axis=1), 0.9) or 1
+
+    def overlay(ax: Axes, shown: np.ndarray) -> None:
+        nodes, vectors = arrows(stored.coordinates[shown])
+        vectors *= spacing / np.maximum(steep, np.linalg.norm(vectors, axis=1, keepdims=True) / 1.3)
+        ax.quiver(*nodes.T, *vectors.T, angles="xy", scale_units="xy", scale=1, pivot="mid", width=0.004, minlength=0)
+
+    own = {"color": gene, "title": as_text(f"{gene}, R² = {model.r2[0]:.2f}")}
+    own |= {} if {"cmap", "color_map"} & set(kwargs) else {"cmap": "YlOrRd"}
+    keywords = own | kwargs | {"layer": layer, "use_raw": False}
+    return draw_map(adata, stored.slot, stored.coordinates, stored, keywords, overlay=overlay)
