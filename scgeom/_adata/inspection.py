@@ -13,7 +13,7 @@ from ..ops.checks import check_finite, check_size
 from ..ops.matrix import Matrix, by_rows, to_numpy
 from ..preprocessing.values import kind_of_values, sample_cells
 from .keys import STORE, key_of, read_coordinates
-from .maps import current_record
+from .origin import current_record
 from .representation import Source, choose_source, default_source, expression, layer_names
 
 FINDINGS = "scgeom_artefacts"

@@ -12,10 +12,10 @@ from ..geometry.decoder import CellGeometry, Decoder
 from ..geometry.metric import anisotropy, logdet
 from ..geometry.summary import Summary
 from ..ops.matrix import Matrix, spread_rows, take_rows, to_numpy
-from ..ops.report import logger, warn
+from ..ops.report import warn
 from .keys import STORE, find_slot, key_of, read_coordinates
 from .options import plain
-from .representation import Representation, Source, choose, source_in
+from .representation import Source
 
 FORMAT_VERSION = 1
 GEOMETRY_COLUMNS = ("logdet", "anisotropy", "residual")
@@ -56,7 +56,7 @@ def write_map(
         **(model or {}),
     }
     if geometry is None:
-        record["stamps"] = np.unique(_stamps(coordinates))
+        record["stamps"] = np.unique(stamps(coordinates))
     else:
         if not all(np.isfinite(values).all() for values in geometry.cells):
             raise ValueError("The decoder diverged. Lower the learning rate, or use the defaults.")
@@ -85,24 +85,6 @@ def clear_map(adata: AnnData, slot: str) -> None:
         adata.uns[STORE] = {name: record for name, record in adata.uns[STORE].items() if name != key}
 
 
-def read_origin(adata: AnnData, slot: str, use_rep: str | None) -> tuple[Representation, Mapping[str, Any]]:
-    """The data that a map was made from, checked where a decoder allows it, and the map's record if it has one."""
-    record = current_record(adata, slot)
-    if record is not None and "decoder" in record:
-        stored = read_map(adata, slot, check_input=False)
-        if use_rep not in (None, stored.source.use_rep) and use_rep in adata.obsm:
-            raise ValueError(
-                f'The map was made from {stored.source}, not "{use_rep}". Make it again with that use_rep.'
-            )
-        return Representation(stored.read_input(adata), stored.source), record
-    recorded = recorded_source(adata, slot)
-    own = use_rep if recorded is None and use_rep in adata.obsm else None
-    data = choose(adata, use_rep=own, layer=None, n_pcs=None, recorded=recorded)
-    if data.pca is not None:
-        raise KeyError('The reference has no obsm["X_pca"]. Pass use_rep=, or run scgeom.pp.recipe_pbmc on it.')
-    return data, record or {}
-
-
 def write_geometry(adata: AnnData, slot: str, coordinates: np.ndarray, source: Source, geometry: Geometry) -> None:
     """Give an existing map a new decoder. What made the map stays on record if the map is still that one."""
     record = current_record(adata, slot)
@@ -112,40 +94,9 @@ def write_geometry(adata: AnnData, slot: str, coordinates: np.ndarray, source: S
     write_map(adata, slot, coordinates, **made_by, source=source, geometry=geometry, in_obsm=False)  # type: ignore[arg-type]
 
 
-def current_record(adata: AnnData, slot: str) -> Mapping[str, Any] | None:
-    """A map's record, unless it is damaged or another tool has since overwritten the map."""
-    entry = adata.uns.get(STORE, {}).get(key_of(slot))
-    if isinstance(entry, Mapping) and entry.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
-        read_record(adata, slot)  # a newer format is refused, not overwritten
-    try:
-        record = read_record(adata, slot)
-        if record is None or "decoder" in record:
-            return record and read_map(adata, slot, check_input=False).record
-        z = read_coordinates(adata, slot)
-        return record if np.isin(_stamps(z[spread_rows(len(z), CHECKED_CELLS)]), record["stamps"]).all() else None
-    except (KeyError, ValueError):
-        return None
-
-
-def _stamps(coordinates: np.ndarray) -> np.ndarray:
+def stamps(coordinates: np.ndarray) -> np.ndarray:
     """Without a decoder, the bits of each cell's first coordinate show later whether a map is still the one written."""
     return np.ascontiguousarray(coordinates[:, 0], dtype=np.float32).view(np.uint32)
-
-
-def recorded_source(adata: AnnData, slot: str) -> Source | None:
-    """What a map was made from, or last measured against, if scgeom or `sc.tl.tsne` recorded it."""
-    record = current_record(adata, slot)
-    if record is not None:
-        return Source.from_record(record["input"])
-    return source_in(adata, "tsne") if slot == "X_tsne" else None
-
-
-def shared_source(adata: AnnData, slots: list[str]) -> Source | None:
-    """The one input to measure several maps against: the first that is recorded."""
-    sources = list(dict.fromkeys(filter(None, (recorded_source(adata, slot) for slot in slots))))
-    if len(sources) > 1:
-        logger.warning(f"The maps were made from different data; measuring against {sources[0]}. Choose with use_rep=.")
-    return sources[0] if sources else None
 
 
 def read_record(adata: AnnData, slot: str) -> Mapping[str, Any] | None:

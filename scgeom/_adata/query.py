@@ -78,7 +78,8 @@ def _from_recipe(adata: AnnData, reference: AnnData, layer: str | None) -> np.nd
     kind = kind_of_values(sample)
     if kind == "logged" or (kind == "scaled" and (adata.n_obs >= 50 or sample.data.min() < 0)):
         raise ValueError(
-            f"The query's {Source(layer=layer)} holds {kind} values. Pass its counts with layer=; the layers are {layer_names(adata)}."
+            f"The query's {Source(layer=layer)} holds {kind} values. Pass its counts with layer=; "
+            f"the layers are {layer_names(adata)}."
         )
     position = _match(pd.Index(recipe["genes"]), adata.var_names)
     known, selected = position[position >= 0], position[recipe["selected"]]
@@ -158,7 +159,7 @@ def _project(x: Matrix, mean: np.ndarray, axes: np.ndarray, present: np.ndarray)
     if not present.all():
         report = warn if present.mean() < 0.9 else logger.warning
         report(
-            f"The query lacks {(~present).sum():,} of the reference's {len(present):,} selected genes; the others stand in."
+            f"The query lacks {(~present).sum():,} of the reference's {len(present):,} PCA genes; the rest stand in."
         )
         # The ridge holds a component still if its own genes are gone.
         axes = 1.05 * axes @ np.linalg.inv(axes.T @ axes + 0.05 * np.eye(axes.shape[1]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy import sparse
@@ -101,7 +101,7 @@ class Expression:
             trials = [loadings[:, :3]]
         else:
             parts = map_blocks(lambda block, rows: as_csr(block).T @ scores[rows], self.x, densifies=False)
-            axes = sum(parts)
+            axes = reduce(np.add, parts)
             trials = [axes] if self.selected is None else [axes, axes * self.selected[:, None]]
         power = 0.5 if loadings is not None else 1
         for axes in [*trials, *(trial / np.maximum(variance, 1e-12)[:, None] ** power for trial in trials)]:

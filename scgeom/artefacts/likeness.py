@@ -44,7 +44,7 @@ def duplicate_cells(points: np.ndarray, nearby: Nearby, genes: Matrix | None, ri
     cells = exact | near
     if not cells.any():
         return None
-    evidence = f"{exact.sum():,} cells equal an earlier cell, and {(near & ~exact).sum():,} are far closer to one than noise allows"
+    evidence = f"{exact.sum():,} cells equal an earlier one, and {(near & ~exact).sum():,} are closer than noise allows"
     measure = Measure(f"distance to the nearest cell, over that to the {far + 1}th", np.where(exact, 0, ratio))
     return Finding("duplicate_cells", evidence, measure, cells, problem=bool(cells.sum() >= max(3, 0.002 * n)))
 

@@ -34,7 +34,7 @@ def rounded_expression(sample: sparse.csr_matrix, history: History | None, n_fea
         return None
     # Normalised counts may have been rounded before the log.
     whole = sample.copy()
-    for transform in np.flatnonzero((sample.data.max(initial=0) < LARGEST_LOG) >= N_LOGS):
+    for transform in np.flatnonzero((sample.data.max(initial=0) < LARGEST_LOG) >= N_LOGS).tolist():
         whole.data = undo(sample.data, transform)
         if np.mean(np.abs(whole.data - np.rint(whole.data)) < 1e-4 * np.minimum(whole.data, 1000)) > 0.99:
             break
@@ -94,7 +94,7 @@ def dominant_features(variances: np.ndarray, names: Sequence[str], *, components
     ranked, d = variances[order], np.count_nonzero(variances)
     if d < 5:
         return None
-    few = np.arange(1, min(MOST_DOMINANT, d // 3) + 1)
+    few = np.arange(1, min(MOST_DOMINANT, int(d) // 3) + 1)
     shares = ranked.cumsum()[few - 1] / ranked.sum()
     if components or d < 200:
         standing = (ranked[few - 1] > 10 * ranked[few]) & (shares > 0.8)
@@ -104,7 +104,8 @@ def dominant_features(variances: np.ndarray, names: Sequence[str], *, components
         return None
     k = few[standing][-1]
     evidence = (
-        f"{k} of {len(variances):,} {'components' if components else 'features'} ({listing(np.asarray(names)[order[:k]].tolist(), 5)}) "
+        f"{k} of {len(variances):,} {'components' if components else 'features'} "
+        f"({listing(np.asarray(names)[order[:k]].tolist(), 5)}) "
         f"hold {shares[k - 1]:.0%} of the variance; the next holds {ranked[k] / ranked.sum():.1%}"
     )
     return Finding("dominant_features", evidence, Measure("variance of each feature", variances, log=True))

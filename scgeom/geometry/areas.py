@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.spatial import Delaunay, QhullError
 
+from ..ops.threads import spans
 from .terrain import Terrain
 
 AROUND = 10
@@ -26,17 +27,12 @@ def cell_areas(terrain: Terrain, groups: np.ndarray) -> np.ndarray:
     around = min(AROUND, len(z) - 1)
     room = np.pi * terrain.tree.query(z, [around + 1], workers=-1)[0][:, 0] ** 2 / around
     shown, sides = _triangles(z, corners)
-    true, true_sides = (
-        np.concatenate(part, axis=-1)
-        for part in zip(*(_triangles(decoded, block) for block in np.array_split(corners, 1 + len(corners) // 4096)))
-    )
+    true = np.concatenate([_triangles(decoded, corners[part])[0] for part in spans(len(corners), 4096)])
     with np.errstate(divide="ignore", invalid="ignore"):
         circle = np.pi * sides.prod(0) / (16 * shown**2)
-    total = [
-        np.bincount(corners.ravel(), np.repeat(areas * (circle < EMPTY * room[corners].min(1)), 3), len(z))
-        for areas in (shown, true)
-    ]
-    magnified = np.divide(total[1], total[0], out=np.ones(len(z)) * true.sum() / shown.sum(), where=total[0] > 0)
+    inside = circle < EMPTY * room[corners].min(1)
+    total = [np.bincount(corners.ravel(), np.repeat(areas * inside, 3), len(z)) for areas in (shown, true)]
+    magnified = np.divide(total[1], total[0], out=np.full(len(z), true.sum() / shown.sum()), where=total[0] > 0)
     group = groups[terrain.kept]
     typical = np.array(
         [

@@ -3,6 +3,8 @@
 Points are (n, l) tensors. Pass them in double precision, and a decoder that computes in it.
 """
 
+import itertools
+
 import torch
 from torch import Tensor
 
@@ -46,7 +48,7 @@ def _carry(vectors: Tensor, here: Tensor, there: Tensor) -> Tensor:
 def parallel_transport(decoder: Function, path: Tensor, vector: Tensor) -> Tensor:
     """`vector` (l,) at each point of a finely sampled `path`. Round a loop it turns by the curvature enclosed."""
     jacobians, vectors = jacobian(decoder, path)[:, None], [vector.to(path)[None, :, None]]
-    for here, there in zip(jacobians, jacobians[1:]):
+    for here, there in itertools.pairwise(jacobians):
         vectors.append(_carry(vectors[-1], here, there))
     return torch.cat(vectors)[..., 0]
 

@@ -24,7 +24,7 @@ WIDEST_GAP = 10  # typical reaches; nothing is joined across more
 
 
 class Terrain:
-    """Works in the network's own coordinates and double precision; its methods take and give the map's and the data's."""
+    """Works in the network's own coordinates and double precision; it takes and gives the user's units."""
 
     def __init__(self, decoder: Decoder, z: np.ndarray) -> None:
         assert isinstance(decoder.network, Network)

@@ -39,7 +39,7 @@ def standardised(z: np.ndarray) -> np.ndarray:
     """Centred and scaled by the bulk of the cells, with any far beyond it pulled in."""
     z = z - np.median(z, axis=0)
     radius = np.linalg.norm(z, axis=1, keepdims=True)
-    reach = 3 * (np.quantile(radius, 0.9, method="lower") or radius.max() or 1)
+    reach = 1.5 * (np.quantile(radius, 0.9, method="lower") or radius.max() or 1)
     z = z / np.maximum(radius, reach)
     return to_numpy((z - z.mean(0)) / (z.std(0).max() or 1))
 

@@ -108,6 +108,6 @@ def iterate(update: Update, x: Tensor, tolerance: float, max_iter: int) -> tuple
 def warn_unconverged(label: str, error: float, tolerance: float, max_iter: int) -> None:
     warn(
         f"{label} did not converge in {max_iter} iterations: its error is {error:.3g}, above tol={tolerance:g}. "
-        "Raise max_iter; or, if outliers or the data's units make costs large for the kernel, widen it or pass float64.",
+        "Raise max_iter; or, if outliers or the data's units make the kernel narrow, widen it or pass float64.",
         ConvergenceWarning,
     )

@@ -37,7 +37,7 @@ def areas(
         axis.set_yticks(rows, [as_text(name) for name in table.index])
         axis.set(xlabel="share of all", ylim=(len(table) - 0.5, -0.5))
         axis.set_title(map_name(key_of(find_slot(adata, basis))) if title is None else title)
-        axis.xaxis.set_major_formatter(PercentFormatter(1))
+        axis.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axis.spines[["top", "right"]].set_visible(False)
         explained = axis.secondary_yaxis("right")
         explained.set_yticks(

@@ -57,7 +57,7 @@ def artefacts(
                 kwargs | {"title": "no findings", "ax": axes[0], "show": False},
             )
         for row, left, right in zip(table.itertuples(), axes[::2], axes[1::2]):
-            own = row.matrix[6:-2] if row.kind in ("distorted_map", "regular_structure") else None
+            own = row.matrix[6:-2] if row.kind in ("distorted_map", "regular_structure") else ""
             _draw_cells(adata, own if own in adata.obsm else default, row, kwargs | {"ax": left, "show": False})
             _draw_evidence(right, adata.uns[EVIDENCE][str(row.Index)], row.evidence)
     return finish(axes, show=show, return_fig=return_fig, save=save)

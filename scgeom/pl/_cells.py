@@ -54,7 +54,7 @@ def draw_map(
     titles = [titles] if isinstance(titles, str) else list(titles or [])
     margin = sum(_legend_width(cells, panel, options) for panel in plan[:ncols])
 
-    with panels(len(plan), ax, ncols, margin=margin, **({"projection": "3d"} if three_d else {})) as axes:
+    with panels(len(plan), ax, ncols, margin=margin, projection="3d" if three_d else None) as axes:
         if spaces and ax is None:
             axes[0].figure.figure.set_layout_engine("compressed", **spaces)
         for number, (panel, axis) in enumerate(zip(plan, axes)):

@@ -6,7 +6,8 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 
 from .._adata.keys import STORE, find_slots, key_of, read_coordinates
-from .._adata.maps import read_map, read_record, require_2d, shared_source
+from .._adata.maps import read_map, read_record, require_2d
+from .._adata.origin import shared_source
 from .._adata.representation import choose
 from ..tl import geometry
 from ._cells import draw_map, map_name

@@ -96,7 +96,7 @@ def geodesic(
     def overlay(ax: Axes, shown: np.ndarray) -> None:
         for found in paths:
             ax.plot(*found.path.T, color="black", linewidth=1.6, path_effects=HALO)
-            ax.scatter(*found.ends.T, c=["white", "black"], edgecolors="black", s=30, zorder=5)
+            ax.scatter(found.ends[:, 0], found.ends[:, 1], c=["white", "black"], edgecolors="black", s=30, zorder=5)
         _note(
             ax,
             "; ".join(

@@ -77,7 +77,7 @@ def pairwise_metrics(data: Distances, maps: list[Distances]) -> list[dict[str, f
     k, scores = np.array(sizes, dtype=float), []
     for blocks, ranks in zip(zip(*parts), map_ranks):
         sums, counts, map_densities = zip(*blocks)
-        (xx, xz, zz, misfit), (hits, penalty) = sum(sums).tolist(), sum(counts).T.numpy()
+        (xx, xz, zz, misfit), (hits, penalty) = torch.stack(sums).sum(0).tolist(), torch.stack(counts).sum(0).T.numpy()
         p, q = (d / d.sum(1, keepdim=True) for d in (torch.cat(densities, dim=1), torch.cat(map_densities, dim=1)))
         local, wide = (p * (p / q).log()).sum(1).tolist()
         norms = np.sqrt(np.einsum("i,i", data_ranks, data_ranks) * np.einsum("i,i", ranks, ranks))

@@ -3,8 +3,9 @@ import torch
 from anndata import AnnData
 
 from .._adata.keys import check_key, find_slot, read_coordinates
-from .._adata.maps import Geometry, recorded_source, write_geometry
+from .._adata.maps import Geometry
 from .._adata.options import check_writable, tool, writable
+from .._adata.origin import recorded_source, write_geometry
 from .._adata.representation import choose
 from ..geometry.fit import fit_decoder
 from ..ops.checks import RandomState, make_rng

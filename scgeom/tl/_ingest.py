@@ -4,8 +4,9 @@ import pandas as pd
 from anndata import AnnData
 
 from .._adata.keys import find_slot, key_of, read_coordinates
-from .._adata.maps import clear_map, read_origin
+from .._adata.maps import clear_map
 from .._adata.options import check_writable, obs_column, tool, writable
+from .._adata.origin import read_origin
 from .._adata.query import query_matrix
 from .._adata.stored_models import autoencoder
 from ..neighbor.reference import Placed
@@ -33,8 +34,9 @@ def ingest(
     A cell's place does not depend on the other new cells, and the reference is not changed.
 
     Sets `obsm["X_{key}"]`, and `obs["{key}_novelty"]`, which is above 1 for a cell that is stranger than 95% of the
-    reference's own; in a batch of over 30 cells it also draws on the new cells most like it. For each label it sets `obs[label]`, or `obs["{label}_transferred"]` if the query has that
-    column already, and `obs["{label}_confidence"]`, the share of the neighbours that agree.
+    reference's own; in a batch of over 30 cells it also draws on the new cells most like it.
+    For each label it sets `obs[label]`, or `obs["{label}_transferred"]` if the query has that column already,
+    and `obs["{label}_confidence"]`, the share of the neighbours that agree.
 
     Parameters
     ----------

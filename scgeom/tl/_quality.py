@@ -6,8 +6,8 @@ import pandas as pd
 from anndata import AnnData
 
 from .._adata.keys import find_slots, key_of, read_coordinates
-from .._adata.maps import current_record, shared_source
 from .._adata.options import check_writable, obs_column, tool, writable
+from .._adata.origin import current_record, shared_source
 from .._adata.representation import Source, choose
 from ..quality import mean_rank, score_maps
 

@@ -1,5 +1,7 @@
 """Curvature, geodesics and holonomy against closed forms, also under a warp of the chart."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -58,7 +60,7 @@ def test_geodesic_lengths(chart):
 
 def test_holonomy_is_the_enclosed_curvature(chart):
     corners, (there, on_map) = points([0, 0], [1, 0], [1, 0.8], [0, 0.8], [0, 0]), chart
-    loop = there(torch.cat([a + torch.linspace(0, 1, 100)[:, None] * (b - a) for a, b in zip(corners, corners[1:])]))
+    loop = there(torch.cat([a + torch.linspace(0, 1, 100)[:, None] * (b - a) for a, b in itertools.pairwise(corners)]))
     bent = -dblquad(lambda v, u: (1 + u * u + v * v) ** -1.5, 0, 1, 0, 0.8)[0]
     for surface, expected in [(sphere, np.sin(0.8)), (saddle, bent), (plane, 0)]:
         first, last = geometry.parallel_transport(on_map(surface), loop, points(1, 0))[[0, -1]]
