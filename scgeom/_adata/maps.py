@@ -85,15 +85,6 @@ def clear_map(adata: AnnData, slot: str) -> None:
         adata.uns[STORE] = {name: record for name, record in adata.uns[STORE].items() if name != key}
 
 
-def write_geometry(adata: AnnData, slot: str, coordinates: np.ndarray, source: Source, geometry: Geometry) -> None:
-    """Give an existing map a new decoder. What made the map stays on record if the map is still that one."""
-    record = current_record(adata, slot)
-    made_by = {"method": "geometry", "params": {}}
-    if record is not None and record["method"] != "geom_ae" and Source.from_record(record["input"]) == source:
-        made_by = {name: record[name] for name in made_by}
-    write_map(adata, slot, coordinates, **made_by, source=source, geometry=geometry, in_obsm=False)  # type: ignore[arg-type]
-
-
 def stamps(coordinates: np.ndarray) -> np.ndarray:
     """Without a decoder, the bits of each cell's first coordinate show later whether a map is still the one written."""
     return np.ascontiguousarray(coordinates[:, 0], dtype=np.float32).view(np.uint32)

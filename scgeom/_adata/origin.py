@@ -65,7 +65,7 @@ def read_origin(adata: AnnData, slot: str, use_rep: str | None) -> tuple[Represe
 def write_geometry(adata: AnnData, slot: str, coordinates: np.ndarray, source: Source, geometry: Geometry) -> None:
     """Give an existing map a new decoder. What made the map stays on record if the map is still that one."""
     record = current_record(adata, slot)
-    made_by = {"method": "geometry", "params": {}}
-    if record is not None and record["method"] != "geom_ae" and Source.from_record(record["input"]) == source:
-        made_by = {name: record[name] for name in made_by}
-    write_map(adata, slot, coordinates, **made_by, source=source, geometry=geometry, in_obsm=False)
+    method, params = "geometry", {}
+    if record is not None and "encoder" not in record and Source.from_record(record["input"]) == source:
+        method, params = record["method"], record["params"]
+    write_map(adata, slot, coordinates, method=method, params=params, source=source, geometry=geometry, in_obsm=False)
