@@ -12,6 +12,7 @@ NAMES = [
     "paper",
     "artefacts",
     "questions",
+    "scale",
 ]
 
 for choice in sys.argv[1:] or NAMES:

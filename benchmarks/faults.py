@@ -95,6 +95,7 @@ SOUND = {
     "scanpy, scaled": lambda a: scaled(variable(logged(a[:3000].copy()))),
     "scanpy, subset and scaled": lambda a: scaled(subset(logged(a))),
     "CPM": lambda a: logged(a, 1e6, 2),
+    "normalised again after the log": lambda a: normalised(logged(a)),
     "Pearson residuals": pearson,
     "regress_out": regressed,
     "SoupX": lambda a: logged(decontaminated(a)),
@@ -171,6 +172,7 @@ FAULTS = {
     "not_normalized": {
         "log": lambda a: mapped(a, np.log1p),
         "subset, scaled": lambda a: scaled(subset(mapped(a, np.log1p))),
+        "log first": lambda a: normalised(mapped(a, np.log1p), 1e4),
         "SoupX": lambda a: mapped(decontaminated(a), np.log1p),
     },
     "not_logged": {"counts": lambda a: a, "median": normalised, "CPM": lambda a: normalised(a, 1e6)},
@@ -182,6 +184,7 @@ FAULTS = {
     "mixed_scales": {
         "5% not logged": lambda a: in_parts(a, 0.05, logged, normalised),
         "half counts": lambda a: in_parts(a, 0.5, logged, lambda b: b),
+        "20% scaled": lambda a: in_parts(a, 0.2, logged, lambda b: with_x(b, scaled(logged(b)).X)),
         "30% CPM": lambda a: in_parts(a, 0.3, lambda b: logged(b, 1e4), lambda b: logged(b, 1e6)),
         "30% twice the target": lambda a: in_parts(a, 0.3, lambda b: logged(b, 1e4), lambda b: logged(b, 2e4)),
     },

@@ -10,6 +10,7 @@ from anndata import AnnData
 from ..ops.checks import check_finite, check_size
 from ..ops.matrix import spread_rows, take_rows, to_numpy
 from ..preprocessing.gene_model import GeneModel
+from ..preprocessing.values import kind_of_values, sample_cells
 from .maps import StoredMap
 from .options import unknown
 from .representation import Source, columns, expression
@@ -58,7 +59,12 @@ def read_genes(adata: AnnData, stored: StoredMap, genes: str | Sequence[str] | N
     through = loadings.any(1)
     model = GeneModel.fit(stored.decoder, stored.coordinates[rows], values, loadings, through)
     units = f"those of {name}"
-    if layer is None and "log1p" in adata.uns and values.min() >= 0:
+    if (
+        layer is None
+        and "log1p" in adata.uns
+        and values.min() >= 0
+        and kind_of_values(sample_cells(x, 100)) == "logged"
+    ):
         base = adata.uns["log1p"].get("base")
         units = f"{'ln' if base is None else f'log{base:g}'}(1 + normalised counts), as in X"
     return Genes(model, adata.var_names[chosen], units, through)
@@ -78,5 +84,7 @@ def _loadings(adata: AnnData, stored: StoredMap, layer: str | None) -> np.ndarra
 def _positions(adata: AnnData, genes: Sequence[str]) -> np.ndarray:
     for gene in genes:
         if gene not in adata.var_names:
+            if adata.raw is not None and gene in adata.raw.var_names:
+                raise KeyError(f"{gene!r} is only in adata.raw. Pass adata.raw.to_adata(), which keeps the maps.")
             raise KeyError(unknown("gene", gene, adata.var_names))
     return adata.var_names.get_indexer_for(list(genes))

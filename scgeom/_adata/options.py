@@ -92,6 +92,13 @@ def obs_column(adata: AnnData, name: str) -> Any:
     return adata.obs[name]
 
 
+def obs_groups(adata: AnnData, name: str) -> Any:
+    column = obs_column(adata, name)
+    if column.dtype.kind == "f" and (column.dropna() % 1).any():
+        raise TypeError(f'obs["{name}"] holds measurements, not groups. Bin it first, as with pandas.cut.')
+    return column
+
+
 def plain(params: Mapping[str, Any]) -> dict[str, Any]:
     """The parameters that a file can hold: numbers and text."""
     values = {name: value.item() if getattr(value, "ndim", 1) == 0 else value for name, value in params.items()}

@@ -1,5 +1,7 @@
 """New cells in the representation that a reference's map was made from."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -12,6 +14,7 @@ from ..preprocessing.normalize import log_normalize_block
 from ..preprocessing.values import as_csr, kind_of_values, sample_cells
 from ..spectral.components import Components
 from .counts import RECIPE, RECIPE_VERSION
+from .inspection import read_expression
 from .loadings import reproducing_pca
 from .representation import Source, expression, layer_names
 
@@ -52,7 +55,7 @@ def _match(wanted: pd.Index, present: pd.Index) -> np.ndarray:
 
 
 def _recipe_holds(reference: AnnData) -> bool:
-    """Whether X_pca is still the recipe's. It takes the counts of all genes to show that."""
+    """Whether X_pca is still the recipe's. Its counts show that, or else its loadings."""
     recipe = reference.uns.get(RECIPE)
     if recipe is None:
         return False
@@ -61,7 +64,9 @@ def _recipe_holds(reference: AnnData) -> bool:
         raise ValueError(f'uns["{RECIPE}"] lacks {sorted(missing)}, or is newer than format_version {RECIPE_VERSION}.')
     scores = to_numpy(reference.obsm["X_pca"])
     if reference.n_vars != len(recipe["genes"]) or not ("counts" in reference.layers or reference.isbacked):
-        return False
+        pca = reproducing_pca(reference, None)
+        position = _match(pd.Index(recipe["genes"])[recipe["selected"]], reference.var_names)
+        return pca is not None and (position >= 0).all() and np.array_equal(pca[0][position], recipe["axes"])
     rows = spread_rows(reference.n_obs, 50)
     counts = take_rows(expression(reference, "counts" if "counts" in reference.layers else None), rows)
     logged = log_normalize_block(counts, recipe["target_sum"], recipe["selected"])
@@ -104,38 +109,50 @@ def _from_pca(adata: AnnData, reference: AnnData, layer: str | None) -> np.ndarr
     position = _match(reference.var_names[used], adata.var_names)
     present = position >= 0
     _check_enough(present)
-    if not _processed_alike(adata, reference, x, used[present], position[present]):
+    genes = used[present]
+    alike = _processed_alike(adata, reference, x, genes, position[present])
+    if alike is None:
         raise ValueError(
-            "The query cannot be shown to be processed like the reference. Normalise both to the same target_sum and "
-            "log them alike, without scaling; or make the reference with scgeom.pp.recipe_pbmc and pass counts."
+            "The query cannot be shown to be processed like the reference. Normalise all its genes to the reference's "
+            "target_sum and log them alike; or make the reference with scgeom.pp.recipe_pbmc, and pass counts."
         )
     rows = take_rows(expression(reference, None), spread_rows(reference.n_obs, 5000))
     mean = np.asarray(rows.mean(0, dtype=np.float64)).ravel()[used]
-    scores = _project(
-        Mapped(x, lambda block: block[:, position[present]], present.sum()), mean, loadings[used], present
-    )
-    return to_numpy(scores + mean @ loadings[used] + shift)
+    values = Mapped(x, lambda block: alike(block[:, position[present]]), len(genes))
+    return to_numpy(_project(values, mean, loadings[used], present) + mean @ loadings[used] + shift)
 
 
-def _processed_alike(adata: AnnData, reference: AnnData, x: Matrix, theirs: np.ndarray, ours: np.ndarray) -> bool:
-    samples = sample_cells(expression(reference, None), 300), sample_cells(x, 300)
-    if min(sample.data.min(initial=0) for sample in samples) < 0:
-        scaled = [
-            data.var.reindex(columns=["mean", "std"]).to_numpy(dtype=float)[genes]
-            for data, genes in ((reference, theirs), (adata, ours))
-        ]
-        return bool(np.allclose(*scaled))
-    known, new = (History.of(sample) for sample in samples)
-    transform = np.bincount(known.transform + 1).argmax() - 1
-    low, high = np.quantile(known.total, [0.01, 0.99])
-    # Once genes are dropped, totals are comparable only over the same genes.
-    comparable = high < 1.01 * low or set(adata.var_names) == set(reference.var_names)
-    same_log = transform != UNKNOWN and np.mean(new.transform == transform) > 0.9
-    return bool(
-        same_log
-        and comparable
-        and (0.8 if adata.n_vars < reference.n_vars else 0.98) * low <= np.median(new.total) <= 1.02 * high
-    )
+def _processed_alike(
+    adata: AnnData, reference: AnnData, x: Matrix, theirs: np.ndarray, ours: np.ndarray
+) -> Callable[[Matrix], Matrix] | None:
+    """What is left to do to the query's columns `ours`, if its history so far is the reference's."""
+    stored, sample = read_expression(reference, None, use_raw=False), sample_cells(x, 300)
+    assert stored is not None
+    if sample.data.min(initial=0) < 0:
+        recorded = adata.var.reindex(columns=["mean", "std"]).to_numpy(dtype=float)[ours]
+        same = stored.scaling is not None and np.allclose(np.column_stack(stored.scaling)[theirs], recorded)
+        return (lambda block: block) if same else None
+    if stored.unscaled is None:
+        return None
+    known = History.of(stored.sample)
+    transform, (low, high) = np.bincount(known.transform + 1).argmax() - 1, np.quantile(known.total, [0.01, 0.99])
+    if high > 1.01 * low:
+        # Once genes are dropped or clipped, totals are comparable only over the same genes.
+        shared = _match(reference.var_names, adata.var_names)
+        sample, low, high = sample[:, shared[shared >= 0]], *np.quantile(known.total, [0.1, 0.9]) * [0.7, 1.4]
+    new = History.of(sample)
+    low *= 0.8 if adata.n_vars < reference.n_vars else 0.98
+    if (
+        transform == UNKNOWN
+        or np.mean(new.transform == transform) < 0.8
+        or not low <= np.median(new.total) <= 1.02 * high
+    ):
+        return None
+    if stored.unscaled is stored.x or stored.scaling is None:
+        return lambda block: block
+    (mean, deviation), values = stored.scaling, stored.stored_sample.data
+    centre = mean[theirs] * (values.min() < 0)
+    return lambda block: to_numpy((to_numpy(block) - centre) / deviation[theirs]).clip(max=values.max())
 
 
 def _checked(adata: AnnData, layer: str | None) -> Matrix:

@@ -10,7 +10,7 @@ from . import depth, likeness, maps, values
 from .expression import Expression
 from .finding import Finding, robust_spread
 from .history import UNKNOWN
-from .scales import scale_faults
+from .scales import partly_scaled, scale_faults
 
 SCALES = ["not_normalized", "not_logged", "logged_twice", "mixed_scales"]
 EXPLAINS = {
@@ -87,6 +87,7 @@ def _check_scales(
             )
         ],
     )
+    report.add(expression.name, [partly_scaled(expression.x) if history is None else None])
     if history is None or (history.transform != UNKNOWN).mean() < 0.5:
         report.skipped[f"the counts cannot be read off {expression.name}"] = SCALES
     found = (

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from ..ops.matrix import Matrix, map_blocks
-from ..preprocessing.values import as_csr
+from ..preprocessing.values import as_csr, smallest_values
 
 E, TWO, TEN = 1.0, np.log(2), np.log(10)
 TRANSFORMS = [(), (E,), (TWO,), (TEN,), (E, E), (TWO, TWO), (E, TWO), (TWO, E), (TEN, TEN), (E, E, E)]
@@ -94,15 +94,11 @@ class History:
 def _survey(block: Matrix, _: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each cell's four smallest distinct values, its total under each inverse, and its detected genes."""
     cells = as_csr(block)
-    sizes, values, smallest = np.diff(cells.indptr), cells.data.copy(), []
-    for _level in range(4):
-        smallest.append(per_cell(np.minimum, values, cells, np.inf))
-        values[values <= np.repeat((smallest[-1] * (1 + 2e-5)).astype(np.float32), sizes)] = np.inf
     undone: dict[tuple[float, ...], np.ndarray] = {(): cells.data}
     for transform in TRANSFORMS[1:]:
         undone[transform] = np.expm1(np.minimum(undone[transform[:-1]] * np.float32(transform[-1]), 60))
     totals = [per_cell(np.add, undone[transform], cells, 0) for transform in TRANSFORMS]
-    return np.stack(smallest, axis=1), np.stack(totals, axis=1), sizes
+    return smallest_values(cells, 4), np.stack(totals, axis=1), np.diff(cells.indptr)
 
 
 def _by_multiples(smallest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from ..preprocessing.values import LARGEST_LOG, kind_of_values
+from ..ops.matrix import Matrix, map_blocks
+from ..preprocessing.values import LARGEST_LOG, as_csr, kind_of_values, shrinking_steps
 from .finding import Finding, Measure, robust_spread
 from .history import N_LOGS, TRANSFORMS, UNKNOWN, History, per_cell
 
@@ -20,6 +21,13 @@ def scale_faults(history: History, sample: sparse.csr_matrix, batch: np.ndarray 
     told &= history.detected > 0
     totals = Measure("total, with any log undone", history.total, log=True)
     known = told & (history.transform != UNKNOWN)
+    unlogged = known & (history.transform == 0) & ~history.whole
+    if unlogged.sum() > 0.6 * told.sum() and (ratio := shrinking_steps(sample)) is not None:
+        # Equal totals of logs. After normalising and the log, that is sound (Booeshaghi et al. 2022).
+        if np.mean(np.abs(ratio - np.log2(3)) < 1e-3) > 0.5:
+            evidence = "the values are scaled logs of raw counts: the log was taken before normalising"
+            yield Finding("not_normalized", evidence, _values(sample))
+        return
     if known.sum() < 0.5 * told.sum():
         yield from _without_history(sample)
         return
@@ -100,7 +108,7 @@ def _mixed(history: History, known: np.ndarray, batch: np.ndarray | None) -> Fin
     cells[known] = real[member] & (member != reference)
     totals = history.total[known]
     described = [
-        f"{sizes[group]:,} cells {STATES[N_LOGS[groups[group, 0]]]}"
+        f"{sizes[group]:,} cells {_state(groups[group, 0])}"
         + (
             f" with totals near {np.median(totals[member == group]):,.0f}"
             if groups[group, 1] >= 0
@@ -108,14 +116,32 @@ def _mixed(history: History, known: np.ndarray, batch: np.ndarray | None) -> Fin
         )
         for group in [reference, *(group for group in np.argsort(-sizes)[:5] if real[group] and group != reference)]
     ]
-    if len(set(described)) < len(described) or len({text.split(" cells ")[1] for text in described}) == 1:
-        described.append("the logs have different bases")
     return Finding(
         "mixed_scales",
         "; ".join(described),
         Measure("value of one count, as stored", _stored_unit(history), True),
         cells,
     )
+
+
+def _state(transform: int) -> str:
+    bases = [f"{np.exp(base):.0f}" if base != 1 else "e" for base in TRANSFORMS[transform]]
+    return STATES[len(bases)] + f" (base {', '.join(bases)})" * bool(set(bases) - {"e"})
+
+
+def partly_scaled(x: Matrix) -> Finding | None:
+    """Scaling genes gives every cell negative values, and leaves it no zeros."""
+
+    def signs(block: Matrix, _: slice) -> np.ndarray:
+        cells = as_csr(block)
+        return np.c_[per_cell(np.minimum, cells.data, cells, 0), np.diff(cells.indptr) / cells.shape[1]]
+
+    lowest, filled = np.concatenate(list(map_blocks(signs, x))).T
+    scaled, plain = lowest < 0, (lowest > 0) & (filled < 0.7)
+    if x.shape[1] < 200 or min(scaled.sum(), plain.sum()) < max(5, 0.002 * len(lowest)):
+        return None
+    evidence = f"{plain.sum():,} cells are mostly zeros and never negative; {scaled.sum():,} cells were scaled"
+    return Finding("mixed_scales", evidence, Measure("lowest non-zero value", lowest), scaled)
 
 
 def _stored_unit(history: History) -> np.ndarray:

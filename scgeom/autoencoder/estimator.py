@@ -22,7 +22,7 @@ from ..ops.checks import RandomState, check_choice, check_count, check_number
 from ..ops.device import CPU, DeviceLike, resolve_device
 from ..ops.matrix import Matrix, map_blocks, random_rows, take_rows, to_numpy, to_tensor
 from ..ops.report import logger
-from ..ops.threads import one_thread
+from ..ops.threads import in_parallel, one_thread
 from .fast import FastRecipe
 from .recipes import Parts, Recipe
 from .terms import RECONSTRUCTIONS, VARIANTS
@@ -138,6 +138,7 @@ class GeometricAutoencoder(DRModule):
                 recipe.rates(steps),
                 label="The autoencoder",
                 progress=self.progress,
+                replayable=self.storable and term.replayable and self.n_components == 2,
             )
         decoder.requires_grad_(False).eval()
         if isinstance(encoder, Network) and isinstance(decoder, Network) and basis is not None:
@@ -179,7 +180,8 @@ class GeometricAutoencoder(DRModule):
         encoder, frame = deepcopy(self.encoder_).to(device), self.decoder_.frame.to(device)
 
         def encode(block: Matrix, _: slice) -> np.ndarray:
-            return to_numpy(torch.cat([encoder(frame.enter(part)) for part in blocks(to_tensor(block, device))]))
+            parts = blocks(to_tensor(block, device))
+            return to_numpy(torch.cat(in_parallel(lambda part: encoder(frame.enter(part)), parts, device)))
 
         with one_thread():
             return np.concatenate(list(map_blocks(encode, x))) * np.float32(self.decoder_.chart.scale)

@@ -75,7 +75,7 @@ class FastRecipe(Recipe):
         return cls(**speed, area=0.06, shape=0.12, strictest=1.5, near=0.07, far=0.15, zoom=16)
 
     def steps(self, n: int) -> int:
-        return int(np.clip(self.pace * n ** (1 / 3), 300, 3000))
+        return int(np.clip(self.pace * n ** (1 / 3), 300, 1700))
 
     def most_rows(self, n_features: int) -> float:
         return most_training_rows(n_features)

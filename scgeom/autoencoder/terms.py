@@ -51,6 +51,8 @@ class Term(nn.Module):
     name: ClassVar[str] = ""
     weight: ClassVar[float] = 0.0
     needs_metric: ClassVar[bool] = False
+    replayable: ClassVar[bool] = True
+    """False if it computes on the host, which a CUDA graph cannot repeat."""
 
     def __init__(self, x: Tensor, rng: np.random.Generator) -> None:
         super().__init__()
@@ -78,7 +80,7 @@ class ScaledIsometry(Term):
 class Topological(Term):
     """The mismatch of distances on the minimum spanning trees of a batch and of its codes (Moor et al. 2020)."""
 
-    name, weight = "topology", 0.5
+    name, weight, replayable = "topology", 0.5, False
 
     def __init__(self, x: Tensor, rng: np.random.Generator) -> None:
         super().__init__(x, rng)
@@ -114,7 +116,7 @@ def _upper(n: int) -> tuple[np.ndarray, ...]:
 class UMAPCrossEntropy(Term):
     """UMAP's loss on one edge and five random pairs for each cell (Sainburg et al. 2021)."""
 
-    name, weight = "umap", 1.0
+    name, weight, replayable = "umap", 1.0, False
     NEGATIVES, DRAWS, ZOOM = 5, 32, 4.0
 
     def __init__(self, x: Tensor, rng: np.random.Generator) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..ops.replay import Replay
 from ..ops.report import progress_bar
 from ..ops.threads import one_thread
 from .optimizers import Adam
@@ -46,15 +47,23 @@ def train(
     *,
     label: str,
     progress: bool,
+    replayable: bool = True,
 ) -> dict[str, np.ndarray]:
     """Take one step for each rate on `losses(*batch)["total"]`. Returns every loss at every step."""
     history = []
+    names: list[str] = []
+
+    def learn(*batch: Tensor) -> Tensor:
+        values = losses(*batch)
+        optimizer.step(torch.autograd.grad(values["total"], optimizer.parameters, materialize_grads=True))
+        names[:] = values
+        return torch.stack(list(values.values())).detach()
+
+    replay = Replay(learn, optimizer.flat.device, possible=replayable)
     with one_thread(), _without_denormals(), torch.enable_grad():
         for step, rate in enumerate(progress_bar(rates.tolist(), label, show=progress), start=1):
             optimizer.prepare(step, rate)
-            values = losses(*next(batches))
-            optimizer.step(torch.autograd.grad(values["total"], optimizer.parameters, materialize_grads=True))
-            history.append(torch.stack(list(values.values())).detach())
+            history.append(replay(*next(batches)))
             if (step % CHECK_EVERY == 0 or step == len(rates)) and not optimizer.flat.isfinite().all():
                 raise ValueError(f"{label} diverged by step {step}. Lower `learning_rate`, or use the defaults.")
-    return dict(zip(values, torch.stack(history).T.contiguous().cpu().numpy()))
+    return dict(zip(names, torch.stack(history).T.contiguous().cpu().numpy()))

@@ -7,10 +7,10 @@ from ..ops.threads import spans
 from .terrain import Terrain
 
 AROUND = 10
-# A triangle whose circle should hold this many cells is empty space. Chance takes the same quarter from every group;
+# A triangle whose circle should hold this many cells is empty space. Chance takes the same share from every group;
 # a wider limit would bridge bays, and favour ragged groups.
-EMPTY = 4.0
-SPARSEST = 20.0  # a cell with this many times the room of its group's median cell is a stray
+EMPTY = 3.0
+SPARSEST = 10.0  # a cell with this many times the room of its group's median cell is a stray
 RESAMPLES = 200
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,12 +13,12 @@ from torch import Tensor, nn
 from ..base.module import like
 from ..ops.device import CPU
 from ..ops.matrix import Matrix, map_blocks, to_numpy, to_tensor
-from ..ops.threads import one_thread
+from ..ops.threads import in_parallel, one_thread
 from .frame import Frame
 from .metric import OutputMetric, anisotropy, logdet, pullback_metric
 from .network import Network
 
-CACHED_ROWS = 1024  # a block of this many rows stays in a CPU's cache through a whole network
+CACHED_ROWS = 2048  # a block of this many rows stays in a CPU's cache through a whole network
 
 
 def blocks(x: Tensor) -> tuple[Tensor, ...]:
@@ -85,10 +86,13 @@ class Decoder:
     @torch.no_grad()
     def metric(self, z: Matrix) -> Tensor:
         """The pullback metrics at the map points `z`: float64 on the CPU, which holds them in any units."""
+        points, measure = self.checked(z), self.inner_metric
         with one_thread():
-            parts = [
-                pullback_metric(self.network, self.chart.enter(p), self.inner_metric) for p in blocks(self.checked(z))
-            ]
+            # torch.func, which other networks need, is not safe in threads.
+            run = partial(in_parallel, device=self.device) if isinstance(self.network, Network) else map
+            parts = list(
+                run(lambda part: pullback_metric(self.network, self.chart.enter(part), measure), blocks(points))
+            )
         return torch.cat(parts).cpu().double() * (self.frame.scale / self.chart.scale) ** 2
 
     @torch.no_grad()
@@ -96,18 +100,20 @@ class Decoder:
         """The geometry at the cells `x`, which lie at `z` on the map."""
         points = self.checked(z)
 
-        def compare(block: Matrix, rows: slice) -> tuple[Tensor, Tensor]:
-            residuals, sums = [], []
-            for cells, at in zip(blocks(to_tensor(block, points.device)), blocks(points[rows])):
-                decoded = self.network(self.chart.enter(at)).flatten(1)
-                residuals.append(((cells - self.frame.leave(decoded)) / self.frame.scale).norm(dim=1))
-                # In the frame's units, so that an outlier or a gap does not count as all the variance.
-                entered = self.frame.enter(cells)
-                sums.append(torch.stack([entered.sum(0), entered.square().sum(0), (entered - decoded).square().sum(0)]))
+        def compare(cells: Tensor, at: Tensor) -> tuple[Tensor, Tensor]:
+            decoded = self.network(self.chart.enter(at)).flatten(1)
+            # In the frame's units, so that an outlier or a gap does not count as all the variance.
+            entered = self.frame.enter(cells)
+            sums = torch.stack([entered.sum(0), entered.square().sum(0), (entered - decoded).square().sum(0)])
+            return ((cells - self.frame.leave(decoded)) / self.frame.scale).norm(dim=1), sums
+
+        def of_block(block: Matrix, rows: slice) -> tuple[Tensor, Tensor]:
+            parts = zip(blocks(to_tensor(block, points.device)), blocks(points[rows]))
+            residuals, sums = zip(*in_parallel(lambda part: compare(*part), parts, points.device))
             return torch.cat(residuals).cpu(), torch.stack(sums).cpu().double().sum(0)
 
         with one_thread():
-            residuals, sums = zip(*map_blocks(compare, x))
+            residuals, sums = zip(*map_blocks(of_block, x))
             total, squares, errors = torch.stack(sums).sum(0)
             variance = (squares - total.square() / len(points)).sum()
             residual = (torch.cat(residuals).double() * self.frame.scale).clamp(max=torch.finfo(torch.float32).max)

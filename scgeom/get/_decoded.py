@@ -9,6 +9,7 @@ from .._adata.loadings import read_genes
 from .._adata.maps import read_map
 from .._adata.options import tool
 from ..ops.matrix import to_numpy
+from ..ops.report import logger
 
 
 @tool
@@ -30,6 +31,9 @@ def decoded(
     """
     stored = read_map(adata, basis)
     z = stored.decoder.checked(np.atleast_2d(to_numpy(points))).numpy()
+    low, high = stored.coordinates.min(0), stored.coordinates.max(0)
+    if (beyond := (np.abs(z - (low + high) / 2) > 0.7 * (high - low).max()).any(1)).any():
+        logger.warning(f"{beyond.sum():,} of the points lie far outside the map, where values mean nothing.")
     return read_genes(adata, stored, genes, layer).frame(z)
 
 

@@ -8,11 +8,12 @@ from scipy import sparse
 from torch import Tensor
 
 from ..ops.graph import weighted_draws
-from ..ops.threads import block_values, in_parallel, spans
-from .forces import Factor, Job, gather, squared_length
+from ..ops.ranks import block_size, combined, own
+from ..ops.threads import in_parallel, spans
+from .forces import Factor, Force, Job, gather, squared_length
 
 
-class EdgePull:
+class EdgePull(Force):
     """Over all edges. Cells of similar degree form padded blocks that stay in cache."""
 
     def __init__(self, graph: sparse.csr_matrix, pull: Factor, z: Tensor) -> None:
@@ -24,7 +25,9 @@ class EdgePull:
         while start < np.count_nonzero(degree):
             width = degree[order[start]]
             # A hub must not pad a whole block to its width.
-            stop = min(start + block_values(z.device) // width + 1, int(np.searchsorted(falling, -(width // 2))))
+            stop = min(
+                start + block_size(graph.nnz, z.device) // width + 1, int(np.searchsorted(falling, -(width // 2)))
+            )
             self.spans.append(slice(start, stop))
             start = stop
 
@@ -35,22 +38,23 @@ class EdgePull:
             weights = torch.from_numpy(graph.data[at] * (slot < degree[rows]))
             return torch.from_numpy(graph.indices[at]).to(z.device), weights.to(z)
 
+        self.spans = list(own(self.spans))
         self.blocks = in_parallel(pad, self.spans)
 
-    def jobs(self, z: Tensor, step: int) -> list[Job]:
-        own = gather(z, self.order)
+    def jobs(self, z: Tensor) -> list[Job]:
+        ordered = gather(z, self.order)
 
         def work(rows: slice, partners: Tensor, weights: Tensor) -> None:
-            offsets = gather(z, partners).sub_(own[:, None, rows])
+            offsets = gather(z, partners).sub_(ordered[:, None, rows])
             torch.sum(offsets.mul_(self.pull(squared_length(offsets)).mul_(weights)), 1, out=self.value[:, rows])
 
         return [partial(work, rows, *block) for rows, block in zip(self.spans, self.blocks)]
 
     def result(self) -> Tensor:
-        return gather(self.value, self.back)
+        return gather(combined(self.value), self.back)
 
 
-class SampledPull:
+class SampledPull(Force):
     """For P whose rows sum to 1, from a few neighbours a step. Over `ROUND` steps each is drawn by its weight."""
 
     ROUND = 16
@@ -58,18 +62,22 @@ class SampledPull:
     def __init__(self, graph: sparse.csr_matrix, pull: Factor, z: Tensor, rng: np.random.Generator, draws: int) -> None:
         table = torch.from_numpy(weighted_draws(graph, draws * self.ROUND, rng)).to(z.device)
         table = table.view(-1, draws, self.ROUND).permute(2, 1, 0)
-        self.blocks = [
-            (rows, table[:, :, rows].contiguous()) for rows in spans(z.shape[1], block_values(z.device) // draws)
-        ]
-        self.pull, self.value = pull, torch.empty_like(z)
+        self.spans = own(spans(z.shape[1], block_size(z.shape[1] * draws, z.device) // draws))
+        self.tables = [table[:, :, rows].contiguous() for rows in self.spans]
+        self.drawn = [torch.empty_like(part[0]) for part in self.tables]
+        self.pull, self.value = pull, torch.zeros_like(z)
 
-    def jobs(self, z: Tensor, step: int) -> list[Job]:
-        def work(rows: slice, table: Tensor) -> None:
+    def prepare(self, z: Tensor, step: int) -> None:
+        for drawn, table in zip(self.drawn, self.tables):
             # A stride of 7 keeps the draws of consecutive steps apart.
-            offsets = gather(z, table[7 * step % self.ROUND]).sub_(z[:, None, rows])
+            drawn.copy_(table[7 * step % self.ROUND])
+
+    def jobs(self, z: Tensor) -> list[Job]:
+        def work(rows: slice, partners: Tensor) -> None:
+            offsets = gather(z, partners).sub_(z[:, None, rows])
             torch.mean(offsets.mul_(self.pull(squared_length(offsets))), 1, out=self.value[:, rows])
 
-        return [partial(work, *block) for block in self.blocks]
+        return [partial(work, *block) for block in zip(self.spans, self.drawn)]
 
     def result(self) -> Tensor:
-        return self.value
+        return combined(self.value)

@@ -6,6 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..ops.matrix import to_tensor
+from ..ops.ranks import n_ranks
+from ..ops.replay import Replay
 from ..ops.report import progress_bar
 from ..ops.threads import in_parallel, one_thread
 from .forces import Force, squared_length
@@ -22,7 +25,7 @@ class Momentum:
     def start(self, z: Tensor) -> None:
         self.velocity = torch.zeros_like(z)
 
-    def move(self, force: Tensor, rate: float) -> Tensor:
+    def move(self, force: Tensor, rate: Tensor) -> Tensor:
         return self._capped(self.velocity.lerp_(force * rate, 1 - self.momentum))
 
     def _capped(self, velocity: Tensor) -> Tensor:
@@ -36,10 +39,10 @@ class Gains(Momentum):
         super().start(z)
         self.gain = torch.ones_like(z)
 
-    def move(self, force: Tensor, rate: float) -> Tensor:
+    def move(self, force: Tensor, rate: Tensor) -> Tensor:
         agrees = (self.velocity.sign() * force).sign_().relu_()
-        self.gain = torch.lerp(self.gain * 0.8 + 0.01, self.gain.add_(0.2), agrees)
-        return self._capped(self.velocity.mul_(self.momentum).addcmul_(self.gain, force, value=rate))
+        self.gain.copy_(torch.lerp(self.gain * 0.8 + 0.01, self.gain + 0.2, agrees))
+        return self._capped(self.velocity.mul_(self.momentum).addcmul_(self.gain, force * rate))
 
 
 @torch.no_grad()
@@ -53,14 +56,21 @@ def descend(
     progress: bool,
 ) -> Tensor:
     """Move `z` (dimensions, cells) in place, one step for each rate. A force's weight may change at each step."""
-    weights = np.stack([np.broadcast_to(weight, rates.shape) for _, weight in forces], axis=1).tolist()
+    schedule = np.stack([rates, *(np.broadcast_to(weight, rates.shape) for _, weight in forces)], axis=1)
+    acting: list[tuple[Force, int]] = []
+
+    def move(settings: Tensor) -> Tensor:
+        in_parallel(lambda job: job(), [job for force, _ in acting for job in force.jobs(z)], z.device)
+        total = torch.zeros_like(z)
+        for force, column in acting:
+            total.addcmul_(force.result(), settings[column])
+        z.add_(rule.move(total, settings[0]))
+        return settings
+
     rule.start(z)
+    replay = Replay(move, z.device, possible=n_ranks() == 1 and all(force.replayable for force, _ in forces))
     with one_thread():
-        for step, rate in enumerate(progress_bar(rates.tolist(), label, show=progress)):
-            acting = [(force, weight) for (force, _), weight in zip(forces, weights[step]) if weight]
-            in_parallel(lambda job: job(), [job for force, _ in acting for job in force.jobs(z, step)], z.device)
-            total = torch.zeros_like(z)
-            for force, weight in acting:
-                total.add_(force.result(), alpha=weight)
-            z += rule.move(total, rate)
+        for step, settings in enumerate(progress_bar(to_tensor(schedule, z.device), label, show=progress)):
+            acting[:] = [(force, column) for column, (force, _) in enumerate(forces, 1) if schedule[step, column]]
+            replay(settings, key=tuple(force.prepare(z, step) for force, _ in acting))
     return z

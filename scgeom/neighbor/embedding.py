@@ -16,6 +16,7 @@ from ..ops.device import resolve_device
 from ..ops.graph import check_distinct, distinct_rows
 from ..ops.knn import METRICS, Neighbors, for_metric, knn
 from ..ops.matrix import Matrix, to_numpy, to_tensor
+from ..ops.ranks import check_alike
 from .reference import Placed
 from .start import given_start, named_start, spectral_start
 
@@ -50,6 +51,7 @@ class NeighborEmbedding(DRModule):
         cells = to_tensor(x, device)
         check_distinct(cells)
         self.cells_ = to_numpy(cells).copy()
+        check_alike(cells, rng)
         kept, place = distinct_rows(cells)
         graph = None if graph is None else _checked_graph(graph, n)
         if len(kept) < n:

@@ -14,6 +14,7 @@ from ..ops.checks import RandomState, check_choice, check_count, check_number, c
 from ..ops.device import DeviceLike
 from ..ops.edges import EdgeMatrix
 from ..ops.keops import Keops, use_keops
+from ..ops.matrix import map_blocks
 from .attraction import EdgePull
 from .descent import Gains, Weighted, descend
 from .embedding import NeighborEmbedding
@@ -123,10 +124,15 @@ def _thinned(graph: sparse.csr_matrix, least: float, rng: np.random.Generator) -
     Both its ends draw the same number, which keeps the graph symmetric. The result sums to 1.
     """
     lot = rng.integers(2**32, size=graph.shape[0], dtype=np.uint32) | np.uint32(1)
-    drawn = np.repeat(lot, np.diff(graph.indptr)) * lot[graph.indices]
-    thin = graph.copy()
-    thin.data = np.maximum(graph.data, least) * (drawn.astype(np.float32) < graph.data * np.float32(2**32 / least))
-    thin.eliminate_zeros()
+
+    def thinned(part: sparse.csr_matrix, rows: slice) -> sparse.csr_matrix:
+        drawn = (np.repeat(lot[rows], np.diff(part.indptr)) * lot[part.indices]).astype(np.float32)
+        weights = np.maximum(part.data, least) * (drawn < part.data * np.float32(2**32 / least))
+        part = sparse.csr_matrix((weights, part.indices.copy(), part.indptr.copy()), part.shape)
+        part.eliminate_zeros()
+        return part.copy()
+
+    thin = sparse.vstack(list(map_blocks(thinned, graph, densifies=False)), format="csr")
     thin.data /= thin.data.sum(dtype=float)
     return thin
 

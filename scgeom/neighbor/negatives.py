@@ -7,23 +7,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..ops.threads import block_values, spans
-from .forces import Factor, Job, gather, squared_length
+from ..ops.ranks import block_size, combined, own
+from ..ops.threads import spans
+from .forces import Factor, Force, Job, gather, squared_length
 
 
-class _Windows:
+class _Windows(Force):
     def __init__(self, z: Tensor, rng: np.random.Generator, count: int) -> None:
         n = z.shape[1]
         self.order = rng.permutation(n)
         self.shuffled = torch.from_numpy(np.resize(self.order, 2 * n + count)).to(z.device)
-        self.rng, self.count, self.value = rng, count, torch.empty_like(z)
-        self.blocks = spans(n, block_values(z.device) // count)
+        self.rng, self.count, self.value = rng, count, torch.zeros_like(z)
+        self.blocks = own(spans(n, block_size(n * count, z.device) // count))
+        self.window = self.shuffled[: n + count].clone()
 
-    def jobs(self, z: Tensor, step: int) -> list[Job]:
+    def prepare(self, z: Tensor, step: int) -> None:
         self.shift = int(self.rng.integers(z.shape[1]))
+        self.window.copy_(self.shuffled[self.shift :][: len(self.window)])
 
+    def jobs(self, z: Tensor) -> list[Job]:
         def work(rows: slice) -> None:
-            window = self.shuffled[self.shift + rows.start : self.shift + rows.stop + self.count - 1]
+            window = self.window[rows.start : rows.stop + self.count - 1]
             partners = gather(z, window).unfold(1, rows.stop - rows.start, 1)
             self._push(rows, torch.sub(z[:, None, rows], partners, out=z.new_empty(partners.shape)))
 
@@ -55,11 +59,13 @@ class SampledPush(_Windows):
         torch.mean(offsets, 1, out=self.value[:, rows])
 
     def result(self) -> Tensor:
-        return self.value if self.weights is None else self.value * self.weights
+        return combined(self.value if self.weights is None else self.value * self.weights)
 
 
 class LogOfSamples(_Windows):
     """A quarter of the descent on mean_i log Σ_j k over `count` cells j, for Student's k. Both ends are pushed."""
+
+    replayable = False  # where the recoil lands depends on the shift
 
     def __init__(self, z: Tensor, rng: np.random.Generator, count: int) -> None:
         super().__init__(z, rng, count)
@@ -81,4 +87,4 @@ class LogOfSamples(_Windows):
         for rows in self.blocks:
             part = self.recoil[rows.start]
             recoil[:, self.shift + rows.start :][:, : part.shape[1]] += part
-        return (self.value - gather(recoil.view(dims, 3, n).sum(1), self.position)) / (2 * n)
+        return combined(self.value - gather(recoil.view(dims, 3, n).sum(1), self.position)) / (2 * n)

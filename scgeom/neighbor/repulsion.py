@@ -1,25 +1,38 @@
 """Repulsion between all pairs: a quarter of -∂L_rep / ∂z, as the attraction of the entropic methods is."""
 
+from collections.abc import Hashable
+
 import torch
 from torch import Tensor
 
+from ..ops.grid import KernelGrid
 from .fields import Field
-from .forces import Job
+from .forces import Force, Job
 
 
-class FieldPush:
+class FieldPush(Force):
+    """Every process computes it whole: a grid's cost hardly depends on the number of cells."""
+
     def __init__(self, field: Field) -> None:
-        self.field = field
+        self.field, self.replayable = field, isinstance(field, KernelGrid)
 
     def force(self, z: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def jobs(self, z: Tensor, step: int) -> list[Job]:
+    def prepare(self, z: Tensor, step: int) -> Hashable:
+        if not isinstance(self.field, KernelGrid):
+            return None
+        # Laying out waits for the device. The map changes size quickly only as a phase begins.
+        if step < 50 or step % 10 == 0:
+            self.field.lay_out(z)
+        return self.field.version
+
+    def jobs(self, z: Tensor) -> list[Job]:
         def work() -> None:
             self.value = self.force(z)
 
         # A grid is one job beside the attraction's. An exact field shares out its own tiles.
-        if hasattr(self.field, "spacing"):
+        if isinstance(self.field, KernelGrid):
             return [work]
         work()
         return []
@@ -60,5 +73,5 @@ class Balanced(FieldPush):
             self.scale = self.field(z, None)[0].clamp(min=1e-3).rsqrt()
         sums, slope = self.field(z, self.scale)
         sums = torch.maximum(sums, 0.02 * self.scale)
-        self.scale = (self.scale / sums).sqrt_()
+        self.scale.div_(sums).sqrt_()
         return slope.mul_(self.scale).div_(-2 * z.shape[1])

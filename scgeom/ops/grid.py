@@ -19,18 +19,20 @@ class KernelGrid:
 
     def __init__(self, drop: Callable[[Tensor], Tensor], spacing: float) -> None:
         self.drop, self.spacing = drop, spacing
-        self.layout: tuple[float, int, int] | None = None
+        self.layout, self.version = (0.0, 0, 0), 0
 
     def __call__(self, z: Tensor, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """At each of the points `z` (2, n), the weighted sum of the kernel over the others, and its gradient."""
-        n, low = z.shape[1], z.amin(1, keepdim=True)
-        position = z - low
-        step, height, width = self._lay_out(position.amax(1).tolist(), z)
+        if not self.version:
+            self.lay_out(z)
+        n, (_, height, width), position = z.shape[1], self.layout, z - z.amin(1, keepdim=True)
+        # A map that has outgrown its grid since `lay_out` is taken as slightly smaller, and never cut off.
+        step = (position.amax(1) / self.room).amax().clamp_(min=self.layout[0])
         corner = position.div_(step).add_(MARGIN / 2 - 1).round()
         offset = position.sub_(corner)
         left, right = 0.5 - offset, 0.5 + offset
         along, across = torch.stack([left * left / 2, left * right + 0.5, right * right / 2], dim=1)
-        corner = corner.long()
+        corner = corner.nan_to_num_(0, 0, 0).long()
         nodes = (corner[1].add_(corner[0], alpha=width) + self.stencil).view(-1)
         shares = along if weights is None else along * (weights / weights.mean())
         mass = add_at(nodes, (shares[:, None] * across).view(-1), height * width).view(height, width)
@@ -46,8 +48,9 @@ class KernelGrid:
         sums, slope = (lines[0] * along).sum(0).add_((1 + self.floor) * n), torch.stack(slopes).div_(step)
         return (sums - 1, slope) if weights is None else (sums * weights.mean() - weights, slope * weights.mean())
 
-    def _lay_out(self, extents: list[float], like: Tensor) -> tuple[float, int, int]:
-        """The grid's step and size. They change in jumps, so that the kernel's spectrum is seldom computed."""
+    def lay_out(self, like: Tensor) -> None:
+        """Fit the grid to the points. Its step and size change in jumps, so that the kernel's spectrum is seldom computed."""
+        extents = (1.02 * (like.amax(1) - like.amin(1))).tolist()
         extent = max(*extents, 1e-12) if math.isfinite(sum(extents)) else math.nan
         if not extent < 1e9:
             raise ValueError("The layout diverged. Lower `learning_rate`, or use the defaults.")
@@ -55,7 +58,8 @@ class KernelGrid:
         step = max(step, 2 ** (math.ceil(4 * math.log2(extent / (MOST_NODES - MARGIN))) / 4))
         height, width = (_quick_size(side / step + MARGIN + 1) for side in extents)
         if self.layout != (step, height, width):
-            self.layout = step, height, width
+            self.layout, self.version = (step, height, width), self.version + 1
+            self.room = like.new_tensor([height, width]) - MARGIN
             down, over = (torch.fft.fftfreq(2 * size, dtype=like.dtype, device=like.device) for size in (height, width))
             kernel = self.drop((2 * width * step * over[:, None]).square() + (2 * height * step * down).square())
             self.floor = float(kernel.min())
@@ -64,7 +68,6 @@ class KernelGrid:
             self.spectrum = (torch.fft.rfft2(kernel.T - self.floor).real.T / blur).repeat_interleave(2, dim=1)
             steps = torch.arange(3, device=like.device)
             self.stencil = (steps[:, None] * width + steps).view(9, 1)
-        return step, height, width
 
 
 def _quick_size(least: float) -> int:

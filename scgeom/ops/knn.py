@@ -15,6 +15,7 @@ from .checks import check_choice
 from .kmeans import k_means
 from .matrix import random_rows
 from .nearest import nearest
+from .ranks import check_alike, combined, own
 from .report import progress_bar
 from .threads import block_values, in_parallel, one_thread, spans
 
@@ -48,22 +49,23 @@ def knn(
     rng = np.random.default_rng(0) if rng is None else rng
     points, unit = _in_range(for_metric(x, metric))
     n, p = len(points), METRICS[metric]
+    check_alike(x, rng)
     cells = _Cells(points, rng, exact=exact or n <= ALWAYS_EXACT)
     probes = cells.probes_needed(k, p, rng)
-    distances, indices = points.new_empty(n, k), torch.empty(n, k, dtype=torch.long, device=x.device)
+    distances, indices = points.new_zeros(n, k), torch.zeros(n, k, dtype=torch.long, device=x.device)
 
     def search(job: tuple[int, slice]) -> None:
         cell, rows = job
         names, candidates = cells.candidates(cell, probes, k + 1)
         found, index = nearest(cells.points[rows], candidates, k + 1, p=p, zeros=1)
-        own, index = cells.order[rows], names[index]
+        mine, index = cells.order[rows], names[index]
         # A row comes first among its neighbours, unless a twin does; that twin then takes its place.
-        distances[own], indices[own] = found[:, 1:], index[:, 1:].where(index[:, 1:] != own[:, None], index[:, :1])
+        distances[mine], indices[mine] = found[:, 1:], index[:, 1:].where(index[:, 1:] != mine[:, None], index[:, :1])
 
-    jobs = cells.blocks()
+    jobs = own(cells.blocks())
     for part in progress_bar(spans(len(jobs), 128), "Neighbours", show=progress):
         in_parallel(search, jobs[part], x.device)
-    return Neighbors(in_metric(distances.mul_(unit), metric), indices)
+    return Neighbors(in_metric(combined(distances).mul_(unit), metric), combined(indices))
 
 
 @torch.no_grad()

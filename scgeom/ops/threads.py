@@ -4,6 +4,7 @@ torch's own threads meet at a barrier after every operation, and stall when anot
 each block runs on one thread from start to end, so results do not depend on the number of threads either.
 """
 
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -92,4 +93,7 @@ def spans(n: int, most: int) -> list[slice]:
 
 def block_values(device: torch.device) -> int:
     """How many numbers a temporary should hold: a few fit a CPU's cache, and one keeps a GPU busy."""
-    return 2**18 if device == CPU else 2**26
+    if device.type != "cuda":
+        return 2**18 if device == CPU else 2**24
+    # Of the card and not of what is free, so that results do not depend on what else it holds.
+    return 2 ** min(26, int(math.log2(torch.cuda.get_device_properties(device).total_memory / 512)))

@@ -51,9 +51,31 @@ def kind_of_values(cells: sparse.csr_matrix) -> Kind:
     level = total / detected[seen]
     if common.any() and np.median(level[rare]) > 1.25 * np.median(level[common]):
         return "scaled"
+    if shrinking_steps(cells) is not None:
+        return "logged"
     if values.max() < LARGEST_LOG and (_log_of_whole_numbers(cells) or _less_noisy_than_counts(cells)):
         return "logged"
     return "fractional counts"
+
+
+def smallest_values(cells: sparse.csr_matrix, count: int) -> np.ndarray:
+    """Each cell's `count` smallest distinct non-zero values, filled up with infinity."""
+    sizes, values = np.diff(cells.indptr), cells.data.copy()
+    smallest = np.full((cells.shape[0], count), np.inf, dtype=np.float32)
+    for level in range(count if cells.nnz else 0):
+        smallest[sizes > 0, level] = np.minimum.reduceat(values, cells.indptr[:-1][sizes > 0])
+        values[values <= np.repeat(smallest[:, level] * np.float32(1 + 2e-5), sizes)] = np.inf
+    return smallest.astype(np.float64)
+
+
+def shrinking_steps(cells: sparse.csr_matrix) -> np.ndarray | None:
+    """If most cells' smallest values step up as the logs of 1, 2 and 3 counts do, at any scale: each one's ratio of
+    the second to the first."""
+    smallest = smallest_values(cells, 3)
+    first, second, third = smallest[np.isfinite(smallest[:, 2])].T
+    ratio, slowing = second / first, (third - second) / (second - first)
+    concave = (ratio > 1.02) & (ratio < 1.98) & (slowing > 0.55) & (slowing < 0.99)
+    return ratio if len(ratio) >= 5 and concave.mean() > 0.6 else None
 
 
 def _log_of_whole_numbers(cells: sparse.csr_matrix) -> bool:

@@ -3,7 +3,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._adata.maps import StoredMap, read_map, require_2d
-from .._adata.options import obs_column, tool
+from .._adata.options import obs_groups, tool
 from ..geometry.areas import cell_areas, group_shares
 from ..geometry.terrain import Terrain
 from ..ops.checks import RandomState, check_size, make_rng
@@ -29,7 +29,7 @@ def areas(adata: AnnData, groupby: str, basis: str = "geom_ae", *, random_state:
     stored = read_map(adata, basis)
     require_2d(stored, "Areas")
     check_size(stored.coordinates.shape, "The map")
-    labels = pd.Categorical(obs_column(adata, groupby)).remove_unused_categories()
+    labels = pd.Categorical(obs_groups(adata, groupby)).remove_unused_categories()
     names = [*labels.categories, *["NA"] * bool(labels.isna().any())]
     codes = np.where(labels.codes < 0, len(names) - 1, labels.codes).astype(np.intp)
     with one_thread():

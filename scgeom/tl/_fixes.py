@@ -26,12 +26,14 @@ class Fixes:
         if kind in ("duplicate_cells", "empty_cells"):
             return f'adata = adata[~adata.obs["artefact_{kind}"]].copy()' * finding.problem
         if kind == "distorted_map":
-            return "scgeom.tl.geom_ae(adata)"
+            made = "X_geom_ae" in self.adata.obsm and "geom_ae" not in matrix
+            return '# read sizes from the "geom_ae" map' if made else "scgeom.tl.geom_ae(adata)"
         if kind == "regular_structure":
             return f'{self._redo(recover=True)}; scgeom.tl.geom_ae(adata, use_rep="X_pca")'
         if kind == "too_few_genes" and "variable" not in finding.evidence:
-            return self._from_raw if self._from_raw and self.adata.raw.n_vars > self.adata.n_vars else RELOAD
-        if kind == "dominant_features" and (in_obsm or not (self.counts_layer or self._from_raw)):
+            more = self._raw_has_counts and self.adata.raw.n_vars > self.adata.n_vars
+            return f"before = adata; adata = adata.raw.to_adata(); {RECIPE}" if more else RELOAD
+        if kind == "dominant_features" and (in_obsm or not (self.counts_layer or self._raw_has_counts)):
             return self._standardise(matrix)
         return self._redo(recover=kind not in ("quantized", "smoothed")) * finding.problem
 
@@ -56,16 +58,14 @@ class Fixes:
             return f'{keep}scgeom.pp.recipe_pbmc(adata, layer="{self.counts_layer}")'
         if recover and self.layer is None and kind == "counts":
             return RECIPE
-        if self._from_raw:
-            return self._from_raw
+        if self._raw_has_counts and "counts" not in self.adata.layers and self.adata.raw.var_names.is_unique:
+            copied = 'adata.layers["counts"] = adata.raw[:, adata.var_names].X.copy(); '
+            return f'{copied}{keep}scgeom.pp.recipe_pbmc(adata, layer="counts")'
         if recover and history and history.from_counts and self.expression.unscaled is self.expression.x:  # type: ignore[union-attr]
             which = f', layer="{self.layer}"' if self.layer else ""
             return f'scgeom.pp.recover_counts(adata{which}); {keep}scgeom.pp.recipe_pbmc(adata, layer="counts")'
         return RECIPE if recover and kind == "fractional counts" else RELOAD
 
     @cached_property
-    def _from_raw(self) -> str:
-        raw = self.adata.raw
-        return f"adata = adata.raw.to_adata(); {RECIPE}" * (
-            raw is not None and kind_of_values(sample_cells(raw.X)) == "counts"
-        )
+    def _raw_has_counts(self) -> bool:
+        return self.adata.raw is not None and kind_of_values(sample_cells(self.adata.raw.X)) == "counts"

@@ -6,9 +6,10 @@ import pandas as pd
 from anndata import AnnData
 
 from .._adata.keys import find_slots, key_of, read_coordinates
-from .._adata.options import check_writable, obs_column, tool, writable
+from .._adata.options import check_writable, obs_groups, tool, writable
 from .._adata.origin import current_record, shared_source
 from .._adata.representation import Source, choose
+from ..ops.report import logger
 from ..quality import mean_rank, score_maps
 
 
@@ -48,7 +49,7 @@ def quality(
     check_writable(adata, copy=False)
     slots = find_slots(adata, basis)
     maps = [read_coordinates(adata, slot) for slot in slots]
-    labels = obs_column(adata, labels) if isinstance(labels, str) else labels
+    labels = obs_groups(adata, labels) if isinstance(labels, str) else labels
     labels = None if labels is None else pd.Series(labels).to_numpy(dtype=object, na_value=None)
     recorded = shared_source(adata, slots) if use_rep is None and layer is None else None
     data = choose(adata, use_rep=use_rep, layer=layer, n_pcs=n_pcs, recorded=recorded)
@@ -69,6 +70,10 @@ def quality(
 def _evenness(adata: AnnData, slot: str, source: Source) -> dict[str, float]:
     record, key = current_record(adata, slot), key_of(slot)
     if record is None or "decoder" not in record or Source.from_record(record["input"]) != source:
+        if f"{key}_logdet" in adata.obs:
+            logger.warning(
+                f'The geometry of "{key}" is not of this map and data. Run scgeom.tl.geometry(adata, "{slot}").'
+            )
         return {"logdet_var": np.nan, "anisotropy": np.nan}
     return {
         "logdet_var": float(adata.obs[f"{key}_logdet"].var()),

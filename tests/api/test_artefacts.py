@@ -25,9 +25,9 @@ def simulated():
 @pytest.mark.parametrize("dense", [False, True])
 @pytest.mark.parametrize("kind", faults.FAULTS)
 def test_a_planted_fault_is_named_flagged_and_mended(kind, dense):
-    plant = list(faults.FAULTS[kind].values())[dense]
-    result = trial(kind, finished(plant(simulated()), dense=dense))
-    assert result["found"] and min(result.get(name, 1) for name in ("precision", "recall", "mended")) >= 0.9
+    for plant in list(faults.FAULTS[kind].values())[dense::2]:
+        result = trial(kind, finished(plant(simulated()), dense=dense))
+        assert result["found"] and min(result.get(name, 1) for name in ("precision", "recall", "mended")) >= 0.9
 
 
 @pytest.mark.parametrize("pipeline", faults.SOUND)

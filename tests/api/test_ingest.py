@@ -43,6 +43,8 @@ def test_genes_are_matched_by_name(reference, caplog):
     query = counts_adata(COUNTS[390:])
     expected, wider = placed(query, reference), counts_adata(np.c_[COUNTS[390:], COUNTS[390:, :50]])
     np.testing.assert_allclose(placed(wider[:, ::-1], reference), expected, atol=1e-3)
+    cut = reference[:, reference.var["highly_variable"]].copy()
+    np.testing.assert_allclose(placed(query, cut), expected, atol=1e-3)
     fewer = placed(query[:, np.arange(1200) % 20 > 0], reference)
     assert "lacks" in caplog.text and np.linalg.norm(fewer - expected, axis=1).mean() < 0.05 * np.ptp(expected)
     with pytest.raises(ValueError, match="only .* of the 400"):
@@ -60,7 +62,9 @@ def test_a_new_type_is_novel(reference):
     assert (query.obs["geom_ae_novelty"] > 1).mean() > 0.9
 
 
-def test_a_scanpy_pca_takes_only_cells_processed_alike():
+@pytest.mark.filterwarnings("ignore:zero-centering")
+@pytest.mark.parametrize("steps", [0, 1, 2], ids=["all genes", "subset", "scaled"])
+def test_a_scanpy_pca_takes_only_cells_processed_alike(steps):
     def processed(x, target):
         adata = counts_adata(sparse.csr_matrix(x))
         sc.pp.normalize_total(adata, target_sum=target)
@@ -68,6 +72,10 @@ def test_a_scanpy_pca_takes_only_cells_processed_alike():
         return adata
 
     reference = processed(COUNTS[:390], 1e4)
+    if steps:
+        sc.pp.highly_variable_genes(reference, n_top_genes=400, subset=True)
+    if steps > 1:
+        sc.pp.scale(reference, max_value=10)
     sc.pp.pca(reference, 10)
     scgeom.tl.geom_ae(reference, n_epochs=20)
     np.testing.assert_allclose(

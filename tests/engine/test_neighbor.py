@@ -26,7 +26,8 @@ RNG = np.random.default_rng
 def evaluate(force, z, steps=1):
     total = 0
     for step in range(steps):
-        for job in force.jobs(z, step):
+        force.prepare(z, step)
+        for job in force.jobs(z):
             job()
         total = total + force.result()
     return total / steps
@@ -150,7 +151,7 @@ def test_sne_and_tsnekhorn_repulsions_are_their_gradients(field, tolerance):
 
 
 def test_infotsne_repulsion_is_the_gradient_for_the_cells_it_drew(monkeypatch):
-    monkeypatch.setattr("scgeom.neighbor.negatives.block_values", lambda _: 1000)
+    monkeypatch.setattr("scgeom.ops.ranks.block_values", lambda _: 1000)
     z = torch.from_numpy(X[:, :2].T.copy())
     force = LogOfSamples(z, RNG(0), 7)
     ours, exact = evaluate(force, z), z.clone().requires_grad_()

@@ -1,0 +1,82 @@
+"""What can be shown of the GPU path without a GPU."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from helpers import blobs
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map
+
+import scgeom as sg
+from scgeom.ops.replay import Replay
+
+X = blobs(700)[0]
+WAITING = (
+    "_local_scalar_dense",
+    "nonzero",
+    "masked_select",
+    "unique",
+    "lift_fresh",
+    "linalg_e",
+    "linalg_q",
+    "linalg_s",
+    "is_nonzero",
+)
+
+
+class Trace(TorchDispatchMode):
+    """Each operation, with its shapes and every number that is not in a tensor."""
+
+    def __init__(self):
+        super().__init__()
+        self.operations = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        shown = tree_map(lambda value: value.shape if isinstance(value, torch.Tensor) else value, (args, kwargs))
+        self.operations.append((str(function), repr(shown)))
+        return function(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        sg.GeometricAutoencoder(n_epochs=10),
+        sg.GeometricAutoencoder(preset="paper", n_epochs=3),
+        *(kind(max_iter=90) for kind in (sg.UMAP, sg.TSNE, sg.SNE, sg.TSNEkhorn, sg.LargeVis, sg.PaCMAP)),
+        sg.geometry,
+    ],
+    ids=repr,
+)
+def test_a_step_is_the_same_every_time_and_never_waits(estimator, monkeypatch):
+    """So a CUDA graph of one step is a true step later too."""
+    repeated = []
+
+    def traced(replay, *tensors, key=None):
+        with Trace() as trace:
+            output = replay.step(*tensors)
+        replay.calls = replay.calls + 1 if key == replay.key else 1
+        if replay.calls > 3:
+            assert trace.operations == replay.graph
+            assert not [name for name, _ in trace.operations if any(f".{word}" in name for word in WAITING)]
+            repeated.append(key)
+        replay.key, replay.graph = key, trace.operations
+        return output
+
+    monkeypatch.setattr(Replay, "__call__", traced)
+    monkeypatch.setattr("scgeom.ops.threads.MOST_THREADS", 1)
+    if estimator is sg.geometry:
+        from scgeom.geometry.fit import fit_decoder
+        from scgeom.ops.checks import make_rng
+
+        fit_decoder(X[:, :2], X, make_rng(0))
+    else:
+        estimator.fit(X)
+    assert len(repeated) > 10
+
+
+def test_the_gpu_check_needs_only_the_engine():
+    code = "import sys; sys.modules.update(dict.fromkeys(['anndata', 'scanpy', 'pykeops', 'matplotlib']))\n"
+    code += "from benchmarks import gpu; gpu.main('cpu', 300)"
+    assert "TSNE" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
