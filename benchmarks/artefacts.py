@@ -45,8 +45,7 @@ def trial(kind, adata):
     return result
 
 
-def main(*only):
-    warnings.simplefilter("ignore")
+def accuracy(only):
     files, trials, alarms = yardstick("inputs").COUNTS, [], []
     for name in [name for name in files if name in only] or files:
         counts = sc.read_h5ad(REFERENCE / "data" / files[name])
@@ -75,8 +74,18 @@ def main(*only):
         table("Planted faults", frame.groupby("kind", sort=False).agg(**summary).reset_index().to_dict("records"))
         short = ~frame["found"] | (frame[["precision", "recall", "mended"]].min(axis=1) < 0.9)
         table("Trials that fall short", frame[short].to_dict("records"))
-    if only:
-        return
+
+
+def speed():
+    files = yardstick("inputs").COUNTS
     kang = recipe(sc.read_h5ad(REFERENCE / "data" / files["kang"]))
     scgeom.tl.geom_ae(kang, progress=False)
     table("Time", [{"cells": n, "seconds": timed(scgeom.tl.artefacts, kang[:n].copy())[0]} for n in (3394, kang.n_obs)])
+
+
+def main(*only):
+    warnings.simplefilter("ignore")
+    if only != ("speed",):
+        accuracy(only)
+    if only in ((), ("speed",)):
+        speed()

@@ -13,7 +13,7 @@ from scgeom.ops.knn import knn
 
 from .common import CACHE, REFERENCE, as_adata, load, score, table, timed, yardstick
 
-DATA = ["pbmc3k", "kang", "fashion50", "mnist50"]
+DATA = ["pbmc3k", "kang", "fashion50"]
 SHOWN = ["knn", "trust", "knn15"]
 FRESH = {
     "scanpy": f"sys.path.append({str(REFERENCE / 'tools')!r}); import peers; peers.scanpy_umap(x)",

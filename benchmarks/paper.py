@@ -110,8 +110,10 @@ def epoch_time():
 
 def main(*only):
     warnings.simplefilter("ignore")
+    if only == ("epoch",):
+        return epoch_time()
     scores = {name: compare(name) for name in only or [*CELLS, *PICTURES]}
     ranks(scores)
     for name in {"kang", "mnist"} & set(scores):
         figure(name)
-    epoch_time()
+    return None if only else epoch_time()

@@ -4,10 +4,11 @@ import numpy as np
 
 import scgeom
 
+from .autoencoder import baseline_quality
 from .common import SEEDS, as_adata, cached, combine, load, median_seconds, score, table, timed, yardstick
 
 DATA = ["pbmc3k", "paul", "worm", "kang"]
-RIVALS = ["pca", "scanpy_umap", "umap_new_layout", "pacmap", "opentsne", "paper_recipe"]
+RIVALS = ["pca", "scanpy_umap", "umap_new_layout", "pacmap", "opentsne"]
 BEST = {"knn": max, "trust": max, "spearman": max, "kl_0.1": min}
 
 
@@ -24,8 +25,7 @@ def speed():
     table("tl.quality", rows)
 
 
-def main():
-    speed()
+def rivals():
     rows = []
     for name in DATA:
         x, labels = load(name)
@@ -37,6 +37,7 @@ def main():
             peer: cached(f"{peer}_{name}_labelled", lambda p=peer: measure(getattr(yardstick("peers"), p)))
             for peer in RIVALS
         }
+        rivals["paper_recipe"] = cached(f"paper_recipe_{name}", lambda x=x: baseline_quality(x))
         ours = combine(
             [measure(scgeom.GeometricAutoencoder(random_state=seed).fit_transform) for seed in SEEDS], np.median
         )
@@ -47,3 +48,9 @@ def main():
             {"data": name, "map": "tl.geom_ae"} | {key: ours[key] for key in bar},
         ]
     table("The default map (median of 3 seeds); knn15 and accuracy are scanpy's UMAP's", rows)
+
+
+def main(*only):
+    for part in (speed, rivals):
+        if not only or part.__name__ in only:
+            part()

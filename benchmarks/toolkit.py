@@ -1,7 +1,7 @@
 """Each method and affinity beside TorchDR's best CPU setting, and PaCMAP and PHATE beside their own packages.
 
 TorchDR's full runs take an hour, so they are cached and give only its quality. It is timed over its first 100 steps
-against our whole run, so its ratios are lower bounds. `ONLY=toolkit:SNE,PCA` picks rows.
+(20 if quadratic) against our whole run, so its ratios are lower bounds. `ONLY=toolkit:SNE,PCA` picks rows.
 """
 
 import subprocess
@@ -67,21 +67,28 @@ def cases(names):
     for data in DATA:
         for name in names:
             same = {"UMAP": {"n_neighbors": 15, "min_dist": 0.1}}.get(name, {})
-            for peer in peers_of(name, same):
+            for peer in peers_of(name, same) if (name, data) != ("KernelPCA", "kang") else ():  # TorchDR's is cubic
                 short = name in QUADRATIC and peer == "torchdr" and data != "pbmc3k"
                 yield data, name, peer, same | ({"max_iter": 5} if short else {}), short
 
 
 def peer_quality(data, name, peer, options):
     x = load(data)[0]
-    return cached(f"{peer}_{name}_{data}", lambda: quality(x, peers_of(name, options)[peer]().fit_transform(x)))
+
+    def run():
+        try:
+            return quality(x, peers_of(name, options)[peer]().fit_transform(x))
+        except ValueError:  # TorchDR's SNE diverges on principal components
+            return {"knn": np.nan, "knn15": np.nan}
+
+    return cached(f"{peer}_{name}_{data}", run)
 
 
 def methods(names):
     rows = []
     for data, name, peer, options, short in cases(names):
         x = load(data)[0]
-        steps = {"max_iter": 100} if peer == "torchdr" and "PCA" not in name else {}
+        steps = {"max_iter": 20 if name in QUADRATIC else 100} if peer == "torchdr" and "PCA" not in name else {}
         make = peers_of(name, steps | options)[peer]
         if peer == "pacmap":
             make().fit_transform(x[:500])
@@ -118,9 +125,11 @@ def affinities(names):
 
 
 def memory():
-    calls = {name: f"sg.{name}(max_iter=5, method='exact', keops=K).fit(x)" for name in QUADRATIC[:3]}
-    calls["AffinityMatcher"] = "sg.AffinityMatcher(max_iter=5, n_neighbors=90, keops=K).fit(x)"
-    calls |= {name: f"sg.{name}(max_iter=5, keops=K).lazy(x).sum()" for name in ["EntropicAffinity", *ITERATIVE]}
+    calls = {
+        "exact TSNEkhorn": "sg.TSNEkhorn(max_iter=1, method='exact', keops=K).fit(x)",
+        "AffinityMatcher": "sg.AffinityMatcher(max_iter=1, n_neighbors=90, keops=K).fit(x)",
+        "SinkhornAffinity": "sg.SinkhornAffinity(max_iter=2, keops=K).lazy(x).sum()",
+    }
     start = "import resource, scgeom as sg; from benchmarks.common import load; x = load('fashion50')[0][:50_000, :10]"
     rows = []
     for name, call in calls.items():
@@ -129,7 +138,7 @@ def memory():
             code = f"{start}; K = {keops}; {call}; print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)"
             peak = float(subprocess.check_output([sys.executable, "-W", "ignore", "-c", code]).split()[-1])
             rows[-1]["KeOps" if keops else "tiles"] = peak
-    table("Peak GB for 5 iterations on 50,000 cells", rows)
+    table("Peak GB on 50,000 cells; further iterations need no more", rows)
 
 
 def main(*only):

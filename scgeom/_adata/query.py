@@ -66,7 +66,7 @@ def _recipe_holds(reference: AnnData) -> bool:
     if reference.n_vars != len(recipe["genes"]) or not ("counts" in reference.layers or reference.isbacked):
         pca = reproducing_pca(reference, None)
         position = _match(pd.Index(recipe["genes"])[recipe["selected"]], reference.var_names)
-        return pca is not None and (position >= 0).all() and np.array_equal(pca[0][position], recipe["axes"])
+        return pca is not None and bool((position >= 0).all()) and np.array_equal(pca[0][position], recipe["axes"])
     rows = spread_rows(reference.n_obs, 50)
     counts = take_rows(expression(reference, "counts" if "counts" in reference.layers else None), rows)
     logged = log_normalize_block(counts, recipe["target_sum"], recipe["selected"])
@@ -139,7 +139,7 @@ def _processed_alike(
     if high > 1.01 * low:
         # Once genes are dropped or clipped, totals are comparable only over the same genes.
         shared = _match(reference.var_names, adata.var_names)
-        sample, low, high = sample[:, shared[shared >= 0]], *np.quantile(known.total, [0.1, 0.9]) * [0.7, 1.4]
+        sample, (low, high) = sample[:, shared[shared >= 0]], np.quantile(known.total, [0.1, 0.9]) * [0.7, 1.4]
     new = History.of(sample)
     low *= 0.8 if adata.n_vars < reference.n_vars else 0.98
     if (

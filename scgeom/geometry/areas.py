@@ -9,7 +9,7 @@ from .terrain import Terrain
 AROUND = 10
 # A triangle whose circle should hold this many cells is empty space. Chance takes the same share from every group;
 # a wider limit would bridge bays, and favour ragged groups.
-EMPTY = 3.0
+EMPTY = 3.5
 SPARSEST = 10.0  # a cell with this many times the room of its group's median cell is a stray
 RESAMPLES = 200
 

@@ -49,7 +49,7 @@ class KernelGrid:
         return (sums - 1, slope) if weights is None else (sums * weights.mean() - weights, slope * weights.mean())
 
     def lay_out(self, like: Tensor) -> None:
-        """Fit the grid to the points. Its step and size change in jumps, so that the kernel's spectrum is seldom computed."""
+        """Fit the grid to the points. It changes in jumps, so that the kernel's spectrum is seldom computed."""
         extents = (1.02 * (like.amax(1) - like.amin(1))).tolist()
         extent = max(*extents, 1e-12) if math.isfinite(sum(extents)) else math.nan
         if not extent < 1e9:

@@ -1,4 +1,4 @@
-"""Rows shared among the processes of `torch.distributed`. Every process holds all the data and gets the whole result."""
+"""Rows shared among the processes of `torch.distributed`. Each holds all the data and gets the whole result."""
 
 import os
 from collections.abc import Iterator, Sequence

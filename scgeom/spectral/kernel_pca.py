@@ -1,5 +1,6 @@
 """PCA of any affinity."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,8 @@ class KernelPCA(DRModule):
 
     def transform(self, X: Matrix) -> Any:
         check_is_fitted(self)
-        device = resolve_device(self.device)
-        cells = to_tensor(self._validate(X, reset=False), device)
-        kernel = self.affinity_.lazy(cells, cells if self.cells_ is None else to_tensor(self.cells_, device))
+        # In double precision, or a cell's rounding would depend on its batch.
+        cells, affinity = to_numpy(self._validate(X, reset=False), np.float64), copy(self.affinity_)
+        affinity.device = resolve_device(self.device)
+        kernel = affinity.lazy(cells, cells if self.cells_ is None else self.cells_.astype(np.float64))
         return like(to_numpy(to_numpy(kernel @ self._weights()) - self.shift_), X)
