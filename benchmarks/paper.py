@@ -62,7 +62,7 @@ def methods_for(name):
 def compare(name):
     fits = {method: fitted(name, method) for method in methods_for(name)}
     rows = np.arange(60_000, 70_000) if name in PICTURES else None
-    scored = scgeom.quality.score_maps(load(name)[0], [fit.pop("z") for fit in fits.values()], rows)
+    scored = scgeom.quality.score_maps(load(name)[0], [fit.pop("z") for fit in fits.values()], rows, all_cells=False)
     scores = {
         method: result.metrics | {k: float(v) for k, v in fits[method].items()} for method, result in zip(fits, scored)
     }

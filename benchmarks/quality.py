@@ -20,8 +20,17 @@ def speed():
         seconds, theirs = timed(score, x, z)
         ours = scgeom.tl.quality(adata, "map").iloc[0]
         mine = median_seconds(lambda adata=adata: scgeom.tl.quality(adata, "map"), 3)
+        alone = median_seconds(lambda x=x, z=z: scgeom.quality.score(x, z), 3)
         gap = max(abs(ours[key] / value - 1) for key, value in theirs.items())
-        rows.append({"data": name, "seconds": mine, "times faster": seconds / mine, "largest relative gap": gap})
+        rows.append(
+            {
+                "data": name,
+                "seconds": mine,
+                "times faster": seconds / mine,
+                "on arrays": seconds / alone,
+                "largest relative gap": gap,
+            }
+        )
     table("tl.quality", rows)
 
 

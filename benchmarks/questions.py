@@ -118,18 +118,20 @@ def speed():
     plt.switch_backend("agg")
     x, labels = load("fashion50")
     genes = sparse.random(len(x), 2000, 0.08, "csr", np.float32, np.random.default_rng(0))
-    adata = sc.AnnData(genes, obs={"label": pd.Categorical(labels.astype(str))}, obsm={"X_pca": x})
+    adata = sc.AnnData(
+        genes, obs={"label": pd.Categorical(np.char.add("type ", labels.astype(str)))}, obsm={"X_pca": x}
+    )
     scgeom.tl.geom_ae(adata, progress=False)
     z, million, drawn = adata.obsm["X_geom_ae"], np.tile(x, (15, 1))[: 10**6], {"return_fig": True}
     calls = {
         "tl.areas": lambda: scgeom.tl.areas(adata, "label"),
-        "tl.geodesic, two groups": lambda: scgeom.tl.geodesic(adata, "0", "4"),
-        "tl.geodesic, all cells": lambda: scgeom.tl.geodesic(adata, "0"),
+        "tl.geodesic, two groups": lambda: scgeom.tl.geodesic(adata, "type 0", "type 4"),
+        "tl.geodesic, all cells": lambda: scgeom.tl.geodesic(adata, "type 0"),
         "tl.curvature": lambda: scgeom.tl.curvature(adata),
         "get.decoded": lambda: scgeom.get.decoded(adata, z[:100]),
         "get.changing_genes": lambda: scgeom.get.changing_genes(adata, z[:100]),
         "pl.areas": lambda: scgeom.pl.areas(adata, "label", **drawn).canvas.draw(),
-        "pl.geodesic": lambda: scgeom.pl.geodesic(adata, start="0", end="4", **drawn).canvas.draw(),
+        "pl.geodesic": lambda: scgeom.pl.geodesic(adata, start="type 0", end="type 4", **drawn).canvas.draw(),
         "pl.grid": lambda: scgeom.pl.grid(adata, **drawn).canvas.draw(),
         "pl.gene_gradient": lambda: scgeom.pl.gene_gradient(adata, gene="0", **drawn).canvas.draw(),
         "transform of a million cells": lambda: scgeom.get.model(adata).transform(million),

@@ -117,7 +117,7 @@ def affinities(names):
             def theirs(kind=kind, options=capped, x=x, backends=[None, "faiss"][: 1 + (name in SPARSE)]):
                 return min(best_of(partial(kind(**options, device="cpu", backend=b), x))[0] for b in backends)
 
-            affinity = getattr(scgeom, name)(**options)
+            affinity = getattr(scgeom, name)(**capped)
             seconds = best_of(partial(affinity.sparse, x, SPARSE[name]) if name in SPARSE else partial(affinity, x))[0]
             peer = theirs()
             rows.append({"data": data, "affinity": name, "times faster": peer / seconds, "seconds": seconds})
@@ -126,9 +126,9 @@ def affinities(names):
 
 def memory():
     calls = {
-        "exact TSNEkhorn": "sg.TSNEkhorn(max_iter=1, method='exact', keops=K).fit(x)",
+        "exact TSNE": "sg.TSNE(max_iter=1, method='exact', keops=K).fit(x)",
         "AffinityMatcher": "sg.AffinityMatcher(max_iter=1, n_neighbors=90, keops=K).fit(x)",
-        "SinkhornAffinity": "sg.SinkhornAffinity(max_iter=2, keops=K).lazy(x).sum()",
+        "SinkhornAffinity": "sg.SinkhornAffinity(1e3, max_iter=1, keops=K).lazy(x)",
     }
     start = "import resource, scgeom as sg; from benchmarks.common import load; x = load('fashion50')[0][:50_000, :10]"
     rows = []

@@ -34,6 +34,8 @@ class Space:
         self.n, self.most_neighbors = len(x), n_neighbors or len(x) - 1
         self.edges: Edges | None = None
         self._found: Neighbors | None = None
+        self.kept: Any = None
+        """What a solver keeps between its iterations."""
         if n_neighbors is not None:
             self._found = knn(x.detach(), n_neighbors, metric=metric)
             pattern = as_graph(torch.ones_like(self._found.distances), self._found.indices)
@@ -81,8 +83,12 @@ class Space:
     def row_sums(self, formulas: Formulas) -> list[Tensor]:
         return self.matrix(self.cost).products(formulas, None)
 
-    def expect_many_passes(self) -> None:
-        """A dense result needs the room anyway, so its distances may as well be computed once."""
+    @property
+    def may_keep_a_matrix(self) -> bool:
+        """A dense result needs the room anyway."""
         roomy = self.n**2 * self.x.element_size() < total_memory(self.x.device) / 8
-        if self.dense and roomy and not (self.keops or torch.is_grad_enabled()) and METRICS[self.metric] == 2:
+        return self.dense and roomy and not (self.keops or torch.is_grad_enabled())
+
+    def expect_many_passes(self) -> None:
+        if self.may_keep_a_matrix and METRICS[self.metric] == 2:
             self.points.squared_distances = LazyMatrix(lambda pairs: pairs.squared_distance, self.points).dense()

@@ -12,6 +12,7 @@ from ..ops.device import DeviceLike
 from ..ops.keops import Keops
 from ..ops.pairs import Formula, Pairs
 from ..ops.solvers import fixed_point, iterate
+from ..ops.threads import all_threads
 from .base import Affinity, LogAffinity
 from .space import Space
 
@@ -64,7 +65,6 @@ class _DoublyStochastic(Affinity):
             check_number(name, getattr(self, name), positive=True)
         check_choice("base_kernel", self.base_kernel, ["gaussian", "student"])
         steps = check_count("max_iter", self.max_iter)
-        space.expect_many_passes()
         with torch.no_grad():
             start = self._warm_start(space, steps // 20)
         dual = fixed_point(partial(self._update, space), start, self.tol, steps, type(self).__name__)
@@ -83,7 +83,16 @@ class SinkhornAffinity(_DoublyStochastic, LogAffinity):
         return costs[:, 0] / 2 * space.hollow
 
     def _update(self, space: Space, dual: Tensor) -> tuple[Tensor, Tensor]:
-        log_sums = space.matrix(self._slack(space, dual), log=True).logsumexp(1)
+        if not space.may_keep_a_matrix:
+            log_sums = space.matrix(self._slack(space, dual), log=True).logsumexp(1)
+            return dual - log_sums / 2, log_sums.abs().max()
+        # While the duals stay near those of a kept matrix, the sums are one product with it.
+        if space.kept is None or space.kept[0] != self.eps or (dual - space.kept[1]).abs().max() > 4:
+            space.kept = None
+            space.kept = self.eps, dual, space.matrix(self._slack(space, dual), log=True).dense()
+        moved, matrix = dual - space.kept[1], space.kept[2]
+        with all_threads():
+            log_sums = moved + (matrix @ moved.exp()).log()
         return dual - log_sums / 2, log_sums.abs().max()
 
 
@@ -93,6 +102,7 @@ class DoublyStochasticQuadraticAffinity(_DoublyStochastic):
     reach = 1
 
     def formula(self, space: Space) -> Formula:
+        space.expect_many_passes()
         slack = super().formula(space)
         return lambda pairs: slack(pairs).relu()
 

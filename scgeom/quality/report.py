@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from scipy.stats import rankdata
 from torch import Tensor
 
@@ -29,13 +30,15 @@ class Scored(NamedTuple):
 
 def score(x: Matrix, z: Matrix, rows: Any = None, *, labels: Any = None) -> dict[str, float]:
     """The metrics of the map `z` of the data `x`. :func:`scgeom.tl.quality` explains them, `rows` and `labels`."""
-    return score_maps(x, [z], rows, labels=labels)[0].metrics
+    return score_maps(x, [z], rows, labels=labels, all_cells=labels is not None)[0].metrics
 
 
 @torch.no_grad()
 @one_thread()
-def score_maps(x: Matrix, maps: Sequence[Matrix], rows: Any = None, *, labels: Any = None) -> list[Scored]:
-    """`score` for several maps, which share the work on `x`."""
+def score_maps(
+    x: Matrix, maps: Sequence[Matrix], rows: Any = None, *, labels: Any = None, all_cells: bool = True
+) -> list[Scored]:
+    """`score` for several maps, which share the work on `x`. Labels and each cell's recall need `all_cells`."""
     check_size(x.shape)
     n, points = x.shape[0], [to_tensor(part) for part in (x, *maps)]
     for name, part in zip(["The data", *["The map"] * len(maps)], points):
@@ -45,12 +48,12 @@ def score_maps(x: Matrix, maps: Sequence[Matrix], rows: Any = None, *, labels: A
         check_distinct(part)
     rows, codes = _chosen_rows(n, rows), None if labels is None else _codes(labels, n)
     data, *others = (Distances(to_numpy(part[rows], np.float64)) for part in points)
-    true, results = _neighbours(points[0], rows[:RECALL_ROWS]), []
+    true, results = _neighbours(points[0], rows[:RECALL_ROWS], all_cells=all_cells), []
     for z, metrics in zip(points[1:], pairwise_metrics(data, others)):
-        shown = _neighbours(z, rows[:RECALL_ROWS])
+        shown = _neighbours(z, rows[:RECALL_ROWS], all_cells=all_cells)
         both = np.sort(np.concatenate([true, shown], axis=1))
         recall = (both[:, 1:] == both[:, :-1]).mean(1, dtype=np.float32) * (2 - 1 / true.shape[1])
-        metrics["knn15"] = float(recall[rows[:RECALL_ROWS]].mean())
+        metrics["knn15"] = float((recall[rows[:RECALL_ROWS]] if all_cells else recall).mean())
         results.append(
             Scored(metrics | ({} if codes is None else label_metrics(z.numpy(), shown, codes, rows)), recall)
         )
@@ -63,13 +66,24 @@ def mean_rank(scores: Sequence[Mapping[str, float]]) -> np.ndarray:
     return rankdata(np.nan_to_num(table, nan=np.inf), axis=0).mean(1)
 
 
-def _neighbours(points: Tensor, exact_rows: np.ndarray) -> np.ndarray:
-    k = min(NEIGHBOURS, len(points) - 1)
-    found = knn(points, k).indices.numpy()
-    if len(points) > ALWAYS_EXACT:
-        exact = knn_among(points[exact_rows], points, k + 1, zeros=1).indices.numpy()
-        found[exact_rows] = np.where(exact[:, 1:] == exact_rows[:, None], exact[:, :1], exact[:, 1:])
-    return found.astype(np.int32)
+def _neighbours(points: Tensor, exact_rows: np.ndarray, *, all_cells: bool) -> np.ndarray:
+    """Of all cells, exactly at least for `exact_rows`; or of those alone."""
+    k, wanted = min(NEIGHBOURS, len(points) - 1), np.arange(len(points)) if all_cells else exact_rows
+    if points.shape[1] <= 3:
+        return _others(KDTree(points.numpy(), balanced_tree=False).query(points[wanted], k + 1, workers=-1)[1], wanted)
+    found = knn(points, k).indices.numpy() if all_cells else None
+    if found is not None and len(points) <= ALWAYS_EXACT:
+        return found
+    exact = _others(knn_among(points[exact_rows], points, k + 1, zeros=1).indices.numpy(), exact_rows)
+    if found is None:
+        return exact
+    found[exact_rows] = exact
+    return found
+
+
+def _others(found: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Without each row itself, which comes first unless a twin does."""
+    return np.where(found[:, 1:] == rows[:, None], found[:, :1], found[:, 1:])
 
 
 def _chosen_rows(n: int, rows: Any) -> np.ndarray:
