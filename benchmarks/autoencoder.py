@@ -24,21 +24,20 @@ def baseline_quality(x):
 
 
 def baseline_seconds(x):
-    """100 epochs, from the time of about 1,000 steps. The difference of two runs leaves out its set-up."""
+    """100 epochs, from the time of about 500 steps. The difference of two runs leaves out its set-up."""
     fit = yardstick("paper_recipe").fit
-    epochs = max(2, 125_000 // len(x))
+    epochs = max(1, 50_000 // len(x))
     fit(x[:250], epochs=1)
     return (timed(fit, x, epochs=epochs)[0] - timed(fit, x, epochs=0)[0]) * 100 / epochs
 
 
 def ours(x, seed):
     adata = as_adata(x)
-    seconds, _ = timed(scgeom.tl.geom_ae, adata, random_state=seed, progress=False)
+    scgeom.tl.geom_ae(adata, random_state=seed, progress=False)
     train, held = split(x)
     model = scgeom.GeometricAutoencoder(random_state=seed, progress=False).fit(train)
     unseen = model.decoder_.examine(model.transform(held), held)
     return score(x, adata.obsm["X_geom_ae"]) | {
-        "seconds": seconds,
         "var": adata.obs["geom_ae_logdet"].var(),
         "anisotropy": adata.obs["geom_ae_anisotropy"].median(),
         "held_mse": np.mean(unseen.residual**2) / x.shape[1],
@@ -46,17 +45,27 @@ def ours(x, seed):
     }
 
 
-def main():
+def speed():
+    """Both sides in turn, three times: a shared machine's speed drifts within a minute."""
+    rows = []
+    for name in ["pbmc3k", "kang", "fashion50"]:
+        x = load(name)[0]
+        ratios = [baseline_seconds(x) / timed(scgeom.tl.geom_ae, as_adata(x), progress=False)[0] for _ in SEEDS]
+        rows.append({"data": name, "times faster": np.median(ratios), "lowest": min(ratios), "highest": max(ratios)})
+    table("tl.geom_ae beside the paper's recipe", rows)
+
+
+def main(*only):
     scgeom.tl.geom_ae(as_adata(load("worm")[0]), n_epochs=1)
+    speed()
+    if only:
+        return
     rows = []
     for name in DATA:
         x = load(name)[0]
-        theirs, seconds = cached(f"paper_recipe_{name}", lambda x=x: baseline_quality(x)), baseline_seconds(x)
-        mine = combine([ours(x, seed) for seed in SEEDS])
-        rows.append({"data": name, "method": "paper_recipe", "seconds": seconds, "times faster": 1})
-        rows[-1] |= {key: theirs.get(key, "") for key in SHOWN}
-        rows.append({"data": name, "method": "tl.geom_ae", "seconds": mine["seconds"]})
-        rows[-1] |= {"times faster": seconds / mine["seconds"]} | {key: mine[key] for key in SHOWN}
+        theirs = cached(f"paper_recipe_{name}", lambda x=x: baseline_quality(x))
+        for method, scores in (("paper_recipe", theirs), ("tl.geom_ae", combine([ours(x, seed) for seed in SEEDS]))):
+            rows.append({"data": name, "method": method} | {key: scores.get(key, "") for key in SHOWN})
     table("The autoencoder", rows)
 
     adata = as_adata(load("pbmc3k")[0])

@@ -90,11 +90,10 @@ def ingest():
     sc.pp.pca(theirs)
     # scanpy 1.11 cannot use pynndescent 0.8's result from 8,192 cells up.
     sc.pp.neighbors(theirs, transformer="sklearn")
-    sc.tl.umap(theirs)
-    # Nor does its ingest run without this, which was the default before 0.8.
+    # Nor does its ingest run without this. With umap-learn 0.6 it can place cells only by PCA, its quicker way.
     pynndescent.NNDescent = partial(pynndescent.NNDescent, n_search_trees=1)
-    sc.tl.ingest(their_query[:200].copy(), theirs, obs="cell_type", embedding_method="umap")
-    seconds = timed(sc.tl.ingest, their_query, theirs, obs="cell_type", embedding_method="umap")[0]
+    sc.tl.ingest(their_query[:200].copy(), theirs, obs="cell_type", embedding_method="pca")
+    seconds = timed(sc.tl.ingest, their_query, theirs, obs="cell_type", embedding_method="pca")[0]
     rows.append(
         {
             "method": "sc.tl.ingest",

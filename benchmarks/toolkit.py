@@ -1,7 +1,7 @@
 """Each method and affinity beside TorchDR's best CPU setting, and PaCMAP and PHATE beside their own packages.
 
 TorchDR's full runs take an hour, so they are cached and give only its quality. It is timed over its first 100 steps
-(20 if quadratic) against our whole run, so its ratios are lower bounds. `ONLY=toolkit:SNE,PCA` picks rows.
+(20 if quadratic) against our whole run, so its ratios are lower bounds. `ONLY=toolkit:SNE,PCA,kang` picks rows.
 """
 
 import subprocess
@@ -62,9 +62,9 @@ def peers_of(name, options):
     return peers | ({name.lower(): own[name]} if name in own else {})
 
 
-def cases(names):
+def cases(names, sets=DATA):
     """Data, method, peer, the options of both, and whether the peer is quadratic at a size where 5 steps must do."""
-    for data in DATA:
+    for data in sets:
         for name in names:
             same = {"UMAP": {"n_neighbors": 15, "min_dist": 0.1}}.get(name, {})
             for peer in peers_of(name, same) if (name, data) != ("KernelPCA", "kang") else ():  # TorchDR's is cubic
@@ -84,9 +84,9 @@ def peer_quality(data, name, peer, options):
     return cached(f"{peer}_{name}_{data}", run)
 
 
-def methods(names):
+def methods(names, sets):
     rows = []
-    for data, name, peer, options, short in cases(names):
+    for data, name, peer, options, short in cases(names, sets):
         x = load(data)[0]
         steps = {"max_iter": 20 if name in QUADRATIC else 100} if peer == "torchdr" and "PCA" not in name else {}
         make = peers_of(name, steps | options)[peer]
@@ -103,11 +103,11 @@ def methods(names):
     table("Methods; quality is ours / the peer's", rows)
 
 
-def affinities(names):
+def affinities(names, sets):
     import torchdr
 
     rows = []
-    for data in DATA:
+    for data in sets:
         x = torch.from_numpy(load(data)[0])
         for name in names:
             options = AFFINITIES[name] | ({"max_iter": 5} if name in ITERATIVE and len(x) > 5000 else {})
@@ -145,6 +145,6 @@ def main(*only):
     warnings.simplefilter("ignore")
     for run, names in ((affinities, AFFINITIES), (methods, METHODS)):
         if chosen := [name for name in names if not only or name in only or run.__name__ in only]:
-            run(chosen)
+            run(chosen, [data for data in DATA if data in only] or DATA)
     if not only or "memory" in only:
         memory()

@@ -11,8 +11,8 @@ from ..ops.linalg import squared_distances
 SHARPNESS = 4
 
 
-def layout_loss(x: Tensor, z: Tensor, near: float, far: float, zoom: float) -> Tensor:
-    """Zero, with the gradient of `near` x neighbour loss + `far` x (1 - correlation of distances).
+def layout_gradient(x: Tensor, z: Tensor, near: float, far: float, zoom: float) -> Tensor:
+    """The gradient by `z` of `near` x neighbour loss + `far` x (1 - correlation of distances).
 
     The neighbour loss is the cross-entropy between each cell's closest batch mates in the data and a
     Student kernel on the map, `zoom` times narrower than the map. Neither term sees the map's scale.
@@ -28,7 +28,7 @@ def layout_loss(x: Tensor, z: Tensor, near: float, far: float, zoom: float) -> T
         across = centred.T.contiguous()
         gradient = 2 * ((pull.sum(0) + pull.sum(1)) * across - across @ pull - across @ pull.T).T
         gradient -= centred * ((gradient * centred).sum() / (spread + 1e-20))
-    return ((z - z.detach()) * gradient).sum()
+    return gradient
 
 
 def _distance_pull(dx: Tensor, dz: Tensor) -> Tensor:

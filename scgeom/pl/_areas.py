@@ -15,8 +15,8 @@ BARS = {"cells": ("cells", "#bdbdbd"), "shown": ("area shown", "#3f8fc5"), "deco
 @tool
 def areas(
     adata: AnnData,
-    groupby: str,
     basis: str = "geom_ae",
+    groupby: str | None = None,
     *,
     title: str | None = None,
     ax: Axes | None = None,
@@ -25,8 +25,10 @@ def areas(
     save: Save = None,
 ) -> Drawn:
     """Draw :func:`scgeom.tl.areas`: each group's share of the cells, of the map and of the decoded surface."""
-    if groupby not in adata.obs and basis in adata.obs:
-        groupby, basis = basis, groupby  # the other plots take the map first
+    if basis in adata.obs and groupby not in adata.obs:
+        basis, groupby = groupby or "geom_ae", basis  # in the order of tl.areas
+    if groupby is None:
+        raise TypeError('Name the obs column of the groups, as in groupby="cell_type".')
     table = tl.areas(adata, groupby, basis)
     with panels(1, ax, margin=max(0, 3 - 0.2 * len(table)), side=max(3.5, 1.2 + 0.42 * len(table))) as (axis,):
         rows = np.arange(len(table))

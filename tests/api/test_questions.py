@@ -34,7 +34,8 @@ def test_areas_ignore_density_and_strays(sheet):
     assert table.loc["right", ["decoded", "shown"]].tolist() == pytest.approx([0.5, 0.78], abs=0.05)
     assert (table["decoded_low"] < table["decoded"]).all() and (table["decoded"] < table["decoded_high"]).all()
     assert table.loc["right", "variance_explained"] > 0.99
-    assert len(scgeom.pl.areas(sheet, "half", "warped", show=False).patches) == 9
+    for arguments, keywords in [(["half", "warped"], {}), (["warped"], {"groupby": "half"})]:
+        assert len(scgeom.pl.areas(sheet, *arguments, **keywords, show=False).patches) == 9
 
 
 def test_geodesics_on_a_sheet_are_straight(sheet):

@@ -81,7 +81,7 @@ def test_the_regulariser_evens_the_area():
 def test_layout_gradient_is_that_of_its_formula():
     x = torch.from_numpy(X[:60]).double()
     z = torch.from_numpy(np.random.default_rng(0).standard_normal((60, 2))).requires_grad_()
-    (ours,) = torch.autograd.grad(layout.layout_loss(x, z, 0.3, 0.7, 16), z)
+    ours = layout.layout_gradient(x, z, 0.3, 0.7, 16)
     dx, dz, others = torch.cdist(x, x) ** 2, (z[:, None] - z).square().sum(2), ~torch.eye(60, dtype=torch.bool)
     wanted = dx[others].view(60, 59) ** -(2.0**layout.SHARPNESS)
     kernel = 1 / (1 + 16**2 * dz[others].view(60, 59) / dz.mean())
