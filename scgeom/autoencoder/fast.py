@@ -1,8 +1,7 @@
 """scgeom's own way to train."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import count
 from typing import Any
 
@@ -19,7 +18,7 @@ from ..geometry.network import WIDTH, Network
 from ..ops.knn import knn
 from ..ops.linalg import principal_axes
 from ..ops.matrix import random_rows, to_tensor
-from ..ops.threads import all_threads, in_parallel
+from ..ops.threads import all_threads
 from .layout import layout_gradient
 from .recipes import Parts, Recipe
 from .terms import RECONSTRUCTIONS, Batch, UnevenArea, uneven_shape
@@ -126,10 +125,7 @@ class FastRecipe(Recipe):
         (noise, strictness), x, term = extra, parts.x.index_select(0, rows), parts.term
         # Noise and layout terms scale with the error: both vanish on data that a surface fits exactly.
         z = parts.encoder(torch.addcmul(x, noise, self.error.sqrt()))
-        jobs: list[Callable[[], Any]] = [partial(self._decode_with_metric, parts, z)]
-        if isinstance(term, UnevenArea):
-            jobs.append(partial(layout_gradient, x[-PAIRED_CELLS:], z[-PAIRED_CELLS:], self.near, self.far, self.zoom))
-        (y, metric), *pushes = in_parallel(lambda job: job(), jobs, z.device)
+        y, metric = self._decode_with_metric(parts, z)
         error = robust_squared_error(y, x) if parts.reconstruction == "mse" else RECONSTRUCTIONS["l1"](y, x)
         self.error.copy_(error.detach())
         if not term.name:
@@ -141,7 +137,9 @@ class FastRecipe(Recipe):
                 "total": error + weight * (WEIGHTS[term.name] if self.alpha is None else self.alpha) * value
             } | losses
         shape, area = uneven_shape(metric), self.area if self.alpha is None else self.alpha
-        layout = ((z - z.detach())[-PAIRED_CELLS:] * pushes[0]).sum()  # zero, with that gradient
+        paired = z[-PAIRED_CELLS:]
+        gradient = layout_gradient(x[-PAIRED_CELLS:], paired, self.near, self.far, self.zoom)
+        layout = ((paired - paired.detach()) * gradient).sum()  # zero, with that gradient
         total = error + weight * strictness * (area * value + self.shape * shape) + error.detach() * layout
         return {"total": total, "shape": shape} | losses
 
