@@ -12,7 +12,11 @@ import scgeom
 from benchmarks import faults
 from benchmarks.artefacts import finished, problems, trial
 
-pytestmark = pytest.mark.filterwarnings("ignore:Some cells have zero counts", "ignore:zero-centering a sparse")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::numba.core.errors.NumbaPerformanceWarning",
+    "ignore:Some cells have zero counts",
+    "ignore:zero-centering a sparse",
+)
 COUNTS = counts(600, 2500)
 
 

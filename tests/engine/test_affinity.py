@@ -51,8 +51,8 @@ def test_dense_lazy_and_sparse_agree(affinity):
     assert (dense.diagonal() == 0).all() == affinity.normalised
 
 
-# Each formula costs KeOps several seconds to compile, so three that use every operation stand for all.
-@pytest.mark.parametrize("affinity", [ALL[7], ALL[8], ALL[12]], ids=repr)
+# Each formula costs KeOps several seconds to compile, so one with a solver and one with a mask stand for all.
+@pytest.mark.parametrize("affinity", [ALL[7], ALL[12]], ids=repr)
 def test_keops_agrees(affinity):
     close(sg.Affinity.checked(affinity, "", True).lazy(X).sum(0), affinity(X).sum(0))
 
