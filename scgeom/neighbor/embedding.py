@@ -13,7 +13,7 @@ from ..affinity.graphs import entropic_graph
 from ..base.module import DRModule, like
 from ..ops.checks import check_choice, check_count
 from ..ops.device import resolve_device
-from ..ops.graph import check_distinct, distinct_rows
+from ..ops.graph import check_distinct, distinct_rows, membership
 from ..ops.knn import METRICS, Neighbors, for_metric, knn
 from ..ops.matrix import Matrix, to_numpy, to_tensor
 from ..ops.ranks import check_alike
@@ -100,7 +100,7 @@ def _checked_graph(graph: Any, n: int) -> sparse.csr_matrix:
 
 def _merged(graph: sparse.csr_matrix, place: np.ndarray) -> sparse.csr_matrix:
     """Cells that share a place become one, whose edges are no stronger than any was."""
-    member = sparse.csr_matrix((np.ones(len(place), np.float32), place, np.arange(len(place) + 1)))
+    member = membership(place)
     merged = (member.T @ graph @ member).tocsr()
     merged.data.clip(max=graph.data.max(), out=merged.data)
     return merged

@@ -14,6 +14,12 @@ def as_graph(values: Tensor, indices: Tensor, n_columns: int | None = None) -> s
     return sparse.csr_matrix(parts, shape=(n, n_columns or n), copy=True)
 
 
+def membership(group: np.ndarray) -> sparse.csr_matrix:
+    """The (cells, groups) matrix with a one at each cell's group. Groups without a cell get no column."""
+    columns = np.unique(group, return_inverse=True)[1]
+    return sparse.csr_matrix((np.ones(len(group), np.float32), columns, np.arange(len(group) + 1)))
+
+
 def row_sums(graph: sparse.csr_matrix) -> np.ndarray:
     return graph @ np.ones(graph.shape[1], dtype=graph.dtype)
 
@@ -44,8 +50,7 @@ def aggregate(graph: sparse.csr_matrix, size: float, rng: np.random.Generator) -
     for column in np.tile(rng.permutation(16), 2):
         free = np.flatnonzero(group < 0)
         group[free] = group[partners[free, column]]
-    group = np.unique(np.where(group < 0, np.arange(n), group), return_inverse=True)[1]
-    return sparse.csr_matrix((np.ones(n, np.float32), group, np.arange(n + 1)))
+    return membership(np.where(group < 0, np.arange(n), group))
 
 
 def check_distinct(x: Tensor) -> None:

@@ -9,7 +9,7 @@ from ..base.module import DRModule
 from ..geometry.frame import tamed
 from ..ops.checks import RandomState, check_choice, check_count, check_number, count_or_default
 from ..ops.device import DeviceLike
-from ..ops.graph import as_graph, check_distinct, distinct_rows, row_sums
+from ..ops.graph import as_graph, check_distinct, distinct_rows, membership, row_sums
 from ..ops.kmeans import k_means
 from ..ops.knn import METRICS, knn
 from ..ops.linalg import quick_exp
@@ -109,8 +109,7 @@ def _clusters(
     for _ in range(12):
         features = walk @ features
     label = k_means(to_tensor(features, device), count, rng, sample_size=24)[1].cpu().numpy()[:, 0]
-    label = np.unique(label, return_inverse=True)[1]
-    return sparse.csr_matrix((np.ones(len(label), np.float32), label, np.arange(len(label) + 1)))
+    return membership(label)
 
 
 def _knee(symmetric: Tensor) -> int:
