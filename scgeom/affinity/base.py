@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from ..base.module import Configured
-from ..ops.checks import check_count, check_finite
+from ..ops.checks import check_choice, check_count, check_finite
 from ..ops.device import DeviceLike, resolve_device
 from ..ops.edges import EdgeMatrix
 from ..ops.keops import Keops, use_keops
-from ..ops.lazy import LOG_ZERO, LazyMatrix
+from ..ops.lazy import LOG_ZERO, Dims, LazyMatrix
 from ..ops.matrix import Matrix, to_numpy
 from ..ops.memory import check_fits
 from ..ops.pairs import Formula
@@ -40,6 +40,7 @@ class Affinity(Configured):
     """The sparse form's edges: each row's own neighbours ("directed"), both ways, or more still ("balanced")."""
 
     metric: str = "sqeuclidean"
+    normalization_dim: Dims = None
     zero_diag: bool | None = None
     device: DeviceLike = "auto"
     keops: Keops = "auto"
@@ -65,7 +66,7 @@ class Affinity(Configured):
     @property
     def pointwise(self) -> bool:
         """Whether an entry depends on its own pair alone, so that new points can be compared with old ones."""
-        return type(self).formula is Affinity.formula and not self._hollow
+        return type(self).formula is Affinity.formula and self.normalization_dim is None and not self._hollow
 
     @property
     def symmetric(self) -> bool:
@@ -91,7 +92,7 @@ class Affinity(Configured):
         x = self._points(X)
         if n_neighbors is not None:
             check_count("n_neighbors", n_neighbors, 1, len(x) - 1)
-        return self._matrix(x, None if Y is None else self._points(Y), n_neighbors=n_neighbors)
+        return self._matrix(x, None if Y is None else self._points(Y), n_neighbors=n_neighbors).normalised(self._dims)
 
     def sparse(self, X: Matrix, n_neighbors: int) -> Any:
         """The affinity on each point's `n_neighbors` nearest others, as a SciPy CSR matrix or a sparse tensor."""
@@ -103,11 +104,19 @@ class Affinity(Configured):
     def _hollow(self) -> bool:
         return self.normalised if self.zero_diag is None else self.zero_diag
 
+    @property
+    def _dims(self) -> Dims:
+        dims = self.normalization_dim
+        dims = tuple(sorted(dims)) if isinstance(dims, tuple | list) else dims
+        check_choice("normalization_dim", dims, [0, 1, (0, 1), None])
+        return dims
+
     def _dense(self, X: Matrix, *, raw: bool) -> Any:
         x = self._points(X)
         check_fits(len(x), len(x), x)
         with one_thread():
-            matrix = self._matrix(x, dense=True).dense(raw=raw)
+            kernel = self._matrix(x, dense=True)
+            matrix = kernel.normalised(self._dims).dense(raw=True) if raw else kernel.dense_normalised(self._dims)
         if raw and self._hollow:
             matrix = matrix.masked_fill_(matrix <= LOG_ZERO, -torch.inf)
         return matrix.to(X.device) if isinstance(X, Tensor) else matrix.cpu().numpy()

@@ -5,26 +5,13 @@ from typing import Any
 import numpy as np
 from scipy.optimize import curve_fit
 
-from ..ops.checks import check_choice, check_number
+from ..ops.checks import check_number
 from ..ops.device import DeviceLike
 from ..ops.keops import Keops
+from ..ops.lazy import Dims
 from ..ops.pairs import Formula
 from .base import Affinity, LogAffinity
 from .space import Space
-
-Dims = int | tuple[int, ...] | None
-
-
-def normalise(space: Space, formula: Formula, dims: Dims) -> Formula:
-    """A log formula whose rows (`dims` 1), columns (0) or whole (both) sum to 1."""
-    dims = tuple(sorted(dims)) if isinstance(dims, tuple | list) else dims
-    check_choice("normalization_dim", dims, [0, 1, (0, 1), None])
-    if dims is None:
-        return formula
-    sums = space.matrix(formula, log=True).logsumexp(0 if dims == 0 else 1)
-    if dims == (0, 1):
-        sums = sums.logsumexp(0).expand(space.n)
-    return lambda pairs: formula(pairs) - (pairs.column(sums) if dims == 0 else pairs.row(sums))
 
 
 def fit_curve(min_dist: float, spread: float, a: float | None = None, b: float | None = None) -> tuple[float, float]:
@@ -137,9 +124,6 @@ class NormalizedGaussianAffinity(GaussianAffinity):
     ) -> None:
         self._keep(locals())
 
-    def formula(self, space: Space) -> Formula:
-        return normalise(space, super().formula(space), self.normalization_dim)
-
 
 class NormalizedStudentAffinity(StudentAffinity):
     """A Student kernel, normalised as in :class:`NormalizedGaussianAffinity`. The default is t-SNE's Q."""
@@ -157,6 +141,3 @@ class NormalizedStudentAffinity(StudentAffinity):
         keops: Keops = "auto",
     ) -> None:
         self._keep(locals())
-
-    def formula(self, space: Space) -> Formula:
-        return normalise(space, super().formula(space), self.normalization_dim)

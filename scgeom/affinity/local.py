@@ -8,10 +8,10 @@ from torch import Tensor
 from ..ops.checks import count_or_default
 from ..ops.device import DeviceLike
 from ..ops.keops import Keops
+from ..ops.lazy import Dims
 from ..ops.pairs import Formula, Pairs
 from .bandwidth import fuzzy_bandwidths
 from .base import Affinity, LogAffinity
-from .kernels import Dims, normalise
 from .space import Space
 
 
@@ -46,18 +46,14 @@ class SelfTuningAffinity(LogAffinity):
     def formula(self, space: Space) -> Formula:
         inverse = _inverse_bandwidths(space, self.K).sqrt()
         negative = -inverse
-
-        def kernel(pairs: Pairs) -> Any:
-            return space.cost(pairs) * pairs.row(negative) * pairs.column(inverse)
-
-        return normalise(space, kernel, self.normalization_dim)
+        return lambda pairs: space.cost(pairs) * pairs.row(negative) * pairs.column(inverse)
 
 
 class MAGICAffinity(Affinity):
     """exp(-C_ij / σ_i), σ_i the cost of the `K`-th neighbour (7), made symmetric and then row-stochastic
     (van Dijk et al. 2018)."""
 
-    normalised = True
+    normalised, normalization_dim = True, 1
 
     def __init__(
         self,
@@ -77,8 +73,7 @@ class MAGICAffinity(Affinity):
             cost = space.cost(pairs)
             return pairs.exp(cost * pairs.row(rate)) + pairs.exp(cost * pairs.column(rate))
 
-        sums = space.matrix(kernel).sum(1)
-        return lambda pairs: kernel(pairs) / pairs.row(sums)
+        return kernel
 
 
 class UMAPAffinityIn(Affinity):

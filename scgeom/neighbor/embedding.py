@@ -16,6 +16,7 @@ from ..ops.device import resolve_device
 from ..ops.graph import check_distinct, distinct_rows, membership
 from ..ops.knn import METRICS, Neighbors, for_metric, knn
 from ..ops.matrix import Matrix, to_numpy, to_tensor
+from ..ops.memory import home_of
 from ..ops.ranks import check_alike
 from .reference import Placed
 from .start import given_start, named_start, spectral_start
@@ -48,7 +49,7 @@ class NeighborEmbedding(DRModule):
         check_choice("metric", self.metric, METRICS)
         start = given_start(self.init, n, self.n_components)
         self._settle(n, device)
-        cells = to_tensor(x, device)
+        cells = to_tensor(x, home_of(x.shape, device))
         check_distinct(cells)
         self.cells_ = to_numpy(cells).copy()
         check_alike(cells, rng)
@@ -66,9 +67,12 @@ class NeighborEmbedding(DRModule):
     def transform(self, X: Matrix) -> Any:
         """Place new cells where their nearest fitted cells crowd. Each one's place depends on that cell alone."""
         check_is_fitted(self)
-        device = resolve_device(self.device)
-        cells = to_tensor(self._validate(X, reset=False), device)
-        return like(Placed.among(cells, to_tensor(self.cells_, device), self.metric).position(self.embedding_), X)
+        cells, reference = to_tensor(self._validate(X, reset=False)), to_tensor(self.cells_)
+        return like(Placed.among(cells, reference, self._device, self.metric).position(self.embedding_), X)
+
+    @property
+    def _device(self) -> torch.device:
+        return resolve_device(self.device)
 
     def _entropic_graph(self, x: Tensor, rng: np.random.Generator) -> sparse.csr_matrix:
         """P + Pᵀ: whichever way an edge points, it pulls on both its ends."""
@@ -77,15 +81,13 @@ class NeighborEmbedding(DRModule):
         return mirrored + mirrored.T.tocsr()
 
     def _neighbors(self, x: Tensor, k: int, rng: np.random.Generator) -> Neighbors:
-        return knn(x, min(k, len(x) - 1), metric=self.metric, rng=rng, progress=self.progress)
+        return knn(x, min(k, len(x) - 1), metric=self.metric, rng=rng, device=self._device, progress=self.progress)
 
-    def _begin(
-        self, graph: sparse.csr_matrix, start: np.ndarray, scale: float, like: Tensor, rng: np.random.Generator
-    ) -> Tensor:
+    def _begin(self, graph: sparse.csr_matrix, start: np.ndarray, scale: float, rng: np.random.Generator) -> Tensor:
         """The start as (dimensions, cells). A little noise parts cells that begin on one spot or one line."""
         if isinstance(self.init, str) and self.init == "spectral":
             start = spectral_start(graph, start + 1e-3 * rng.standard_normal(start.shape))
-        return to_tensor((scale * (start + 1e-3 * rng.standard_normal(start.shape))).T, like.device)
+        return to_tensor((scale * (start + 1e-3 * rng.standard_normal(start.shape))).T, self._device)
 
 
 def _checked_graph(graph: Any, n: int) -> sparse.csr_matrix:

@@ -105,7 +105,7 @@ class EntropicEmbedding(NeighborEmbedding):
         return n / boost if self.learning_rate == "auto" else np.full(len(boost), self.learning_rate)
 
     def _layout(self, graph: sparse.csr_matrix, x: Tensor, start: np.ndarray, rng: np.random.Generator) -> Tensor:
-        z = self._begin(graph, standardised(start), 1e-4, x, rng)
+        z = self._begin(graph, standardised(start), 1e-4, rng)
         boost = np.full(self.n_iter_, float(self.exaggeration))
         boost[: self.early_exaggeration_iter_] = self.early_exaggeration
         pull = EdgePull(_thinned(graph, FAINT / self.perplexity_ * min(1, len(x) / 3000), rng), self.kernel.pull, z)

@@ -72,7 +72,7 @@ class PaCMAP(NeighborEmbedding):
         return _both_ways(indices.gather(1, best))
 
     def _layout(self, graph: sparse.csr_matrix, x: Tensor, start: np.ndarray, rng: np.random.Generator) -> Tensor:
-        graph, z = without_empty_rows(graph), self._begin(graph, standardised(start), 2, x, rng)
+        graph, z = without_empty_rows(graph), self._begin(graph, standardised(start), 2, rng)
         degree = row_sums(graph)
         done = np.arange(self.n_iter_) / self.n_iter_
         phases = [done < 2 / 9, done < 4 / 9]

@@ -27,25 +27,24 @@ class Placed:
     reference: Tensor
     indices: Tensor
     distances: Tensor
+    device: torch.device
 
     @classmethod
     @one_thread()
-    def among(cls, cells: Tensor, reference: Tensor, metric: str = "euclidean", skip: int = 0) -> "Placed":
-        indices = knn_among(
-            cells, reference, min(NEIGHBOURS + skip + 4, len(reference)), metric=metric, zeros=skip
-        ).indices
-        cells, reference, indices = for_metric(cells, metric).cpu(), for_metric(reference, metric).cpu(), indices.cpu()
+    def among(
+        cls, cells: Tensor, reference: Tensor, device: torch.device, metric: str = "euclidean", skip: int = 0
+    ) -> "Placed":
+        """Both stay on the host; the search runs on `device`."""
+        count = min(NEIGHBOURS + skip + 4, len(reference))
+        indices = knn_among(cells, reference, count, metric=metric, zeros=skip, device=device).indices
+        cells, reference = for_metric(cells, metric), for_metric(reference, metric)
         # A few more are found and all measured again, since the search's rounding depends on the batch.
         parts = in_parallel(
             lambda rows: (reference[indices[rows]] - cells[rows, None]).double().norm(dim=2), spans(len(cells), 256)
         )
         distances, order = torch.cat(parts).sort(stable=True)
-        return cls(
-            cells,
-            reference,
-            indices.gather(1, order)[:, skip : NEIGHBOURS + skip],
-            distances[:, skip : NEIGHBOURS + skip],
-        )
+        kept = slice(skip, NEIGHBOURS + skip)
+        return cls(cells, reference, indices.gather(1, order)[:, kept], distances[:, kept], device)
 
     @cached_property
     def weights(self) -> Tensor:
@@ -78,7 +77,9 @@ class Placed:
 
     def novelty(self) -> np.ndarray:
         """Above 1 for about 5% of the reference's own cells, were they new."""
-        usual = Placed.among(self.reference[spread_rows(len(self.reference), 2000)], self.reference, skip=1)
+        usual = Placed.among(
+            self.reference[spread_rows(len(self.reference), 2000)], self.reference, self.device, skip=1
+        )
         ours, theirs = self._strangeness(), usual._strangeness()
         scores = [mine / known.quantile(0.975).clamp(min=1e-30) for mine, known in zip(ours, theirs)]
         return torch.stack(scores).amax(0).clamp(max=1e30).numpy()
@@ -99,7 +100,7 @@ class Placed:
         spread += 1e-3 * self.reference[:: 1 + len(self.reference) // 200].diff(dim=0).norm(dim=1).median() + 1e-30
         scores = [offset.norm(dim=1) / spread]
         if len(self.cells) > POOL:
-            mates = knn(self.cells, POOL).indices
+            mates = knn(self.cells, POOL, device=self.device).indices
             pooled = embedding_bag(mates, torch.cat([offset, spread[:, None]], dim=1), mode="mean")
             scores.append(pooled[:, :-1].norm(dim=1) / pooled[:, -1])
         return scores

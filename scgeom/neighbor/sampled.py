@@ -28,27 +28,27 @@ class SampledEmbedding(NeighborEmbedding):
     def _layout(self, graph: sparse.csr_matrix, x: Tensor, start: np.ndarray, rng: np.random.Generator) -> Tensor:
         graph = without_empty_rows(graph)
         if isinstance(self.init, str) and len(start) >= COARSE_FROM:
-            z = self._from_groups(graph, x, start, rng)
+            z = self._from_groups(graph, start, rng)
         else:
-            z = self._begin(graph, standardised(start), 4, x, rng)
+            z = self._begin(graph, standardised(start), 4, rng)
         left = 1 - np.arange(self.n_iter_) / self.n_iter_
         # As the steps shrink, so does the noise that keeps cells from clumping. More repulsion takes its place.
         return self._descend(graph, z, Momentum(0.7, LONGEST_STEP), left**2, 2 - left, rng)
 
-    def _from_groups(self, graph: sparse.csr_matrix, x: Tensor, start: np.ndarray, rng: np.random.Generator) -> Tensor:
+    def _from_groups(self, graph: sparse.csr_matrix, start: np.ndarray, rng: np.random.Generator) -> Tensor:
         """Many cheap steps on groups of cells let whole regions pass each other, which single cells cannot."""
         n = len(start)
         member = aggregate(graph, max(min(16, n / 2000), n / 20_000), rng)
         members = member.T.tocsr()
         coarse = (members @ graph @ member).tocsr()
-        z = self._begin(coarse, standardised(members @ start / row_sums(members)[:, None]), 4, x, rng)
+        z = self._begin(coarse, standardised(members @ start / row_sums(members)[:, None]), 4, rng)
         rates = np.linspace(2, 0, min(np.clip(n // 55, 400, 1300), 8 * self.n_iter_))
         # Moving groups as one overstates their edges' pull; twice the repulsion makes up for it.
         z = self._descend(coarse, z, Momentum(0.9, LONGEST_STEP), rates, 2, rng, rough=True)
         fine, degree = member @ to_numpy(z.T), row_sums(graph)[:, None]
         for _ in range(2):
             fine = graph @ fine / degree
-        return to_tensor(fine.T + 1e-3 * rng.standard_normal(fine.T.shape), x.device)
+        return to_tensor(fine.T + 1e-3 * rng.standard_normal(fine.T.shape), z.device)
 
     def _descend(
         self,

@@ -7,19 +7,26 @@ from torch import Tensor
 
 from .matrix import random_rows
 from .nearest import closest
-from .threads import in_parallel
+from .threads import block_values, in_parallel
+
+SAMPLE_SIZE = 24  # points for each centre
 
 
 def k_means(
-    x: Tensor, count: int, rng: np.random.Generator, *, sample_size: int = 24, nearest: int = 1
+    x: Tensor, count: int, rng: np.random.Generator, device: torch.device, *, nearest: int = 1
 ) -> tuple[Tensor, Tensor]:
-    """Centres from four passes over `sample_size` points for each, and every point's `nearest` centres."""
+    """Centres from four passes over a sample, and every point's `nearest` centres. Distances are taken on `device`."""
     middle = x[random_rows(len(x), 255, rng)].median(0).values
-    sample = x[random_rows(len(x), sample_size * count, rng)] - middle
+    sample = x[random_rows(len(x), SAMPLE_SIZE * count, rng)] - middle
     centres = sample[random_rows(len(sample), count, rng)]
 
     def assign(points: Tensor, k: int, origin: Tensor | float = 0) -> Tensor:
-        return torch.cat(in_parallel(lambda part: closest(part - origin, centres, k), points.split(2048), x.device))
+        there = centres.to(device)
+
+        def of_block(part: Tensor) -> Tensor:
+            return closest((part - origin).to(device), there, k).to(x.device)
+
+        return torch.cat(in_parallel(of_block, points.split(block_values(device) // 128), device))
 
     for _ in range(4 if count > 1 else 0):
         home, order = assign(sample, 1)[:, 0].sort(stable=True)

@@ -43,38 +43,48 @@ def knn(
     metric: str = "euclidean",
     exact: bool = False,
     rng: np.random.Generator | None = None,
+    device: torch.device | None = None,
     progress: bool = False,
 ) -> Neighbors:
-    """The `k` nearest other rows of each row of `x`. Unless `exact`, about 1% of them may be missed."""
+    """The `k` nearest other rows of each row of `x`. Unless `exact`, about 1% of them may be missed.
+
+    The result lies beside `x`. If the search is to run on another `device`, it sees one part of `x` at a time.
+    """
+    device = device or x.device
     rng = np.random.default_rng(0) if rng is None else rng
     points, unit = _in_range(for_metric(x, metric))
     n, p = len(points), METRICS[metric]
     check_alike(x, rng)
-    cells = _Cells(points, rng, exact=exact or n <= ALWAYS_EXACT)
+    cells = _Cells(points, rng, device, exact=exact or n <= ALWAYS_EXACT)
     probes = cells.probes_needed(k, p, rng)
     distances, indices = points.new_zeros(n, k), torch.zeros(n, k, dtype=torch.long, device=x.device)
 
     def search(job: tuple[int, slice]) -> None:
         cell, rows = job
         names, candidates = cells.candidates(cell, probes, k + 1)
-        found, index = nearest(cells.points[rows], candidates, k + 1, p=p, zeros=1)
+        found, index = cells.nearest(rows, candidates, k + 1, p)
         mine, index = cells.order[rows], names[index]
         # A row comes first among its neighbours, unless a twin does; that twin then takes its place.
         distances[mine], indices[mine] = found[:, 1:], index[:, 1:].where(index[:, 1:] != mine[:, None], index[:, :1])
 
     jobs = own(cells.blocks())
     for part in progress_bar(spans(len(jobs), 128), "Neighbours", show=progress):
-        in_parallel(search, jobs[part], x.device)
+        in_parallel(search, jobs[part], device)
     return Neighbors(in_metric(combined(distances).mul_(unit), metric), combined(indices))
 
 
 @torch.no_grad()
-def knn_among(queries: Tensor, x: Tensor, k: int, *, metric: str = "euclidean", zeros: int = 0) -> Neighbors:
-    """The exact `k` nearest rows of `x` to each of the `queries`."""
-    points, unit = _in_range(for_metric(x, metric))
-    parts = (for_metric(queries, metric) / unit).split(block_values(x.device) // 512)
-    found = in_parallel(lambda part: nearest(part, points, k, p=METRICS[metric], zeros=zeros), parts, x.device)
-    distances, indices = (torch.cat(part) for part in zip(*found))
+def knn_among(
+    queries: Tensor, x: Tensor, k: int, *, metric: str = "euclidean", zeros: int = 0, device: torch.device | None = None
+) -> Neighbors:
+    """The exact `k` nearest rows of `x` to each of the `queries`. `device` is as in :func:`knn`."""
+    (points, unit), device = _in_range(for_metric(x, metric)), device or x.device
+
+    def search(part: Tensor) -> list[Tensor]:
+        return [found.to(x.device) for found in nearest(part.to(device), points, k, p=METRICS[metric], zeros=zeros)]
+
+    parts = (for_metric(queries, metric) / unit).split(block_values(device) // 512)
+    distances, indices = (torch.cat(part) for part in zip(*in_parallel(search, parts, device)))
     return Neighbors(in_metric(distances.mul_(unit), metric), indices)
 
 
@@ -108,11 +118,11 @@ def _in_range(x: Tensor) -> tuple[Tensor, float]:
 class _Cells:
     """The points sorted by k-means cell, and for each cell the others in the order in which to search them."""
 
-    def __init__(self, x: Tensor, rng: np.random.Generator, *, exact: bool) -> None:
-        n, self.device = len(x), x.device
-        self.rows_at_once = block_values(x.device) // 256
+    def __init__(self, x: Tensor, rng: np.random.Generator, device: torch.device, *, exact: bool) -> None:
+        n, self.device = len(x), device
+        self.rows_at_once = block_values(device) // 256
         count = max(1, min(n // (self.rows_at_once // (2 if exact else 5)), int(4 * n**0.5)))
-        centres, near = k_means(x, count, rng, nearest=1 if exact else min(VOTES, count))
+        centres, near = k_means(x, count, rng, device, nearest=1 if exact else min(VOTES, count))
         self.home, self.order = near[:, 0].sort(stable=True)
         self.points = x.index_select(0, self.order)
         self.sizes = np.bincount(self.home.cpu().numpy(), minlength=count)
@@ -129,14 +139,17 @@ class _Cells:
         np.fill_diagonal(score, -np.inf)
         return score.argsort(axis=1)
 
+    def nearest(self, rows: Tensor | slice, among: Tensor, k: int, p: int) -> list[Tensor]:
+        return [found.to(among.device) for found in nearest(self.points[rows].to(self.device), among, k, p=p, zeros=1)]
+
     def probes_needed(self, k: int, p: int, rng: np.random.Generator) -> int | None:
         """How many cells to search for the recall wanted; None for all."""
         if self.ranking is None:
             return None
-        sample = torch.from_numpy(random_rows(len(self.points), SAMPLE, rng)).to(self.device)
+        sample = torch.from_numpy(random_rows(len(self.points), SAMPLE, rng)).to(self.points.device)
 
         def cells_of_neighbours(rows: Tensor) -> Tensor:
-            return self.home[nearest(self.points[rows], self.points, k + 1, p=p, zeros=1)[1][:, 1:]]
+            return self.home[self.nearest(rows, self.points, k + 1, p)[1][:, 1:]]
 
         found = torch.cat(in_parallel(cells_of_neighbours, sample.split(SAMPLE // 4), self.device)).cpu().numpy()
         ranks = np.take_along_axis(self.ranking[self.home[sample].cpu().numpy()].argsort(axis=1), found, axis=1)
@@ -159,5 +172,5 @@ class _Cells:
         chosen = self.ranking[cell, : max(probes, int(np.searchsorted(ends, 2 * fewest)) + 1)]
         ends = ends[: len(chosen)]
         rows = np.arange(ends[-1]) + np.repeat(self.starts[chosen] + self.sizes[chosen] - ends, self.sizes[chosen])
-        picked = torch.from_numpy(rows).to(self.device)
+        picked = torch.from_numpy(rows).to(self.points.device)
         return self.order.index_select(0, picked), self.points.index_select(0, picked)

@@ -17,6 +17,7 @@ from .threads import all_threads, block_values, in_parallel, spans
 LOG_ZERO = -1e30  # finite, so that 0 times it is 0
 
 Formulas = Callable[[Pairs], list[Any]]
+Dims = int | tuple[int, ...] | None
 
 
 @dataclass(frozen=True)
@@ -86,17 +87,54 @@ class LazyMatrix:
 
         return list(self._tiled(of_tile, torch.sum, dim).unbind(1))
 
+    def normalised(self, dims: Dims) -> Self:
+        """Scaled so that the rows (`dims` 1), the columns (0) or all entries ((0, 1)) sum to 1."""
+        if dims is None:
+            return self
+        sums = self.logsumexp(0 if dims == 0 else 1)
+        sums = sums.logsumexp(0).expand(len(sums)) if dims == (0, 1) else sums
+        divisor, formula = sums if self.log else sums.exp(), self.formula
+
+        def scaled(pairs: Pairs) -> Any:
+            own = pairs.column(divisor) if dims == 0 else pairs.row(divisor)
+            return formula(pairs) - own if self.log else formula(pairs) / own
+
+        return replace(self, formula=scaled)
+
     def dense(self, *, raw: bool = False) -> Tensor:
         """The whole matrix, or an error if it cannot fit."""
+        evaluate = self.raw if raw else self.entries
+        if self._needs_grad(evaluate):
+            return torch.cat([evaluate(Pairs(self.points, rows)) for rows in self._dense_blocks()])
+        return self._filled(lambda pairs, out: out.copy_(evaluate(pairs)))[0]
+
+    def dense_normalised(self, dims: Dims) -> Tensor:
+        """`normalised(dims).dense()`. Whole rows are at hand here, so one pass does for the sums and the entries."""
+        if dims in (0, None) or self._needs_grad(self.raw):
+            return self.normalised(dims).dense()
+
+        def fill(pairs: Pairs, out: Tensor) -> Tensor:
+            values = self.raw(pairs)
+            top = values.amax(1, keepdim=True) if self.log else values.new_zeros(())
+            values = pairs.exp(values - top) if self.log else values
+            if self.hollow:
+                pairs.diagonal(values).zero_()
+            sums = values.sum(1, keepdim=True)
+            torch.div(values, sums, out=out)
+            return sums.log() + top
+
+        result, sums = self._filled(fill)
+        with all_threads():
+            return result if dims == 1 else result.mul_(torch.cat(sums).softmax(0))
+
+    def _dense_blocks(self) -> list[slice]:
         (n, m), like = self.shape, self.points.rows
         check_fits(n, m, like)
-        evaluate = self.raw if raw else self.entries
-        blocks = spans(n, max(32, 2 * block_values(like.device) // m))
-        if self._needs_grad(evaluate):
-            return torch.cat([evaluate(Pairs(self.points, rows)) for rows in blocks])
-        result = new_matrix(n, m, like)
-        in_parallel(lambda rows: result[rows].copy_(evaluate(Pairs(self.points, rows))), blocks, like.device)
-        return result
+        return spans(n, max(32, 2 * block_values(like.device) // m))
+
+    def _filled(self, fill: Callable[[Pairs, Tensor], Tensor]) -> tuple[Tensor, list[Tensor]]:
+        blocks, result = self._dense_blocks(), new_matrix(*self.shape, self.points.rows)
+        return result, in_parallel(lambda rows: fill(Pairs(self.points, rows), result[rows]), blocks, result.device)
 
     def _linear(self, pairs: Pairs) -> list[Any]:
         return [pairs.exp(self.formula(pairs)) if self.log else self.formula(pairs)]

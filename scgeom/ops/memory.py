@@ -1,4 +1,4 @@
-"""Whether a large dense matrix fits, and making one."""
+"""Whether data fits in memory, where it is kept, and making a large matrix."""
 
 import os
 
@@ -24,6 +24,12 @@ def check_fits(n: int, m: int, like: Tensor, alternative: str = ALTERNATIVE) -> 
             f"A dense {n:,} x {m:,} matrix takes {size / 1e9:,.1f} GB, over half of the {memory / 1e9:.0f} GB of "
             f"memory. {alternative}"
         )
+
+
+def home_of(shape: tuple[int, int], device: torch.device) -> torch.device:
+    """Where cells wait for their neighbour search: on the host, if they and their neighbours would crowd the device."""
+    n, d = shape
+    return device if 8 * n * (d + 400) < total_memory(device) / 2 else CPU
 
 
 def new_matrix(n: int, m: int, like: Tensor) -> Tensor:

@@ -30,6 +30,7 @@ def nearest(queries: Tensor, points: Tensor, k: int, *, p: int = 2, zeros: int =
     """Distances, ascending, and positions in `points`; `p` is 2 for Euclidean and 1 for Manhattan distances.
 
     `zeros` is how many distances of each query are known to be zero: 1 if the queries are among the points.
+    The search runs on the queries' device, to which the points are moved a chunk at a time.
     """
     if p == 1:
         return _search(queries, points, k, p)
@@ -57,13 +58,13 @@ def closest(queries: Tensor, points: Tensor, k: int) -> Tensor:
 def _search(queries: Tensor, points: Tensor, k: int, p: int, centre: Tensor | float = 0) -> tuple[Tensor, Tensor]:
     """For `p` = 2, squared distances to `points - centre`, less the query's squared norm."""
     tile = 8 * block_values(queries.device)
-    width = max(32 * k, 16 * int(tile**0.5))
+    width = max(32 * k, min(16 * int(tile**0.5), 4 * tile // points.shape[1]))
     if len(points) > width:
         chunks = spans(len(points), width)
         values, places = zip(*(_search(queries, points[chunk], k, p, centre) for chunk in chunks))
         found, best = torch.cat(values, dim=1).topk(k, largest=False)
         return found, torch.cat([place + chunk.start for place, chunk in zip(places, chunks)], dim=1).gather(1, best)
-    blocks = spans(len(queries), max(64, tile // len(points)))
+    blocks, points = spans(len(queries), max(64, tile // len(points))), points.to(queries.device)
     if p == 1:
         parts = [torch.cdist(queries[rows], points, p=1).topk(k, largest=False) for rows in blocks]
     else:

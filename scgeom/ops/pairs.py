@@ -66,7 +66,7 @@ class Pairs:
             return self.points.squared_distances[self.rows, self.columns]
         squared = self.points.left[self.rows] @ self.points.right[self.columns].T
         if self.points.rows is self.points.columns:
-            self._diagonal(squared).zero_()
+            self.diagonal(squared).zero_()
         return squared.relu_().to(self.points.rows.dtype)
 
     @cached_property
@@ -86,12 +86,12 @@ class Pairs:
 
     def off_diagonal(self, values: Any, fill: float) -> Any:
         """`values`, with `fill` where a point is paired with itself."""
-        if len(self._diagonal(values)):
+        if len(self.diagonal(values)):
             values = values.clone()
-            self._diagonal(values).fill_(fill)
+            self.diagonal(values).fill_(fill)
         return values
 
-    def _diagonal(self, values: Tensor) -> Tensor:
+    def diagonal(self, values: Tensor) -> Tensor:
         return values.diagonal((self.rows.start or 0) - (self.columns.start or 0))
 
 

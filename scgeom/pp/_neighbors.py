@@ -9,6 +9,7 @@ from ..ops.checks import RandomState, check_choice, count_or_default, make_rng
 from ..ops.device import DeviceLike, resolve_device
 from ..ops.graph import as_graph, check_distinct
 from ..ops.matrix import to_tensor
+from ..ops.memory import home_of
 
 
 @tool
@@ -55,10 +56,10 @@ def neighbors(
     where = resolve_device(device)
     data = choose(adata, use_rep=use_rep, layer=layer, n_pcs=n_pcs, inherit=False)
     n_neighbors = count_or_default("n_neighbors", n_neighbors, 15, 2, adata.n_obs)
-    cells = to_tensor(data.matrix, where)
+    cells = to_tensor(data.matrix, home_of(data.matrix.shape, where))
     check_distinct(cells)
     found = search.knn(
-        cells, n_neighbors - 1, metric=metric, exact=exact, rng=make_rng(random_state), progress=progress
+        cells, n_neighbors - 1, metric=metric, exact=exact, rng=make_rng(random_state), device=where, progress=progress
     )
     distances, connectivities = as_graph(*found), fuzzy_graph(found)
 

@@ -108,7 +108,7 @@ def _clusters(
     features = rng.standard_normal((kernel.shape[0], 96), np.float32)
     for _ in range(12):
         features = walk @ features
-    label = k_means(to_tensor(features, device), count, rng, sample_size=24)[1].cpu().numpy()[:, 0]
+    label = k_means(to_tensor(features), count, rng, device)[1].cpu().numpy()[:, 0]
     return membership(label)
 
 

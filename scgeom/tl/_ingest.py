@@ -57,13 +57,13 @@ def ingest(
         name: pd.Categorical(obs_column(adata_ref, name)) for name in ([obs] if isinstance(obs, str) else obs or [])
     }
     data, record = read_origin(adata_ref, slot, use_rep)
-    x, reference = query_matrix(adata, adata_ref, data.source, use_rep, layer), to_tensor(data.matrix, where)
+    x, reference = query_matrix(adata, adata_ref, data.source, use_rep, layer), to_tensor(data.matrix)
     if x.shape[1] != reference.shape[1]:
         raise ValueError(
             f"The map was made from {reference.shape[1]} columns of {data.source}, but the query has {x.shape[1]}."
         )
     metric = record.get("params", {}).get("metric")
-    placed = Placed.among(to_tensor(x, where), reference, metric if metric in METRICS else "euclidean")
+    placed = Placed.among(to_tensor(x), reference, where, metric if metric in METRICS else "euclidean")
     if "encoder" in record:
         z = autoencoder(adata_ref, slot).set_params(device=where).transform(x)
     else:
