@@ -1,18 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-TORCH ?= torch==2.13.0
+# Installed first, and kept: whatever comes later must fit these versions.
+PINS ?= torch==2.13.0
+QUOTED := $(PINS:%="%")
+LOWEST := $(shell sed -n '/^dependencies/,/^]/s/ *"\([a-z-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml)
 
-.PHONY: demo test lint bench gpu-check
+.PHONY: demo test test-latest test-lowest test-install lint docs tutorials bench gpu-check
 
 $(VENV)/.base: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet "$(TORCH)"
-	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m pip install --quiet $(QUOTED) --editable .
 	touch $@
 
 $(VENV)/.extra-%: $(VENV)/.base
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet $(QUOTED) --editable ".[$*]"
 	touch $@
 
 demo: $(VENV)/.base
@@ -21,15 +23,31 @@ demo: $(VENV)/.base
 test: $(VENV)/.extra-test
 	$(BIN)/python -m pytest
 
+test-latest:
+	PYENV_VERSION=3.13 $(MAKE) test VENV=.venv-latest PYTHON=python3.13 PINS="scanpy>=1.13"
+
+test-lowest:
+	PYENV_VERSION=3.11 $(MAKE) test VENV=.venv-lowest PYTHON=python3.11 PINS="$(LOWEST)"
+
+test-install:
+	PYTHON=$(PYTHON) .ci/install $(QUOTED)
+
 lint: $(VENV)/.extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/.extra-docs
+	$(BIN)/python -m sphinx --fail-on-warning --fresh-env docs docs/_build/html
+
+# Runs the notebooks as `docs` does, then keeps their output, so that it also shows without a build.
+tutorials: docs
+	cp docs/_build/jupyter_execute/tutorials/*.ipynb docs/tutorials/
+
 bench: $(VENV)/.extra-bench
 	$(BIN)/python -m benchmarks $(ONLY)
 
-# Installs nothing: for a GPU host with torch, NumPy, SciPy, scikit-learn and tqdm.
+# Installs nothing: for a GPU host with torch, NumPy, SciPy and scikit-learn.
 gpu-check:
 	$(PYTHON) -m benchmarks.gpu

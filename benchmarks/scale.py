@@ -8,8 +8,10 @@ import resource
 import subprocess
 import sys
 import warnings
+from functools import partial
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.spatial import KDTree
 
@@ -85,6 +87,21 @@ def from_disk(backed):
     return result | {"peak GB": peak()}
 
 
+def plots():
+    """Drawn and saved as PDF."""
+    import scanpy as sc
+
+    adata, rows, path = as_adata(cells(MILLION)), [], CACHE / "plot.pdf"
+    scgeom.tl.geom_ae(adata, progress=False)
+    adata.obs["group"] = pd.cut(adata.obsm["X_pca"][:, 2], 10, labels=list("abcdefghij"))
+    calls = {"sc.pl.embedding": partial(sc.pl.embedding, color="group")}
+    calls |= {name: partial(getattr(scgeom.pl, name), color="group") for name in ("embedding", "indicatrices")}
+    for name, call in (calls | {"det_heatmap": scgeom.pl.det_heatmap}).items():
+        seconds = timed(lambda call=call: call(adata, "X_geom_ae", return_fig=True).savefig(path, dpi=300))[0]
+        rows.append({"plot": name, "seconds": seconds, "MB": path.stat().st_size / 1e6})
+    table("A million cells, drawn and saved as PDF at 300 dpi", rows)
+
+
 def in_own_process(*arguments):
     return json.loads(
         subprocess.check_output([sys.executable, "-m", "benchmarks.scale", *map(str, arguments)]).splitlines()[-1]
@@ -117,7 +134,7 @@ def disk():
 
 
 def main(*only):
-    for part in (ours, peers, disk):
+    for part in (ours, peers, disk, plots):
         if not only or part.__name__ in only:
             part()
 

@@ -13,7 +13,7 @@ from ..preprocessing.gene_model import GeneModel
 from ..preprocessing.values import kind_of_values, sample_cells
 from .maps import StoredMap
 from .options import unknown
-from .representation import Source, columns, expression
+from .representation import Source, columns, expression, obsm_matrix
 
 FITTED_CELLS = 15_000
 
@@ -23,7 +23,7 @@ def reproducing_pca(adata: AnnData, layer: str | None) -> tuple[np.ndarray, np.n
     if "PCs" not in adata.varm or "X_pca" not in adata.obsm or adata.X is None or adata.n_obs < 3:
         return None
     rows, loadings = spread_rows(adata.n_obs, 100), to_numpy(adata.varm["PCs"])
-    scores = to_numpy(adata.obsm["X_pca"][rows], np.float64)
+    scores = to_numpy(take_rows(obsm_matrix(adata, "X_pca"), rows), np.float64)
     if scores.shape[1] > loadings.shape[1]:
         return None
     loadings = loadings[:, : scores.shape[1]]

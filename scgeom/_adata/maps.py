@@ -108,6 +108,10 @@ def read_record(adata: AnnData, slot: str) -> Mapping[str, Any] | None:
     return record if owner == slot or owner not in adata.obsm else None
 
 
+class DamagedRecordError(ValueError):
+    pass
+
+
 @contextmanager
 def reading(key: str, field: str = "") -> Iterator[None]:
     """Turn whatever a damaged record raises into an error that names the field."""
@@ -116,7 +120,9 @@ def reading(key: str, field: str = "") -> Iterator[None]:
     except (KeyError, ValueError, TypeError, IndexError, RuntimeError, AttributeError, ZeroDivisionError) as error:
         where = f'uns["{STORE}"]["{key}"]' + (f'["{field}"]' if field else "")
         cause = f"the field {error} is missing" if isinstance(error, KeyError) else str(error)
-        raise ValueError(f'{where} is damaged: {cause}. Delete uns["{STORE}"]["{key}"] and make it again.') from error
+        raise DamagedRecordError(
+            f'{where} is damaged: {cause}. Delete uns["{STORE}"]["{key}"] and make it again.'
+        ) from error
 
 
 @dataclass(frozen=True)

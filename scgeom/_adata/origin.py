@@ -9,12 +9,12 @@ from anndata import AnnData
 from ..ops.matrix import spread_rows
 from ..ops.report import logger
 from .keys import STORE, key_of, read_coordinates
-from .maps import CHECKED_CELLS, FORMAT_VERSION, Geometry, read_map, read_record, stamps, write_map
+from .maps import CHECKED_CELLS, FORMAT_VERSION, DamagedRecordError, Geometry, read_map, read_record, stamps, write_map
 from .representation import Representation, Source, choose, source_in
 
 
-def current_record(adata: AnnData, slot: str) -> Mapping[str, Any] | None:
-    """A map's record, unless it is damaged or another tool has since overwritten the map."""
+def current_record(adata: AnnData, slot: str, *, strict: bool = False) -> Mapping[str, Any] | None:
+    """A map's record, unless another tool has since overwritten the map. If `strict`, damage is an error."""
     entry = adata.uns.get(STORE, {}).get(key_of(slot))
     if isinstance(entry, Mapping) and entry.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         read_record(adata, slot)  # a newer format is refused, not overwritten
@@ -24,7 +24,9 @@ def current_record(adata: AnnData, slot: str) -> Mapping[str, Any] | None:
             return record and read_map(adata, slot, check_input=False).record
         z = read_coordinates(adata, slot)
         return record if np.isin(stamps(z[spread_rows(len(z), CHECKED_CELLS)]), record["stamps"]).all() else None
-    except (KeyError, ValueError):
+    except (KeyError, ValueError) as error:
+        if strict and isinstance(error, DamagedRecordError):
+            raise
         return None
 
 
@@ -46,7 +48,7 @@ def shared_source(adata: AnnData, slots: list[str]) -> Source | None:
 
 def read_origin(adata: AnnData, slot: str, use_rep: str | None) -> tuple[Representation, Mapping[str, Any]]:
     """The data that a map was made from, checked where a decoder allows it, and the map's record if it has one."""
-    record = current_record(adata, slot)
+    record = current_record(adata, slot, strict=True)
     if record is not None and "decoder" in record:
         stored = read_map(adata, slot, check_input=False)
         if use_rep not in (None, stored.source.use_rep) and use_rep in adata.obsm:

@@ -129,6 +129,8 @@ def first_columns(x: Matrix, count: int | None, name: str) -> Matrix:
 def columns(x: Matrix, which: Any, count: int, *, always: bool = False) -> Matrix:
     if count == x.shape[1] and not always:
         return x
+    if sparse.issparse(x) and x.format == "csc":
+        return x[:, which].tocsr()
     return by_rows(x)[:, which] if in_memory(x) or is_dask(x) else Mapped(x, lambda block: block[:, which], count)
 
 

@@ -8,8 +8,6 @@ from pathlib import Path
 from types import FrameType
 from typing import TypeVar
 
-from tqdm import tqdm
-
 T = TypeVar("T")
 
 logger = logging.getLogger("scgeom")
@@ -25,9 +23,13 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-def progress_bar(items: Iterable[T], label: str, *, show: bool, total: int | None = None) -> Iterable[T]:
+def progress_bar(items: Iterable[T], label: str, *, show: bool) -> Iterable[T]:
     """A bar that appears only once the work has taken three seconds."""
-    return tqdm(items, desc=label, total=total, delay=3, leave=False, disable=not show)
+    if not show:
+        return items
+    from tqdm import tqdm
+
+    return tqdm(items, desc=label, delay=3, leave=False)
 
 
 def listing(names: Iterable[object], most: int = 30) -> str:

@@ -16,6 +16,7 @@ from matplotlib.lines import Line2D
 from .._adata.keys import key_of
 from .._adata.maps import StoredMap
 from .._adata.options import check_keywords
+from ._crowds import can_thin, dot_size, uncovered
 from ._figure import Drawn, as_text, check_save, finish, panels
 from ._panels import Panel, plan_panels
 
@@ -107,7 +108,7 @@ def _legend_columns(entries: int) -> int:
 
 def _scatter(cells: AnnData, panel: Panel, ax: Axes, options: Mapping[str, Any]) -> None:
     own: dict[str, Any] = {"na_color": "#a8a8a8" if panel.color is None else BACKGROUND, "na_in_legend": False}
-    own |= {"size": min(120_000 / cells.n_obs, 60)} if "s" not in options else {}
+    own |= {"size": dot_size(cells.n_obs, 60)} if "s" not in options else {}
     own |= {name: value for name, value in options.items() if value is not None or name.endswith("_loc")}
     for name in PER_COLOUR:
         if isinstance(own.get(name), list | tuple):
@@ -124,13 +125,20 @@ def _scatter(cells: AnnData, panel: Panel, ax: Axes, options: Mapping[str, Any])
         own["legend_loc"] = None
     if not panel.has_legend:
         own["colorbar_loc"] = None
-    masked = not panel.shown.all()
+    shown = panel.shown
+    if can_thin(cells.obsm["map"], own):
+        sorted_by = None if column is None or categorical or own.get("sort_order") is False else column.to_numpy()
+        rows = uncovered(cells.obsm["map"], shown, sorted_by)
+        # Not a view, which would drop unused categories. `uns` is shared, for the palette that scanpy chooses.
+        few = AnnData(obs=cells.obs.iloc[rows], obsm={"map": cells.obsm["map"][rows]})
+        few.uns, cells, shown = cells.uns, few, shown[rows]
+    masked = not shown.all()
     if masked and (column is None or own.get("sort_order") is False):
         # scanpy would leave the other cells on top.
         sc.pl.embedding(cells, "map", ax=ax, show=False, size=own.get("size", own.get("s")), na_color=BACKGROUND)
-        cells, masked = (cells, True) if categorical else (cells[panel.shown].copy(), False)
+        cells, masked = (cells, True) if categorical else (cells[shown].copy(), False)
     written = len(ax.texts)
-    sc.pl.embedding(cells, "map", color=panel.color, mask_obs=panel.shown if masked else None, ax=ax, show=False, **own)
+    sc.pl.embedding(cells, "map", color=panel.color, mask_obs=shown if masked else None, ax=ax, show=False, **own)
     for text in (*ax.texts[written:], *(legend.get_texts() if (legend := ax.get_legend()) else ())):
         text.set_parse_math(False)
     if beside and panel.has_legend and column is not None:

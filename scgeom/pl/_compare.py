@@ -11,6 +11,7 @@ from .._adata.origin import shared_source
 from .._adata.representation import choose
 from ..tl import geometry
 from ._cells import draw_map, map_name
+from ._crowds import dot_size
 from ._det_heatmap import AREA_COLOURS, add_area_bar, colour_limit, draw_heat
 from ._figure import Drawn, Save, check_save, finish, panels
 from ._indicatrices import draw_ellipses
@@ -59,7 +60,7 @@ def compare(
         for column, stored in enumerate(maps):
             top, middle, bottom = axes[column :: len(maps)]
             options = (
-                {"size": min(60_000 / adata.n_obs, 12), "frameon": False} | kwargs | {"color": color, "show": False}
+                {"size": dot_size(adata.n_obs, 12, 60_000), "frameon": False} | kwargs | {"color": color, "show": False}
             )
             quiet = options | {"legend_loc": None, "colorbar_loc": None, "title": ""}
             first = (options if column == len(maps) - 1 else quiet) | {"ax": top}

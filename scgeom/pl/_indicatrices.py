@@ -11,6 +11,7 @@ from .._adata.maps import StoredMap, read_map, require_2d
 from ..geometry import indicatrix
 from ..ops.checks import check_number
 from ._cells import draw_map
+from ._crowds import dot_size
 from ._figure import Drawn
 
 
@@ -77,5 +78,5 @@ def draw_ellipses(
         ax.add_collection(EllipseCollection(**shape, **style, offsets=nodes, offset_transform=ax.transData), False)
 
     # Dots must stay well below the ellipses' size.
-    keywords = keywords if "s" in keywords else {"size": min(120_000 / adata.n_obs, 22)} | keywords
+    keywords = keywords if "s" in keywords else {"size": dot_size(adata.n_obs, 22)} | keywords
     return draw_map(adata, stored.slot, stored.coordinates, stored if caption else None, keywords, overlay=overlay)

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import scanpy as sc
 from anndata import AnnData
 
 from .._adata.counts import RECIPE
 from .._adata.options import obs_column, unknown
+from .._adata.representation import columns, expression
+from ..ops.matrix import to_numpy
 from ..preprocessing.values import kind_of_values, sample_cells
 
 
@@ -71,12 +72,16 @@ def _colour_values(adata: AnnData, name: str, layer: str | None, use_raw: bool |
         # The recipe leaves `raw` alone, which often holds counts, and puts its result in X.
         processed = RECIPE in adata.uns and "log1p" in adata.uns and name in adata.var_names
         use_raw = layer is None and adata.raw is not None and not (processed and _raw_holds_counts(adata))
-    genes = adata.raw.var if use_raw and adata.raw is not None else adata.var
+    elif use_raw and (layer is not None or adata.raw is None):
+        raise ValueError("use_raw=True needs adata.raw, and no layer.")
+    genes = adata.raw.var if use_raw else adata.var
     names = genes.index if gene_symbols is None else pd.Index(genes[gene_symbols])
     if name not in names:
         raise KeyError(unknown("obs column or gene (color)", name, [*adata.obs.columns, *names]))
-    values = sc.get.obs_df(adata, [name], layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)[name]
-    return values.to_numpy(dtype=float)
+    if len(position := np.flatnonzero(names == name)) > 1:
+        raise ValueError(f"{len(position)} genes are called {name!r}. Run adata.var_names_make_unique().")
+    x = adata.raw.X if use_raw else expression(adata, layer)
+    return to_numpy(columns(x, position, 1), float)[:, 0]
 
 
 def _raw_holds_counts(adata: AnnData) -> bool:

@@ -2,6 +2,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from anndata import AnnData
 from helpers import counts_adata
 from matplotlib.collections import EllipseCollection
 from scipy.spatial.distance import cdist
@@ -9,6 +10,28 @@ from scipy.spatial.distance import cdist
 import scgeom
 
 MAP_PLOTS = [scgeom.pl.embedding, scgeom.pl.det_heatmap, scgeom.pl.indicatrices]
+
+
+@pytest.mark.parametrize("options", [{"color": "type"}, {"color": "value"}, {"color": "type", "groups": "rare"}])
+def test_a_crowd_is_drawn_without_its_covered_cells(options, monkeypatch):
+    rng = np.random.default_rng(0)
+    adata = AnnData(obsm={"map": rng.random((40_000, 2)) ** 3 * 20})
+    adata.obsm["map"][[5, 6]] = [[-3, -3], [1, 1]]
+    adata.obs["type"] = pd.Categorical(np.where(np.isin(np.arange(40_000), [5, 6]), "rare", "usual"))
+    adata.obs["value"] = rng.random(40_000)
+    monkeypatch.setattr("scgeom.pl._crowds.SQUARES", 40)
+
+    def picture():
+        ax = scgeom.pl.embedding(adata, "map", size=700, **options, show=False)
+        ax.figure.canvas.draw()
+        return ax.collections[0].get_offsets(), np.asarray(ax.figure.canvas.buffer_rgba(), dtype=float)
+
+    everything = picture()
+    monkeypatch.setattr("scgeom.pl._crowds.MOST_DRAWN", 1000)
+    thinned = picture()
+    assert len(everything[0]) == 40_000 and len(thinned[0]) < 2000 and [-3, -3] in thinned[0].tolist()
+    assert ([1, 1] in thinned[0].tolist()) == ("groups" in options)
+    assert np.abs(everything[1] - thinned[1]).mean() < 3 and len(adata.uns) == (options["color"] == "type")
 
 
 def ellipses(ax):

@@ -1,0 +1,36 @@
+"""Drawing very many cells: most lie under others, and leaving those out does not change the picture."""
+
+from collections.abc import Mapping, Sized
+from typing import Any
+
+import numpy as np
+
+MOST_DRAWN = 150_000
+SQUARES = 450  # along the map's longer side
+COVERING_DOT = 4.0  # the size of a dot that covers a square
+SEE_THROUGH = ("alpha", "edges", "arrows", "components", "dimensions")
+
+
+def dot_size(n: int, largest: float, area: float = 120_000) -> float:
+    """scanpy's rule, up to a crowd."""
+    return min(area / n, largest) if n <= MOST_DRAWN else COVERING_DOT
+
+
+def can_thin(z: np.ndarray, options: Mapping[str, Any]) -> bool:
+    per_cell = any(isinstance(value, Sized) and len(value) == len(z) for value in options.values())
+    special = any(options.get(name) for name in SEE_THROUGH) or options.get("projection") == "3d"
+    return len(z) > MOST_DRAWN and not (per_cell or special) and options.get("s", options.get("size")) >= COVERING_DOT
+
+
+def uncovered(z: np.ndarray, shown: np.ndarray, height: np.ndarray | None) -> np.ndarray:
+    """The rows of the cell on top in each square of a fine grid. On top is shown, then highest, then last."""
+    low, high = np.quantile(z[:: len(z) // 20_000 + 1, :2], [0.001, 0.999], axis=0)
+    square = np.floor((z[:, :2] - low) * (SQUARES / ((high - low).max() or 1)))
+    outside = (np.abs(square - SQUARES / 2) >= SQUARES).any(1)
+    index = (square.clip(-SQUARES / 2, 1.5 * SQUARES) + SQUARES / 2).astype(np.int64) @ [2 * SQUARES + 1, 1]
+    order = np.arange(len(z)) if height is None else np.argsort(np.nan_to_num(height, nan=-np.inf))
+    rank, top = np.empty_like(order), np.full(index.max() + 1, -1)
+    rank[order] = np.arange(len(z))
+    rank += len(z) * shown
+    np.maximum.at(top, index, rank)
+    return np.flatnonzero((top[index] == rank) | outside)
