@@ -2,6 +2,7 @@ import sys
 from importlib import import_module
 
 NAMES = [
+    "everything",
     "autoencoder",
     "earth",
     "interface",

@@ -1,4 +1,4 @@
-"""Every part of the engine on a device, against the CPU. `make gpu-check` runs these, and the tests on a pretend GPU."""
+"""Every part of the engine on a device, against the CPU. For `make gpu-check`, and for the tests' pretend GPU."""
 
 from functools import partial
 

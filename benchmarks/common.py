@@ -1,7 +1,10 @@
 """What the benchmarks share: the yardsticks, a clock, a cache and a table."""
 
+import ctypes
 import json
 import os
+import re
+import signal
 import subprocess
 import sys
 import time
@@ -45,6 +48,48 @@ def timed(function, *args, **kwargs):
     start = time.perf_counter()
     result = function(*args, **kwargs)
     return time.perf_counter() - start, result
+
+
+def memory(field="VmHWM"):
+    """This process' peak in GB, or its present size for "VmRSS". Linux only."""
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
+
+
+def best_of(call, seconds=1.0):
+    """The time and the result. Quick calls are repeated, so that neither side is timed cold."""
+    runs = [timed(call)]
+    while sum(run[0] for run in runs) < seconds and len(runs) < 9:
+        runs.append(timed(call))
+    return min(run[0] for run in runs), runs[0][1]
+
+
+def measured(call):
+    """The time, the GB by which the call raised the process' memory at its peak, and the result."""
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = memory("VmRSS")
+    seconds, result = best_of(call)
+    return seconds, memory() - before, result
+
+
+def capped(call, limit):
+    """The time, whether the call finished, and its result. It is stopped after `limit` seconds."""
+
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, limit)
+    try:
+        seconds, result = best_of(call)
+        return seconds, True, result
+    except (KeyboardInterrupt, SystemError):
+        # numba wraps an interrupt in a SystemError.
+        if signal.getitimer(signal.ITIMER_REAL)[0]:
+            raise
+        return limit, False, None
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def median_seconds(function, repeats=5):

@@ -1,17 +1,15 @@
-"""Import, preprocessing and plots, beside scanpy."""
+"""The import, the recipe on real counts beside scanpy, and the README's picture."""
 
 import subprocess
 import sys
-from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 import scanpy as sc
 
 import scgeom
 
-from .common import IMAGES, REFERENCE, as_adata, load, median_seconds, table, timed, yardstick
+from .common import IMAGES, REFERENCE, table, timed, yardstick
 
 
 def scanpy_recipe(adata):
@@ -20,11 +18,6 @@ def scanpy_recipe(adata):
     sc.pp.log1p(adata, base=2)
     sc.pp.highly_variable_genes(adata, n_top_genes=1000)
     sc.pp.pca(adata, 50)
-
-
-def drawn(plot, adata, **options):
-    plot(adata, "geom_ae", return_fig=True, **options).canvas.draw()
-    plt.close("all")
 
 
 def overview():
@@ -54,13 +47,3 @@ def main():
 
     plt.switch_backend("agg")
     overview()
-    x, labels = load("fashion50")
-    adata = as_adata(x)
-    adata.obs["label"] = pd.Categorical(labels.astype(str))
-    scgeom.tl.geom_ae(adata, progress=False)
-    rows = []
-    for name, color in [("embedding", "label"), ("indicatrices", "label"), ("det_heatmap", "geom_ae_logdet")]:
-        theirs = median_seconds(partial(drawn, sc.pl.embedding, adata, color=color))
-        mine = median_seconds(partial(drawn, getattr(scgeom.pl, name), adata, color=color))
-        rows.append({"plot": name, "sc.pl.embedding": theirs, "ours": mine, "ratio": mine / theirs})
-    table("Plots of 70,000 cells, drawn", rows)

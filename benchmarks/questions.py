@@ -1,4 +1,4 @@
-"""Areas, geodesics and curvature on the Earth; new cells beside sc.tl.ingest; and the time of each query."""
+"""Areas, geodesics and curvature on the Earth; new cells beside sc.tl.ingest."""
 
 import warnings
 from functools import partial
@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 import pynndescent
 import scanpy as sc
-from scipy import sparse
 from scipy.spatial import KDTree
 from sklearn.metrics import roc_auc_score
 
 import scgeom
 
-from .common import IMAGES, REFERENCE, load, table, timed, yardstick
+from .common import IMAGES, REFERENCE, table, timed, yardstick
 from .earth import N, thinned
 
 
@@ -113,34 +112,6 @@ def ingest():
     table("20% of kang held out", rows)
 
 
-def speed():
-    plt.switch_backend("agg")
-    x, labels = load("fashion50")
-    genes = sparse.random(len(x), 2000, 0.08, "csr", np.float32, np.random.default_rng(0))
-    adata = sc.AnnData(
-        genes, obs={"label": pd.Categorical(np.char.add("type ", labels.astype(str)))}, obsm={"X_pca": x}
-    )
-    scgeom.tl.geom_ae(adata, progress=False)
-    z, million, drawn = adata.obsm["X_geom_ae"], np.tile(x, (15, 1))[: 10**6], {"return_fig": True}
-    calls = {
-        "tl.areas": lambda: scgeom.tl.areas(adata, "label"),
-        "tl.geodesic, two groups": lambda: scgeom.tl.geodesic(adata, "type 0", "type 4"),
-        "tl.geodesic, all cells": lambda: scgeom.tl.geodesic(adata, "type 0"),
-        "tl.curvature": lambda: scgeom.tl.curvature(adata),
-        "get.decoded": lambda: scgeom.get.decoded(adata, z[:100]),
-        "get.changing_genes": lambda: scgeom.get.changing_genes(adata, z[:100]),
-        "pl.areas": lambda: scgeom.pl.areas(adata, "label", **drawn).canvas.draw(),
-        "pl.geodesic": lambda: scgeom.pl.geodesic(adata, start="type 0", end="type 4", **drawn).canvas.draw(),
-        "pl.grid": lambda: scgeom.pl.grid(adata, **drawn).canvas.draw(),
-        "pl.gene_gradient": lambda: scgeom.pl.gene_gradient(adata, gene="0", **drawn).canvas.draw(),
-        "transform of a million cells": lambda: scgeom.get.model(adata).transform(million),
-    }
-    table(
-        "Seconds on 70,000 cells with 2,000 genes",
-        [{"call": name, "seconds": min(timed(call)[0] for _ in "ab")} for name, call in calls.items()],
-    )
-
-
 def figure():
     adata = sc.read_h5ad(REFERENCE / "data" / "paul2015.h5ad")
     scgeom.pp.recipe_pbmc(adata)
@@ -167,6 +138,6 @@ def figure():
 
 def main(*only):
     warnings.simplefilter("ignore")
-    for part in (earth, ingest, speed, figure):
+    for part in (earth, ingest, figure):
         if not only or part.__name__ in only:
             part()

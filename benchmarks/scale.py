@@ -4,7 +4,6 @@ The cells are `tile`d from fashion50, with one in a thousand replaced by a type 
 """
 
 import json
-import resource
 import subprocess
 import sys
 import warnings
@@ -17,7 +16,7 @@ from scipy.spatial import KDTree
 
 import scgeom
 
-from .common import CACHE, REFERENCE, as_adata, cached, load, table, timed, yardstick
+from .common import CACHE, REFERENCE, as_adata, cached, load, memory, table, timed, yardstick
 
 TOOLS = {"geom_ae": {}, "umap_torch": {"min_dist": 0.1}, "tsne_torch": {}}
 MILLION = 10**6
@@ -36,10 +35,6 @@ def cells(n):
     return np.array(np.load(path, mmap_mode="r")[:n])
 
 
-def peak():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-
-
 def one_map(name, n):
     x = cells(int(n))
     if name in TOOLS:
@@ -49,7 +44,7 @@ def one_map(name, n):
     else:
         getattr(yardstick("peers"), name)(x[: 250 if name == "opentsne" else 9000])
         seconds, z = timed(getattr(yardstick("peers"), name), x)
-    result = {"seconds": seconds, "peak GB": peak()}
+    result = {"seconds": seconds, "peak GB": memory()}
     rows = yardstick("score").subset(len(x))
     quality = scgeom.quality.score(x[rows], z[rows])
     rare = (KDTree(z).query(z[::1000], 11)[1][:, 1:] % 1000 == 0).mean()
@@ -84,7 +79,7 @@ def from_disk(backed):
     np.save(CACHE / f"pcs_{backed}.npy", adata.obsm["X_pca"][::100])
     if backed == "yes":
         result["geom_ae seconds"] = timed(scgeom.tl.geom_ae, adata, progress=False)[0]
-    return result | {"peak GB": peak()}
+    return result | {"peak GB": memory()}
 
 
 def plots():

@@ -14,7 +14,7 @@ import torch
 
 import scgeom
 
-from .common import cached, load, score, table, timed
+from .common import best_of, cached, capped, load, score, table
 
 DATA = ["pbmc3k", "kang"]
 QUADRATIC = ["SNE", "TSNE", "TSNEkhorn", "PHATE"]  # in TorchDR
@@ -32,14 +32,6 @@ AFFINITIES = {
 }
 ITERATIVE = list(AFFINITIES)[-3:]
 SPARSE = {"EntropicAffinity": 90, "UMAPAffinityIn": 14}
-
-
-def best_of(call, seconds=2.0):
-    """Quick calls are repeated, so that neither side is timed cold."""
-    runs = [timed(call)]
-    while sum(run[0] for run in runs) < seconds and len(runs) < 9:
-        runs.append(timed(call))
-    return min(run[0] for run in runs), runs[0][1]
 
 
 def quality(x, z):
@@ -92,11 +84,11 @@ def methods(names, sets):
         make = peers_of(name, steps | options)[peer]
         if peer == "pacmap":
             make().fit_transform(x[:500])
-        theirs = best_of(lambda make=make, x=x: make().fit_transform(x))[0]
+        theirs, finished, _ = capped(lambda make=make, x=x: make().fit_transform(x), 45)
         own = {"affinity": scgeom.GaussianAffinity(500.0)} if name == "KernelPCA" else {}
         seconds, z = best_of(partial(getattr(scgeom, name)(**options, **own).fit_transform, x))
         rows.append({"data": data, "method": name + ", 5 steps" * short, "peer": peer, "seconds": seconds})
-        rows[-1]["times faster"] = theirs / seconds
+        rows[-1]["times faster"] = f"{'' if finished else '> '}{theirs / seconds:.2g}"
         if not short:
             ours, other = quality(x, z), peer_quality(data, name, peer, options)
             rows[-1] |= {key: f"{ours[key]:.3f} / {other[key]:.3f}" for key in ours}
@@ -111,13 +103,13 @@ def affinities(names, sets):
         x = torch.from_numpy(load(data)[0])
         for name in names:
             options = AFFINITIES[name] | ({"max_iter": 5} if name in ITERATIVE and len(x) > 5000 else {})
-            capped = ({"max_iter": 100} if name in ITERATIVE else {}) | options
+            limited = ({"max_iter": 100} if name in ITERATIVE else {}) | options
             kind = getattr(torchdr, name.removesuffix("In"))
 
-            def theirs(kind=kind, options=capped, x=x, backends=[None, "faiss"][: 1 + (name in SPARSE)]):
+            def theirs(kind=kind, options=limited, x=x, backends=[None, "faiss"][: 1 + (name in SPARSE)]):
                 return min(best_of(partial(kind(**options, device="cpu", backend=b), x))[0] for b in backends)
 
-            affinity = getattr(scgeom, name)(**capped)
+            affinity = getattr(scgeom, name)(**limited)
             seconds = best_of(partial(affinity.sparse, x, SPARSE[name]) if name in SPARSE else partial(affinity, x))[0]
             peer = theirs()
             rows.append({"data": data, "affinity": name, "times faster": peer / seconds, "seconds": seconds})
@@ -126,19 +118,19 @@ def affinities(names, sets):
 
 def memory():
     calls = {
-        "exact TSNE": "sg.TSNE(max_iter=1, method='exact', keops=K).fit(x)",
-        "AffinityMatcher": "sg.AffinityMatcher(max_iter=1, n_neighbors=90, keops=K).fit(x)",
-        "SinkhornAffinity": "sg.SinkhornAffinity(1e3, max_iter=1, keops=K).lazy(x)",
+        "exact TSNE": "sg.TSNE(max_iter=5, method='exact', keops=K).fit(x)",
+        "AffinityMatcher": "sg.AffinityMatcher(max_iter=5, n_neighbors=90, keops=K).fit(x)",
+        "SinkhornAffinity": "sg.SinkhornAffinity(1e3, max_iter=5, tol=1e-9, keops=K).lazy(x)",
     }
-    start = "import resource, scgeom as sg; from benchmarks.common import load; x = load('fashion50')[0][:50_000, :10]"
+    start = "import scgeom as sg; from benchmarks.common import load, memory; x = load('fashion50')[0][:50_000]"
     rows = []
     for name, call in calls.items():
         rows.append({"call": name})
         for keops in (False, True):
-            code = f"{start}; K = {keops}; {call}; print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)"
+            code = f"{start}; K = {keops}; {call}; print(memory())"
             peak = float(subprocess.check_output([sys.executable, "-W", "ignore", "-c", code]).split()[-1])
             rows[-1]["KeOps" if keops else "tiles"] = peak
-    table("Peak GB on 50,000 cells; further iterations need no more", rows)
+    table("Peak GB for 5 iterations on 50,000 cells", rows)
 
 
 def main(*only):

@@ -1,11 +1,12 @@
 """The graphs that neighbour embeddings lay out, straight from a kNN search."""
 
+import torch
 from scipy import sparse
 
 from ..ops.graph import as_graph
 from ..ops.knn import Neighbors
 from ..ops.linalg import quick_exp
-from ..ops.threads import one_thread
+from ..ops.threads import block_values, in_parallel, one_thread, spans
 from .bandwidth import entropic_bandwidths, fuzzy_bandwidths
 
 
@@ -24,7 +25,13 @@ def fuzzy_graph(found: Neighbors) -> sparse.csr_matrix:
 @one_thread()
 def entropic_graph(found: Neighbors, perplexity: float, *, square: bool = True) -> sparse.csr_matrix:
     """Rows that sum to 1 and have the given perplexity, from squared distances unless they are costs already."""
-    costs = (found.distances / found.distances[:, -1:].clamp(min=1e-30)).pow_(1 + square)
-    precision = entropic_bandwidths(costs, perplexity).exp()
-    weights = quick_exp(costs.sub_(costs[:, :1].clone()).mul_(-precision[:, None]))
-    return as_graph(weights.div_(weights.sum(1, keepdim=True)), found.indices)
+    weights = torch.empty_like(found.distances)
+
+    def fill(rows: slice) -> None:
+        costs = (found.distances[rows] / found.distances[rows, -1:].clamp(min=1e-30)).pow_(1 + square)
+        precision = entropic_bandwidths(costs, perplexity).exp()
+        kernel = quick_exp((costs[:, :1] - costs).mul_(precision[:, None]))
+        torch.div(kernel, kernel.sum(1, keepdim=True), out=weights[rows])
+
+    in_parallel(fill, spans(len(weights), block_values(weights.device) // weights.shape[1]), weights.device)
+    return as_graph(weights, found.indices)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..ops.edges import EdgeMatrix, Edges
 from ..ops.graph import as_graph
-from ..ops.knn import METRICS, Neighbors, for_metric, knn, knn_among
+from ..ops.knn import METRICS, Neighbors, for_metric, knn, knn_among, others
 from ..ops.lazy import Formulas, LazyMatrix
 from ..ops.memory import total_memory
 from ..ops.pairs import Formula, Pairs, Points
@@ -55,8 +55,7 @@ class Space:
         cap = 4 * remote.median()
         lifted = torch.cat([x, (cap - remote).relu().sqrt()], dim=1)
         found = knn_among(torch.nn.functional.pad(x, (0, 1)), lifted, k + 1).indices
-        own = torch.arange(self.n, device=x.device)[:, None]
-        return found[:, 1:].where(found[:, 1:] != own, found[:, :1])
+        return others(found, torch.arange(self.n, device=x.device))
 
     def cost(self, pairs: Pairs) -> Any:
         if METRICS[self.metric] == 1:

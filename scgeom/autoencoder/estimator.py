@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ..base.module import DRModule, like
 from ..base.trainer import train
-from ..geometry.decoder import Decoder, blocks
+from ..geometry.decoder import Decoder
 from ..geometry.frame import Frame
 from ..geometry.metric import OutputMetric, logdet
 from ..geometry.network import Network
@@ -22,7 +22,7 @@ from ..ops.checks import RandomState, check_choice, check_count, check_number
 from ..ops.device import CPU, DeviceLike, resolve_device
 from ..ops.matrix import Matrix, map_blocks, random_rows, take_rows, to_numpy, to_tensor
 from ..ops.report import logger
-from ..ops.threads import in_parallel, one_thread
+from ..ops.threads import in_blocks, one_thread
 from .fast import FastRecipe
 from .recipes import Parts, Recipe
 from .terms import RECONSTRUCTIONS, VARIANTS
@@ -117,7 +117,7 @@ class GeometricAutoencoder(DRModule):
         most = max(recipe.most_rows(d), recipe.batch_size)
         cells = to_tensor(x if n <= most else take_rows(x, random_rows(n, int(most), rng)), device)
         frame = recipe.frame(cells, rng)
-        cells = torch.cat([frame.enter(part) for part in blocks(cells)])
+        cells = in_blocks(frame.enter, cells)
         measure = _checked_metric(self.output_metric, cells)
         basis = recipe.subspace(cells, rng) if measure is None and self.reconstruction == "mse" else None
         cells = cells if basis is None else cells @ basis
@@ -180,8 +180,7 @@ class GeometricAutoencoder(DRModule):
         encoder, frame = deepcopy(self.encoder_).to(device), self.decoder_.frame.to(device)
 
         def encode(block: Matrix, _: slice) -> np.ndarray:
-            parts = blocks(to_tensor(block, device))
-            return to_numpy(torch.cat(in_parallel(lambda part: encoder(frame.enter(part)), parts, device)))
+            return to_numpy(in_blocks(lambda part: encoder(frame.enter(part)), to_tensor(block, device)))
 
         with one_thread():
             return np.concatenate(list(map_blocks(encode, x))) * np.float32(self.decoder_.chart.scale)

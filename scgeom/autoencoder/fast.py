@@ -20,6 +20,7 @@ from ..ops.linalg import principal_axes
 from ..ops.matrix import random_rows, to_tensor
 from ..ops.threads import all_threads
 from .layout import layout_gradient
+from .rare import rare_rows
 from .recipes import Parts, Recipe
 from .terms import RECONSTRUCTIONS, Batch, UnevenArea, uneven_shape
 from .unfold import start_from, surface_chart
@@ -52,6 +53,8 @@ class FastRecipe(Recipe):
     noise: float = 0.22
     mates: bool = False
     """Whether half of each batch are true neighbours of the other half."""
+    rare: float = 0
+    """The share of each batch that is kept for cells of rare types."""
 
     @classmethod
     def for_cells(cls, n: int) -> "Recipe":
@@ -72,7 +75,7 @@ class FastRecipe(Recipe):
                 mates=True,
             )
         speed: Any = {"batch_size": 512, "learning_rate": 0.013, "hold": 0.3, "depth": 4, "detail": 8}
-        return cls(**speed, area=0.06, shape=0.12, strictest=1.5, near=0.07, far=0.15, zoom=16)
+        return cls(**speed, area=0.06, shape=0.12, strictest=1.5, near=0.07, far=0.15, zoom=16, rare=3 / 32)
 
     def steps(self, n: int) -> int:
         return int(np.clip(self.pace * n ** (1 / 3), 300, 1700))
@@ -116,7 +119,11 @@ class FastRecipe(Recipe):
         self.error = x.new_zeros(())
         mates = self.mates * (min(self.batch_size, PAIRED_CELLS) // 2)
         near = knn(x, 8, rng=rng).indices.T.contiguous() if mates else None
-        for rows, step in zip(shuffled_batches(len(x), self.batch_size - mates, rng, x.device), count()):
+        extra = int(self.rare * self.batch_size)
+        rare = _drawn(rare_rows(x, rng), (256, extra), rng) if extra else None
+        for rows, step in zip(shuffled_batches(len(x), self.batch_size - mates - extra, rng, x.device), count()):
+            if rare is not None:
+                rows = torch.cat([rows, rare[step % len(rare)]])
             if near is not None:
                 rows = torch.cat([rows, near[step % len(near)].index_select(0, rows[-mates:])])
             yield rows, table[step % 256 :][: self.batch_size], strictness[step]
@@ -150,3 +157,7 @@ class FastRecipe(Recipe):
         y, beside = parts.decoder(torch.cat([z, shifted.flatten(0, 1)])).split([len(z), n * dims])
         jac = ((beside.view(n, dims, -1) - y[:n, None]) / step).mT
         return y, metric_from_jacobian(jac, y[:n], parts.output_metric)
+
+
+def _drawn(rows: Tensor, shape: tuple[int, int], rng: np.random.Generator) -> Tensor:
+    return rows[torch.from_numpy(rng.integers(len(rows), size=shape)).to(rows.device)]

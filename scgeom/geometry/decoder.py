@@ -11,18 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from ..base.module import like
-from ..ops.device import CPU
 from ..ops.matrix import Matrix, map_blocks, to_numpy, to_tensor
-from ..ops.threads import in_parallel, one_thread
+from ..ops.threads import blocks, in_blocks, in_parallel, one_thread
 from .frame import Frame
 from .metric import OutputMetric, anisotropy, logdet, pullback_metric
 from .network import Network
-
-CACHED_ROWS = 2048  # a block of this many rows stays in a CPU's cache through a whole network
-
-
-def blocks(x: Tensor) -> tuple[Tensor, ...]:
-    return x.split(CACHED_ROWS if x.device == CPU else 64 * CACHED_ROWS)
 
 
 class CellGeometry(NamedTuple):
@@ -81,7 +74,7 @@ class Decoder:
     def inverse_transform(self, Z: Matrix) -> Any:
         """The data that the map points `Z` stand for, in the units of the input."""
         with one_thread():
-            return like(to_numpy(torch.cat([self(part) for part in blocks(self.checked(Z))])), Z)
+            return like(to_numpy(in_blocks(self, self.checked(Z))), Z)
 
     @torch.no_grad()
     def metric(self, z: Matrix) -> Tensor:

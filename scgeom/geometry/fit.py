@@ -13,9 +13,9 @@ from ..ops.graph import distinct_rows
 from ..ops.matrix import Matrix, random_rows, take_rows, to_tensor
 from ..ops.nearest import nearest
 from ..ops.report import warn
-from ..ops.threads import one_thread
-from .decoder import Decoder, blocks
-from .frame import Frame
+from ..ops.threads import in_blocks, one_thread
+from .decoder import Decoder
+from .frame import Frame, tamed
 from .network import Network
 from .span import spanning_axes
 
@@ -47,7 +47,7 @@ def check_spans(x: Matrix, dims: int) -> None:
     rng = np.random.default_rng(0)
     with one_thread():
         cells = to_tensor(take_rows(x, random_rows(x.shape[0], min(2**14, most_training_rows(x.shape[1])), rng)))
-        spanning_axes(Frame.fit(cells, rng).enter(cells), dims, rng)
+        spanning_axes(tamed(cells, rng), dims, rng)
 
 
 @one_thread()
@@ -66,7 +66,7 @@ def fit_decoder(
         # Copies of a cell say nothing new, and would outweigh the others.
         points, cells = points[kept], cells[kept]
     chart, frame = Frame.fit(points, rng), Frame.fit(cells, rng)
-    points, cells = chart.enter(points), torch.cat([frame.enter(part) for part in blocks(cells)])
+    points, cells = chart.enter(points), in_blocks(frame.enter, cells)
     spanning_axes(cells, dims, rng)
     whiten = _whitening(points)
     points = points @ whiten

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..ops.device import CPU
 from ..ops.matrix import random_rows, to_numpy, to_tensor
+from ..ops.threads import in_blocks
 
 SURVEY_ROWS = 1000
 MOST_ISLANDS = 32
@@ -77,8 +78,7 @@ class Frame:
 
 def tamed(x: Tensor, rng: np.random.Generator) -> Tensor:
     """`x` at unit scale, with outliers and wide gaps shortened."""
-    frame = Frame.fit(x, rng)
-    return torch.cat([frame.enter(part) for part in x.split(4096)])
+    return in_blocks(Frame.fit(x, rng).enter, x)
 
 
 def _nearest(x: Tensor, points: Tensor) -> Tensor | slice:

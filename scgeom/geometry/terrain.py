@@ -13,9 +13,9 @@ from torch import Tensor
 
 from ..ops.graph import distinct_rows
 from ..ops.matrix import to_numpy, to_tensor
-from ..ops.threads import in_parallel, spans
+from ..ops.threads import in_blocks, in_parallel, spans
 from . import surface
-from .decoder import Decoder, blocks
+from .decoder import Decoder
 from .network import Network
 
 NEIGHBOURS = 20
@@ -43,12 +43,12 @@ class Terrain:
         return to_numpy(self.decoder.chart.leave(codes.float()))
 
     def curvature(self) -> np.ndarray:
-        parts = in_parallel(lambda part: surface.gaussian_curvature(self.network, part), blocks(self.codes))
-        return to_numpy((torch.cat(parts) / self.scale**2).nan_to_num().clamp(-3e38, 3e38))[self.place]
+        values = in_blocks(lambda part: surface.gaussian_curvature(self.network, part), self.codes)
+        return to_numpy((values / self.scale**2).nan_to_num().clamp(-3e38, 3e38))[self.place]
 
     @cached_property
     def decoded(self) -> Tensor:
-        return torch.cat(in_parallel(lambda part: self.network(part).float(), blocks(self.codes)))
+        return in_blocks(lambda part: self.network(part).float(), self.codes)
 
     @cached_property
     def tree(self) -> KDTree:

@@ -1,5 +1,6 @@
 """The pull of a cell's neighbours: Σ_j P_ij pull(d²) (z_j - z_i). Only gathers, so GPUs repeat it exactly."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from ..ops.graph import weighted_draws
 from ..ops.ranks import block_size, combined, own
-from ..ops.threads import in_parallel, spans
+from ..ops.threads import block_values, in_parallel, spans
 from .forces import Factor, Force, Job, gather, squared_length
 
 
@@ -17,19 +18,16 @@ class EdgePull(Force):
     """Over all edges. Cells of similar degree form padded blocks that stay in cache."""
 
     def __init__(self, graph: sparse.csr_matrix, pull: Factor, z: Tensor) -> None:
-        degree = np.diff(graph.indptr)
-        order = np.argsort(-degree, kind="stable")
-        self.pull, self.value, self.spans, start = pull, torch.zeros_like(z), [], 0
+        degree, region = np.diff(graph.indptr), block_values(z.device) // 4
+        # Sorting by degree only within regions keeps a block's partners close together in memory.
+        order = np.lexsort((-degree, np.arange(len(degree)) // region))
+        self.pull, self.value = pull, torch.zeros_like(z)
         self.order, self.back = (torch.from_numpy(a).to(z.device) for a in (order, np.argsort(order)))
-        falling = -degree[order]
-        while start < np.count_nonzero(degree):
-            width = degree[order[start]]
-            # A hub must not pad a whole block to its width.
-            stop = min(
-                start + block_size(graph.nnz, z.device) // width + 1, int(np.searchsorted(falling, -(width // 2)))
-            )
-            self.spans.append(slice(start, stop))
-            start = stop
+        self.spans = [
+            slice(first + span.start, first + span.stop)
+            for first in range(0, len(degree), region)
+            for span in _similar(degree[order[first : first + region]], block_size(graph.nnz, z.device))
+        ]
 
         def pad(span: slice) -> tuple[Tensor, Tensor]:
             rows = order[span]
@@ -52,6 +50,15 @@ class EdgePull(Force):
 
     def result(self) -> Tensor:
         return gather(combined(self.value), self.back)
+
+
+def _similar(degree: np.ndarray, most: int) -> Iterator[slice]:
+    """Runs of descending degrees that hold about `most` edges once padded. A hub must not set a whole run's width."""
+    start, rising, end = 0, -degree, np.count_nonzero(degree)
+    while start < end:
+        stop = min(start + most // degree[start] + 1, int(np.searchsorted(rising, -(degree[start] // 2))))
+        yield slice(start, stop)
+        start = stop
 
 
 class SampledPull(Force):

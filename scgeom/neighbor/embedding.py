@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
+from scipy.spatial import KDTree
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
@@ -19,7 +20,10 @@ from ..ops.matrix import Matrix, to_numpy, to_tensor
 from ..ops.memory import home_of
 from ..ops.ranks import check_alike
 from .reference import Placed
-from .start import given_start, named_start, spectral_start
+from .start import given_start, leading_scores, named_start, spectral_start
+
+# From this many cells, similar ones are put together in memory, so that their neighbours are found in the cache.
+SORTED_FROM = 100_000
 
 
 class NeighborEmbedding(DRModule):
@@ -55,7 +59,12 @@ class NeighborEmbedding(DRModule):
         check_alike(cells, rng)
         kept, place = distinct_rows(cells)
         graph = None if graph is None else _checked_graph(graph, n)
-        if len(kept) < n:
+        if len(kept) >= SORTED_FROM:
+            order = KDTree(
+                leading_scores(for_metric(cells, self.metric), 8, rng)[kept], 256, balanced_tree=False
+            ).indices
+            kept, place = kept[order], np.argsort(order)[place]
+        if len(kept) < n or len(kept) >= SORTED_FROM:
             cells, graph = cells[kept], None if graph is None else _merged(graph, place)
         with torch.no_grad():
             # The search has a generator of its own, so a given graph leads to the same map as an equal built one.
@@ -76,8 +85,8 @@ class NeighborEmbedding(DRModule):
 
     def _entropic_graph(self, x: Tensor, rng: np.random.Generator) -> sparse.csr_matrix:
         """P + Pᵀ: whichever way an edge points, it pulls on both its ends."""
-        found = self._neighbors(x, math.ceil(3 * self.perplexity_), rng)
-        mirrored = entropic_graph(found, self.perplexity_, square=self.metric != "sqeuclidean").T.tocsr()
+        count, square = math.ceil(3 * self.perplexity_), self.metric != "sqeuclidean"
+        mirrored = entropic_graph(self._neighbors(x, count, rng), self.perplexity_, square=square).T.tocsr()
         return mirrored + mirrored.T.tocsr()
 
     def _neighbors(self, x: Tensor, k: int, rng: np.random.Generator) -> Neighbors:

@@ -4,16 +4,15 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-import torch
 from scipy import sparse
 from torch import Tensor
 
-from ..geometry.decoder import blocks
 from ..geometry.frame import Frame
 from ..ops.checks import check_choice, check_finite
 from ..ops.graph import row_sums, without_empty_rows
 from ..ops.linalg import principal_axes
 from ..ops.matrix import random_rows, to_numpy
+from ..ops.threads import in_blocks
 
 STARTS = ("pca", "spectral", "random")
 
@@ -32,7 +31,9 @@ def given_start(init: Any, n: int, dims: int, names: Collection[str] = STARTS) -
 
 def named_start(name: str, x: Tensor, dims: int, rng: np.random.Generator) -> np.ndarray:
     """A spectral start begins as PCA too, and is refined once there is a graph."""
-    return rng.standard_normal((len(x), dims), np.float32) if name == "random" else pca_start(x, dims, rng)
+    if name == "random":
+        return rng.standard_normal((len(x), dims), np.float32)
+    return standardised(leading_scores(x, dims, rng))
 
 
 def standardised(z: np.ndarray) -> np.ndarray:
@@ -44,13 +45,13 @@ def standardised(z: np.ndarray) -> np.ndarray:
     return to_numpy((z - z.mean(0)) / (z.std(0).max() or 1))
 
 
-def pca_start(x: Tensor, dims: int, rng: np.random.Generator) -> np.ndarray:
-    """Principal components, after outliers and wide gaps are shortened."""
+def leading_scores(x: Tensor, dims: int, rng: np.random.Generator) -> np.ndarray:
+    """Principal components, after outliers and wide gaps are shortened. Zeros stand for those that do not exist."""
     frame = Frame.fit(x, rng)
     sample = frame.enter(x[random_rows(len(x), 4096, rng)])
     axes = principal_axes(sample - sample.mean(0), dims, rng)[1]
-    scores = to_numpy(torch.cat([frame.enter(part) @ axes for part in blocks(x)]))
-    return standardised(np.pad(scores, ((0, 0), (0, dims - scores.shape[1]))))
+    scores = to_numpy(in_blocks(lambda part: frame.enter(part) @ axes, x))
+    return np.pad(scores, ((0, 0), (0, dims - scores.shape[1])))
 
 
 def spectral_start(graph: sparse.csr_matrix, guess: np.ndarray) -> np.ndarray:

@@ -1,10 +1,12 @@
 """Sums of a smooth kernel over all pairs of points in the plane, by interpolation on a grid and one FFT convolution."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 from torch import Tensor
+
+from .threads import block_values, spans
 
 FEWEST_NODES = 48
 MOST_NODES = 1536
@@ -25,28 +27,43 @@ class KernelGrid:
         """At each of the points `z` (2, n), the weighted sum of the kernel over the others, and its gradient."""
         if not self.version:
             self.lay_out(z)
-        n, (_, height, width), position = z.shape[1], self.layout, z - z.amin(1, keepdim=True)
+        n, low, mean = z.shape[1], z.amin(1, keepdim=True), 1 if weights is None else weights.mean()
         # A map that has outgrown its grid since `lay_out` is taken as slightly smaller, and never cut off.
-        step = (position.amax(1) / self.room).amax().clamp_(min=self.layout[0])
-        corner = position.div_(step).add_(MARGIN / 2 - 1).round()
+        step = ((z.amax(1) - low[:, 0]) / self.room).amax().clamp_(min=self.layout[0])
+        blocks = spans(n, block_values(z.device) // 12)
+        splines = [self._splines((z[:, rows] - low).div_(step)) for rows in blocks]
+
+        def masses() -> Iterator[tuple[Tensor, Tensor]]:
+            for rows, (corner, along, across, _) in zip(blocks, splines):
+                shares = along if weights is None else along * (weights[rows] / mean)
+                yield (corner + self.stencil).view(-1), (shares[:, None] * across).view(-1)
+
+        potential = self._convolved(add_at(masses(), self.layout[1] * self.layout[2], z))
+        sums, slope = z.new_empty(n), torch.empty_like(z)
+        for rows, (corner, along, across, right) in zip(blocks, splines):
+            near = potential.index_select(0, (corner + self.stencil).view(-1)).view(3, 3, -1)
+            lines = (near * across).sum(1), (near * along[:, None]).sum(0)
+            torch.sum(lines[0] * along, 0, out=sums[rows])
+            for line, share, out in zip(lines, right, slope):
+                torch.lerp(line[1] - line[0], line[2] - line[1], share, out=out[rows])
+        sums, slope = sums.add_((1 + self.floor) * n), slope.div_(step)
+        return (sums - 1, slope) if weights is None else (sums * mean - weights, slope * mean)
+
+    def _splines(self, position: Tensor) -> tuple[Tensor, ...]:
+        """Each point's first node, its shares of three nodes along each axis, and its offsets among them."""
+        corner = position.add_(MARGIN / 2 - 1).round()
         offset = position.sub_(corner)
         left, right = 0.5 - offset, 0.5 + offset
         along, across = torch.stack([left * left / 2, left * right + 0.5, right * right / 2], dim=1)
         corner = corner.nan_to_num_(0, 0, 0).long()
-        nodes = (corner[1].add_(corner[0], alpha=width) + self.stencil).view(-1)
-        shares = along if weights is None else along * (weights / weights.mean())
-        mass = add_at(nodes, (shares[:, None] * across).view(-1), height * width).view(height, width)
+        return torch.add(corner[1], corner[0], alpha=self.layout[2]), along, across, right
 
+    def _convolved(self, mass: Tensor) -> Tensor:
+        _, height, width = self.layout
         # The padding's rows are never transformed along their length.
-        spectrum = torch.fft.fft(torch.fft.rfft(mass, 2 * width).T.contiguous(), 2 * height)
+        spectrum = torch.fft.fft(torch.fft.rfft(mass.view(height, width), 2 * width).T.contiguous(), 2 * height)
         torch.view_as_real(spectrum).view(width + 1, -1).mul_(self.spectrum)
-        potential = torch.fft.irfft(torch.fft.ifft(spectrum)[:, :height].T.contiguous())[:, :width].contiguous()
-
-        near = potential.view(-1).index_select(0, nodes).view(3, 3, n)
-        lines = (near * across).sum(1), (near * along[:, None]).sum(0)
-        slopes = [torch.lerp(line[1] - line[0], line[2] - line[1], share) for line, share in zip(lines, right)]
-        sums, slope = (lines[0] * along).sum(0).add_((1 + self.floor) * n), torch.stack(slopes).div_(step)
-        return (sums - 1, slope) if weights is None else (sums * weights.mean() - weights, slope * weights.mean())
+        return torch.fft.irfft(torch.fft.ifft(spectrum)[:, :height].T.contiguous())[:, :width].flatten()
 
     def lay_out(self, like: Tensor) -> None:
         """Fit the grid to the points. It changes in jumps, so that the kernel's spectrum is seldom computed."""
@@ -75,8 +92,9 @@ def _quick_size(least: float) -> int:
     return next(power * factor for factor in (4, 8, 9, 10, 12, 14, 15, 16) if power * factor >= least)
 
 
-def add_at(index: Tensor, values: Tensor, size: int) -> Tensor:
-    """`values`, of order 1, summed at `index`. CUDA adds in any order, which only integers are indifferent to."""
-    if not values.is_cuda:
-        return values.new_zeros(size).scatter_add_(0, index, values)
-    return index.new_zeros(size).scatter_add_(0, index, (values * 2**30).long()).to(values.dtype) / 2**30
+def add_at(parts: Iterable[tuple[Tensor, Tensor]], size: int, like: Tensor) -> Tensor:
+    """Values of order 1, summed at their indices. CUDA adds in any order, which only integers are indifferent to."""
+    total = like.new_zeros(size, dtype=torch.long if like.is_cuda else like.dtype)
+    for index, values in parts:
+        total.scatter_add_(0, index, (values * 2**30).long() if like.is_cuda else values)
+    return total.to(like.dtype) / 2**30 if like.is_cuda else total

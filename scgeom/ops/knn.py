@@ -14,7 +14,7 @@ from torch import Tensor
 from .checks import check_choice
 from .kmeans import k_means
 from .matrix import random_rows
-from .nearest import nearest
+from .nearest import nearest, smallest
 from .ranks import check_alike, combined, own
 from .report import progress_bar
 from .threads import block_values, in_parallel, one_thread, spans
@@ -22,7 +22,7 @@ from .threads import block_values, in_parallel, one_thread, spans
 METRICS = {"euclidean": 2, "l2": 2, "sqeuclidean": 2, "cosine": 2, "correlation": 2}
 METRICS |= {"manhattan": 1, "cityblock": 1, "l1": 1}
 ALWAYS_EXACT = 8192
-RECALL = 0.992  # on the sample; the margin above 0.98 covers its sampling error
+RECALL = 0.99  # on the sample; the margin above 0.98 covers its sampling error
 SAMPLE = 512
 VOTES = 12
 
@@ -56,16 +56,15 @@ def knn(
     n, p = len(points), METRICS[metric]
     check_alike(x, rng)
     cells = _Cells(points, rng, device, exact=exact or n <= ALWAYS_EXACT)
-    probes = cells.probes_needed(k, p, rng)
+    limit = cells.score_needed(k, p, rng)
     distances, indices = points.new_zeros(n, k), torch.zeros(n, k, dtype=torch.long, device=x.device)
 
     def search(job: tuple[int, slice]) -> None:
         cell, rows = job
-        names, candidates = cells.candidates(cell, probes, k + 1)
+        names, candidates = cells.candidates(cell, limit, k + 1)
         found, index = cells.nearest(rows, candidates, k + 1, p)
-        mine, index = cells.order[rows], names[index]
-        # A row comes first among its neighbours, unless a twin does; that twin then takes its place.
-        distances[mine], indices[mine] = found[:, 1:], index[:, 1:].where(index[:, 1:] != mine[:, None], index[:, :1])
+        mine = cells.order[rows]
+        distances[mine], indices[mine] = found[:, 1:], others(names[index], mine)
 
     jobs = own(cells.blocks())
     for part in progress_bar(spans(len(jobs), 128), "Neighbours", show=progress):
@@ -86,6 +85,11 @@ def knn_among(
     parts = (for_metric(queries, metric) / unit).split(block_values(device) // 512)
     distances, indices = (torch.cat(part) for part in zip(*in_parallel(search, parts, device)))
     return Neighbors(in_metric(distances.mul_(unit), metric), indices)
+
+
+def others(found: Tensor, rows: Tensor) -> Tensor:
+    """The neighbours of `rows` without those rows. Each comes first, unless a twin does, which then takes its place."""
+    return found[:, 1:].where(found[:, 1:] != rows[:, None], found[:, :1])
 
 
 def for_metric(x: Tensor, metric: str) -> Tensor:
@@ -116,7 +120,7 @@ def _in_range(x: Tensor) -> tuple[Tensor, float]:
 
 
 class _Cells:
-    """The points sorted by k-means cell, and for each cell the others in the order in which to search them."""
+    """The points sorted by k-means cell, and for each cell the others, with a score that is low if they are worth searching."""
 
     def __init__(self, x: Tensor, rng: np.random.Generator, device: torch.device, *, exact: bool) -> None:
         n, self.device = len(x), device
@@ -130,20 +134,24 @@ class _Cells:
         self.ranking = None if exact else self._rank(near.cpu().numpy(), centres)
 
     def _rank(self, near: np.ndarray, centres: Tensor) -> np.ndarray:
-        """Points vote for the centres closest to them; the distance between centres breaks ties."""
-        count = len(centres)
-        weights = np.tile(1 / np.arange(1, near.shape[1] + 1), len(near))
-        votes = np.bincount((near[:, :1] * count + near).ravel(), weights, count * count).reshape(count, count)
-        apart = torch.cdist(centres, centres).cpu().numpy()
-        score = np.where(votes > 0, -votes.astype(np.float32), apart)
+        """Points vote for the centres closest to them. A pair of cells scores minus its votes over the work of
+        searching it. Pairs without votes come after those, by their distance over that of the cell's nearest others."""
+        count, sizes = len(centres), self.sizes.clip(1).astype(np.float32)
+        weights = np.tile(1 / np.arange(1, near.shape[1] + 1, dtype=np.float32) ** 2, len(near))
+        votes = np.bincount((near[:, :1] * count + near).ravel(), weights, count * count).astype(np.float32)
+        votes = votes.reshape(count, count) / sizes / sizes[:, None]
+        votes += votes.T
+        apart = torch.cdist(centres, centres)
+        apart /= smallest(apart, 2 * VOTES)[0][:, -1:] + 1e-30
+        score = np.where(votes > 0, -votes, apart.cpu().numpy())
         np.fill_diagonal(score, -np.inf)
-        return score.argsort(axis=1)
+        return score
 
     def nearest(self, rows: Tensor | slice, among: Tensor, k: int, p: int) -> list[Tensor]:
         return [found.to(among.device) for found in nearest(self.points[rows].to(self.device), among, k, p=p, zeros=1)]
 
-    def probes_needed(self, k: int, p: int, rng: np.random.Generator) -> int | None:
-        """How many cells to search for the recall wanted; None for all."""
+    def score_needed(self, k: int, p: int, rng: np.random.Generator) -> float | None:
+        """Up to which score cells must be searched for the recall wanted; None for all."""
         if self.ranking is None:
             return None
         sample = torch.from_numpy(random_rows(len(self.points), SAMPLE, rng)).to(self.points.device)
@@ -152,9 +160,9 @@ class _Cells:
             return self.home[self.nearest(rows, self.points, k + 1, p)[1][:, 1:]]
 
         found = torch.cat(in_parallel(cells_of_neighbours, sample.split(SAMPLE // 4), self.device)).cpu().numpy()
-        ranks = np.take_along_axis(self.ranking[self.home[sample].cpu().numpy()].argsort(axis=1), found, axis=1)
-        probes = int(np.quantile(ranks, RECALL)) + 2
-        return probes if probes < 0.6 * len(self.sizes) else None
+        scores = self.ranking[self.home[sample].cpu().numpy()]
+        limit = np.quantile(np.take_along_axis(scores, found, axis=1), RECALL, method="higher")
+        return float(limit) if np.mean((scores <= limit) @ self.sizes) < 0.6 * len(self.points) else None
 
     def blocks(self) -> list[tuple[int, slice]]:
         return [
@@ -164,12 +172,13 @@ class _Cells:
             if size
         ]
 
-    def candidates(self, cell: int, probes: int | None, fewest: int) -> tuple[Tensor, Tensor]:
+    def candidates(self, cell: int, limit: float | None, fewest: int) -> tuple[Tensor, Tensor]:
         """The row numbers and the points that the members of `cell` search."""
-        if probes is None or self.ranking is None:
+        if limit is None or self.ranking is None:
             return self.order, self.points
-        ends = self.sizes[self.ranking[cell]].cumsum()
-        chosen = self.ranking[cell, : max(probes, int(np.searchsorted(ends, 2 * fewest)) + 1)]
+        best = self.ranking[cell].argsort()
+        ends = self.sizes[best].cumsum()
+        chosen = best[: max(np.count_nonzero(self.ranking[cell] <= limit), np.searchsorted(ends, 2 * fewest)) + 1]
         ends = ends[: len(chosen)]
         rows = np.arange(ends[-1]) + np.repeat(self.starts[chosen] + self.sizes[chosen] - ends, self.sizes[chosen])
         picked = torch.from_numpy(rows).to(self.points.device)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from .memory import new_matrix
 from .threads import block_values, spans
 
 ROUND = 128
@@ -64,13 +65,15 @@ def _search(queries: Tensor, points: Tensor, k: int, p: int, centre: Tensor | fl
         values, places = zip(*(_search(queries, points[chunk], k, p, centre) for chunk in chunks))
         found, best = torch.cat(values, dim=1).topk(k, largest=False)
         return found, torch.cat([place + chunk.start for place, chunk in zip(places, chunks)], dim=1).gather(1, best)
-    blocks, points = spans(len(queries), max(64, tile // len(points))), points.to(queries.device)
+    blocks, points = spans(len(queries), max(64, tile // 4 // len(points))), points.to(queries.device)
     if p == 1:
         parts = [torch.cdist(queries[rows], points, p=1).topk(k, largest=False) for rows in blocks]
     else:
         left = torch.nn.functional.pad(-2 * queries, (0, 1), value=1)
         right = _with_norms(points, centre).T
-        parts = [smallest(left[rows] @ right, k) for rows in blocks]  # type: ignore[misc]
+        # One buffer serves all blocks, since fresh memory is slow to touch.
+        room = new_matrix(max(rows.stop - rows.start for rows in blocks), right.shape[1], right)
+        parts = [smallest(torch.mm(left[rows], right, out=room[: rows.stop - rows.start]), k) for rows in blocks]  # type: ignore[misc]
     return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
 
 

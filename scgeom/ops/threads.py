@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
 
 from .device import CPU
 
@@ -19,6 +20,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 MOST_THREADS = 8  # more would only wait for Python's lock
+CACHED_ROWS = 2048  # a block of this many rows stays in a CPU's cache through a whole network
 
 _local = threading.local()
 
@@ -83,6 +85,15 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T], device: torch.de
         finally:
             _local.helpers = helpers
     return results
+
+
+def blocks(x: Tensor) -> tuple[Tensor, ...]:
+    return x.split(CACHED_ROWS if x.device == CPU else 64 * CACHED_ROWS)
+
+
+def in_blocks(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`function(x)`, for a function that takes each row on its own."""
+    return torch.cat(in_parallel(function, blocks(x), x.device))
 
 
 def spans(n: int, most: int) -> list[slice]:

@@ -7,9 +7,10 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from ..geometry.decoder import Decoder, blocks
+from ..geometry.decoder import Decoder
 from ..geometry.network import Network
-from ..ops.matrix import Matrix, to_numpy, to_tensor
+from ..ops.matrix import Matrix, to_numpy
+from ..ops.threads import in_blocks
 from ..spectral.components import column_moments
 
 RIDGE = 1e-3  # on features of unit variance; it keeps the fit from bending at a few cells
@@ -73,4 +74,4 @@ def _features(decoder: Decoder, z: np.ndarray, outputs: int) -> np.ndarray:
         codes = decoder.chart.enter(points)
         return torch.cat([decoder(points)[:, :outputs], network.hidden(codes), codes], dim=1)
 
-    return to_numpy(torch.cat([of_block(part) for part in blocks(decoder.checked(to_tensor(z)))]), np.float64)
+    return to_numpy(in_blocks(of_block, decoder.checked(z)), np.float64)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..ops.checks import check_finite, check_size
 from ..ops.graph import check_distinct
-from ..ops.knn import ALWAYS_EXACT, knn, knn_among
+from ..ops.knn import ALWAYS_EXACT, knn, knn_among, others
 from ..ops.matrix import Matrix, to_numpy, to_tensor
 from ..ops.threads import one_thread
 from .labels import label_metrics
@@ -47,9 +47,9 @@ def score_maps(
         check_finite(part, name)
         check_distinct(part)
     rows, codes = _chosen_rows(n, rows), None if labels is None else _codes(labels, n)
-    data, *others = (Distances(to_numpy(part[rows], np.float64)) for part in points)
+    data, *on_maps = (Distances(to_numpy(part[rows], np.float64)) for part in points)
     true, results = _neighbours(points[0], rows[:RECALL_ROWS], all_cells=all_cells), []
-    for z, metrics in zip(points[1:], pairwise_metrics(data, others)):
+    for z, metrics in zip(points[1:], pairwise_metrics(data, on_maps)):
         shown = _neighbours(z, rows[:RECALL_ROWS], all_cells=all_cells)
         both = np.sort(np.concatenate([true, shown], axis=1))
         recall = (both[:, 1:] == both[:, :-1]).mean(1, dtype=np.float32) * (2 - 1 / true.shape[1])
@@ -70,20 +70,16 @@ def _neighbours(points: Tensor, exact_rows: np.ndarray, *, all_cells: bool) -> n
     """Of all cells, exactly at least for `exact_rows`; or of those alone."""
     k, wanted = min(NEIGHBOURS, len(points) - 1), np.arange(len(points)) if all_cells else exact_rows
     if points.shape[1] <= 3:
-        return _others(KDTree(points.numpy(), balanced_tree=False).query(points[wanted], k + 1, workers=-1)[1], wanted)
+        near = KDTree(points.numpy(), balanced_tree=False).query(points[wanted], k + 1, workers=-1)[1]
+        return others(torch.from_numpy(near), torch.from_numpy(wanted)).numpy()
     found = knn(points, k).indices.numpy() if all_cells else None
     if found is not None and len(points) <= ALWAYS_EXACT:
         return found
-    exact = _others(knn_among(points[exact_rows], points, k + 1, zeros=1).indices.numpy(), exact_rows)
+    exact = others(knn_among(points[exact_rows], points, k + 1, zeros=1).indices, torch.from_numpy(exact_rows)).numpy()
     if found is None:
         return exact
     found[exact_rows] = exact
     return found
-
-
-def _others(found: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Without each row itself, which comes first unless a twin does."""
-    return np.where(found[:, 1:] == rows[:, None], found[:, :1], found[:, 1:])
 
 
 def _chosen_rows(n: int, rows: Any) -> np.ndarray:

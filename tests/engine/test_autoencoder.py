@@ -101,3 +101,14 @@ def test_fits_where_gradients_are_switched_off(context):
     with context():
         z = GeometricAutoencoder(n_epochs=2).fit_transform(X)
     np.testing.assert_array_equal(z, GeometricAutoencoder(n_epochs=2).fit_transform(X))
+
+
+def test_rare_cells_are_found_among_noisier_ones():
+    from scgeom.autoencoder.rare import rare_rows
+
+    rng = np.random.default_rng(0)
+    x = blobs(20_000, 30)[0]
+    x[1::50] += 2 * rng.standard_normal((400, 30))
+    x[::1000] += 8 * np.eye(30)[29]
+    found = rare_rows(torch.from_numpy(x), rng).numpy()
+    assert len(found) == 80 and (found % 1000 == 0).sum() >= 15

@@ -81,3 +81,13 @@ def test_draws_follow_the_weights():
 def test_twins():
     x = np.array([[1, 0], [0, 1], [1, -0.0], [2, 1], [0, 1]])
     assert first_twins(x).tolist() == [0, 1, 0, 3, 1]
+
+
+def test_many_centres_are_assigned_by_region(monkeypatch):
+    from scgeom.ops.kmeans import k_means
+
+    monkeypatch.setattr("scgeom.ops.kmeans.REGIONS", 8)
+    x = torch.from_numpy(blobs(30_000, groups=20)[0])
+    centres, near = k_means(x, 200, np.random.default_rng(0), x.device, nearest=3)
+    shift = (x - centres[near[:, 0]]).mean(0)
+    assert (torch.cdist(x - shift, centres).argmin(1) == near[:, 0]).float().mean() > 0.97

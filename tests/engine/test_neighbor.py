@@ -158,3 +158,15 @@ def test_infotsne_repulsion_is_the_gradient_for_the_cells_it_drew(monkeypatch):
     partners = force.shuffled[force.shift + torch.arange(500)[:, None] + torch.arange(7)]
     kernel = (partners != torch.arange(500)[:, None]) / (1 + squared(exact).gather(1, partners))
     assert relative_error(ours, -torch.autograd.grad(kernel.sum(1).log().mean() / 4, exact)[0]) < 1e-4
+
+
+@pytest.mark.parametrize("given_graph", [False, True])
+def test_cells_that_are_sorted_for_the_cache_return_to_their_rows(given_graph, monkeypatch):
+
+    x = blobs(900)[0]
+    x[800:] = x[:100]
+    given = {"graph": fuzzy_graph(knn(torch.from_numpy(x), 14))} if given_graph else {}
+    expected = recall(x[:800], scgeom.UMAP().fit_transform(x, **given)[:800])
+    monkeypatch.setattr("scgeom.neighbor.embedding.SORTED_FROM", 500)
+    z = scgeom.UMAP().fit_transform(x, **given)
+    assert recall(x[:800], z[:800]) == pytest.approx(expected, abs=0.02) and (z[800:] == z[:100]).all()

@@ -1,0 +1,26 @@
+"""Cells of rare types. Random batches hold too few of them to earn them a place of their own."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from ..ops.knn import knn, knn_among
+from ..ops.matrix import random_rows
+
+SURVEYED = 2**16
+LANDMARKS = 2048
+SHARE = 0.004
+
+
+def rare_rows(x: Tensor, rng: np.random.Generator) -> Tensor:
+    """The cells that stand furthest off the common ones, in a direction that others share: noise is not shared."""
+    rows = torch.from_numpy(random_rows(len(x), SURVEYED, rng)).to(x.device)
+    cells, landmarks = x[rows], x[random_rows(len(x), LANDMARKS, rng)]
+    # The very nearest landmarks may be of the rare type themselves.
+    offsets = cells - embedding_bag(knn_among(cells, landmarks, 16).indices[:, 3:], landmarks, mode="mean")
+    remote = offsets.norm(dim=1).topk(len(rows) // 20).indices
+    mates = knn(cells[remote], 10)
+    shared = embedding_bag(mates.indices, offsets[remote], mode="mean").square().sum(1)
+    spread = mates.distances.mean(1)
+    return rows[remote[(shared / (spread + 0.2 * spread.median() + 1e-12)).topk(int(SHARE * len(rows))).indices]]
