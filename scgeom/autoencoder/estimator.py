@@ -89,14 +89,14 @@ class GeometricAutoencoder(DRModule):
     ) -> None:
         self._keep(locals())
 
-    def _recipe(self, n: int) -> tuple[Recipe, int]:
+    def _recipe(self, n: int, device: torch.device) -> tuple[Recipe, int]:
         check_choice("preset", self.preset, PRESETS)
         check_choice("variant", self.variant, VARIANTS)
         check_choice("reconstruction", self.reconstruction, RECONSTRUCTIONS)
         if (self.encoder is None) != (self.decoder is None):
             raise ValueError("Pass both encoder and decoder, or neither.")
         self.preset_ = "paper" if self.encoder is not None or self.reconstruction == "cross_entropy" else self.preset
-        recipe = PRESETS[self.preset_].for_cells(n)
+        recipe = PRESETS[self.preset_].for_cells(n, device)
         if self.alpha is not None:
             recipe.alpha = check_number("alpha", self.alpha)
         if self.learning_rate is not None:
@@ -113,7 +113,7 @@ class GeometricAutoencoder(DRModule):
     def _fit(self, x: Matrix, device: torch.device, rng: np.random.Generator) -> np.ndarray:
         n, d = x.shape
         check_count("n_components", self.n_components)
-        recipe, steps = self._recipe(n)
+        recipe, steps = self._recipe(n, device)
         most = max(recipe.most_rows(d), recipe.batch_size)
         cells = to_tensor(x if n <= most else take_rows(x, random_rows(n, int(most), rng)), device)
         frame = recipe.frame(cells, rng)

@@ -1,9 +1,8 @@
 """scgeom's own way to train."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any
 
 import numpy as np
 import torch
@@ -20,13 +19,11 @@ from ..ops.linalg import principal_axes
 from ..ops.matrix import random_rows, to_tensor
 from ..ops.threads import all_threads
 from .layout import layout_gradient
-from .rare import rare_rows
+from .rare import rare_places
 from .recipes import Parts, Recipe
 from .terms import RECONSTRUCTIONS, Batch, UnevenArea, uneven_shape
 from .unfold import start_from, surface_chart
 
-PAIRED_CELLS = 256  # of each batch, for the layout terms
-PROBED_CELLS = 32  # of each batch, for the metric
 WEIGHTS = {"isometry": 0.05, "topology": 2.0, "umap": 2.0}
 
 
@@ -41,6 +38,11 @@ class FastRecipe(Recipe):
     learning_rate: float = 0.02
     pace: float = 39
     """Steps for each cube root of the number of cells."""
+    most_steps: int = 1300
+    paired: int = 256
+    """Cells of each batch for the layout terms."""
+    probed: int = 32
+    """Cells of each batch for the metric."""
     hold: float = 0
     depth: int = 3
     detail: float = 0
@@ -57,7 +59,7 @@ class FastRecipe(Recipe):
     """The share of each batch that is kept for cells of rare types."""
 
     @classmethod
-    def for_cells(cls, n: int) -> "Recipe":
+    def for_cells(cls, n: int, device: torch.device) -> "Recipe":
         """More cells support a deeper, more detailed network, which few cells would be memorised by."""
         if n < 5000:
             return cls()
@@ -74,11 +76,14 @@ class FastRecipe(Recipe):
                 zoom=32,
                 mates=True,
             )
-        speed: Any = {"batch_size": 512, "learning_rate": 0.013, "hold": 0.3, "depth": 4, "detail": 8}
-        return cls(**speed, area=0.06, shape=0.12, strictest=1.5, near=0.07, far=0.15, zoom=16, rare=3 / 32)
+        many = cls(hold=0.3, depth=4, detail=8, area=0.05, shape=0.11, strictest=1.5, near=0.07, far=0.06, zoom=16)
+        if device.type == "cuda":
+            # A GPU's step costs the same for any batch, so it takes fewer and larger ones.
+            return replace(many, batch_size=2048, paired=512, probed=128, pace=18, most_steps=800, rare=1 / 16)
+        return replace(many, batch_size=1024, learning_rate=0.014, pace=30, rare=1 / 12)
 
     def steps(self, n: int) -> int:
-        return int(np.clip(self.pace * n ** (1 / 3), 300, 1700))
+        return int(np.clip(self.pace * n ** (1 / 3), 300, self.most_steps))
 
     def most_rows(self, n_features: int) -> float:
         return most_training_rows(n_features)
@@ -117,13 +122,13 @@ class FastRecipe(Recipe):
         # Lax geometry at first lets the cells find their places; strict geometry at the end evens the map.
         strictness = to_tensor(0.5 + (self.strictest - 0.5) * np.linspace(0, 1, steps) ** 2, x.device)
         self.error = x.new_zeros(())
-        mates = self.mates * (min(self.batch_size, PAIRED_CELLS) // 2)
+        mates = self.mates * (min(self.batch_size, self.paired) // 2)
         near = knn(x, 8, rng=rng).indices.T.contiguous() if mates else None
         extra = int(self.rare * self.batch_size)
-        rare = _drawn(rare_rows(x, rng), (256, extra), rng) if extra else None
+        rare = rare_places(x, steps, extra, rng) if extra else None
         for rows, step in zip(shuffled_batches(len(x), self.batch_size - mates - extra, rng, x.device), count()):
             if rare is not None:
-                rows = torch.cat([rows, rare[step % len(rare)]])
+                rows = torch.cat([rows, rare[step]])
             if near is not None:
                 rows = torch.cat([rows, near[step % len(near)].index_select(0, rows[-mates:])])
             yield rows, table[step % 256 :][: self.batch_size], strictness[step]
@@ -144,20 +149,16 @@ class FastRecipe(Recipe):
                 "total": error + weight * (WEIGHTS[term.name] if self.alpha is None else self.alpha) * value
             } | losses
         shape, area = uneven_shape(metric), self.area if self.alpha is None else self.alpha
-        paired = z[-PAIRED_CELLS:]
-        gradient = layout_gradient(x[-PAIRED_CELLS:], paired, self.near, self.far, self.zoom)
+        paired = z[-self.paired :]
+        gradient = layout_gradient(x[-self.paired :], paired, self.near, self.far, self.zoom)
         layout = ((paired - paired.detach()) * gradient).sum()  # zero, with that gradient
         total = error + weight * strictness * (area * value + self.shape * shape) + error.detach() * layout
         return {"total": total, "shape": shape} | losses
 
     def _decode_with_metric(self, parts: Parts, z: Tensor) -> tuple[Tensor, Tensor]:
         """The metric of a few cells from secants, which ride in the same pass as the batch."""
-        n, dims, step = min(PROBED_CELLS, len(z)), z.shape[1], 0.02
+        n, dims, step = min(self.probed, len(z)), z.shape[1], 0.02
         shifted = z[:n, None] + step * torch.eye(dims, dtype=z.dtype, device=z.device)
         y, beside = parts.decoder(torch.cat([z, shifted.flatten(0, 1)])).split([len(z), n * dims])
         jac = ((beside.view(n, dims, -1) - y[:n, None]) / step).mT
         return y, metric_from_jacobian(jac, y[:n], parts.output_metric)
-
-
-def _drawn(rows: Tensor, shape: tuple[int, int], rng: np.random.Generator) -> Tensor:
-    return rows[torch.from_numpy(rng.integers(len(rows), size=shape)).to(rows.device)]

@@ -24,3 +24,10 @@ def rare_rows(x: Tensor, rng: np.random.Generator) -> Tensor:
     shared = embedding_bag(mates.indices, offsets[remote], mode="mean").square().sum(1)
     spread = mates.distances.mean(1)
     return rows[remote[(shared / (spread + 0.2 * spread.median() + 1e-12)).topk(int(SHARE * len(rows))).indices]]
+
+
+def rare_places(x: Tensor, steps: int, count: int, rng: np.random.Generator) -> Tensor:
+    """`count` rows for each step: rare cells at first, and once those have their places, mostly cells of any kind."""
+    rare, shape = rare_rows(x, rng).cpu().numpy(), (steps, count)
+    chosen = rng.random(shape) < np.interp(np.arange(steps) / steps, [0.4, 0.8], [1, 0.1])[:, None]
+    return torch.from_numpy(np.where(chosen, rng.choice(rare, shape), rng.integers(len(x), size=shape))).to(x.device)

@@ -36,7 +36,7 @@ class Recipe:
     learning_rate: float = 1e-3
 
     @classmethod
-    def for_cells(cls, n: int) -> "Recipe":
+    def for_cells(cls, n: int, device: torch.device) -> "Recipe":
         return cls()
 
     def steps(self, n: int) -> int:

@@ -54,7 +54,8 @@ def test_the_recipe(motion):
     x = counts(150, 400)
     cells, genes = motion.order(150), motion.order(400)
     expected, found = (
-        scgeom.pp.recipe_pbmc(counts_adata(part), n_top_genes=100, n_pcs=2, copy=True) for part in (x, x[cells][:, genes])
+        scgeom.pp.recipe_pbmc(counts_adata(part), n_top_genes=100, n_pcs=2, copy=True)
+        for part in (x, x[cells][:, genes])
     )
     np.testing.assert_allclose(found.obsm["X_pca"], expected.obsm["X_pca"][cells], atol=1e-3)
 
@@ -100,7 +101,9 @@ def test_geometry_changes_only_by_the_units():
         gap = found["map_logdet"].to_numpy() - cells["map_logdet"].to_numpy()[order]
         assert np.median(np.abs(gap - 4 * np.log(of_data.scale / of_map.scale))) < 0.1 * cells["map_logdet"].std()
         assert np.median(found["map_anisotropy"]) == pytest.approx(np.median(cells["map_anisotropy"]), rel=0.05)
-        assert np.median(found["map_residual"]) == pytest.approx(of_data.scale * cells["map_residual"].median(), rel=0.1)
+        assert np.median(found["map_residual"]) == pytest.approx(
+            of_data.scale * cells["map_residual"].median(), rel=0.1
+        )
         np.testing.assert_allclose(shares, areas, atol=0.01)
 
     check()
