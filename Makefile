@@ -21,7 +21,7 @@ demo: $(VENV)/.base
 	$(BIN)/python tutorials/demo.py $(if $(DATA),"$(DATA)")
 
 test: $(VENV)/.extra-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
 
 test-latest:
 	PYENV_VERSION=3.13 $(MAKE) test VENV=.venv-latest PYTHON=python3.13 PINS="scanpy>=1.13"

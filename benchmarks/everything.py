@@ -98,8 +98,9 @@ def on_cells(adata):
         "pp.standardize": (lambda: pp.standardize(adata, key_added="scaled"), lambda: sc.pp.scale(x, copy=True)),
         "pp.neighbors": (lambda: pp.neighbors(adata, key_added="graph", progress=False), partial(scanpy_neighbors, x)),
         "tl.geom_ae": (partial(mapped, tl.geom_ae, adata), None),
-        "tl.umap_torch": (partial(mapped, tl.umap_torch, adata, min_dist=0.1), fast_umap),
-        "tl.tsne_torch": (partial(mapped, tl.tsne_torch, adata), tsne),
+        # The peers fit no geometry; tl.geometry is the time that it adds.
+        "tl.umap_torch": (partial(mapped, tl.umap_torch, adata, min_dist=0.1, geometry=False), fast_umap),
+        "tl.tsne_torch": (partial(mapped, tl.tsne_torch, adata, geometry=False), tsne),
         "tl.embed": (partial(mapped, tl.embed, adata, estimator=scgeom.PCA()), None),
         "tl.geometry": (lambda: tl.geometry(adata, "other", progress=False), None),
         "tl.quality": (lambda: tl.quality(adata), lambda: score(x, z)),
@@ -122,7 +123,7 @@ def on_cells(adata):
         "pl.artefacts": (partial(drawn, pl.artefacts, adata), None),
         "pl.loss": (partial(drawn, pl.loss, adata), None),
         "GeometricAutoencoder": (fit(scgeom.GeometricAutoencoder(progress=False)), None),
-        "UMAP": (fit(scgeom.UMAP(min_dist=0.1, progress=False)), fast_umap),
+        "UMAP": (fit(scgeom.UMAP(min_dist=0.1, progress=False)), None),
         "TSNE": (fit(scgeom.TSNE(progress=False)), None),
         **{
             name: (fit(getattr(scgeom, name)(progress=False)), None)
@@ -173,6 +174,9 @@ def main(*only):
             table(f"{size}: {adata.n_obs:,} cells; quality is ours / the peer's", rows)
         elif sizes != ["500"]:
             other = np.random.default_rng(0).standard_normal((9000, 20), np.float32)
-            for name, peer in {"pp.neighbors": scanpy_neighbors, "UMAP": yardstick("peers").umap_new_layout}.items():
-                if not names or {name, "tl.umap_torch"} & names:
+            for name, peer in {
+                "pp.neighbors": scanpy_neighbors,
+                "tl.umap_torch": yardstick("peers").umap_new_layout,
+            }.items():
+                if not names or name in names:
                     peer(other)

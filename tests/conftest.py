@@ -7,6 +7,14 @@ import scgeom
 plt.switch_backend("agg")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share a process, and so their fixtures. Only one process may compile into KeOps' cache."""
+    for item in items:
+        compiles = item.path.stem in ("test_affinity", "test_lazy", "test_neighbor")
+        item.add_marker(pytest.mark.xdist_group("keops" if compiles else item.path.stem))
+
+
 @pytest.fixture(scope="session")
 def _mapped():
     adata = pca_adata()

@@ -20,6 +20,8 @@ class Gaussian:
 
     spacing = 0.15
     """Of a grid that resolves it."""
+    tail = 0
+    """k = `fall` (1 + `tail` d²)."""
 
     def pull(self, squared: Tensor) -> Tensor:
         return squared.fill_(1)
@@ -28,15 +30,15 @@ class Gaussian:
         """k - 1."""
         return torch.expm1(-squared)
 
-    def value_and_fall(self, pairs: Pairs, squared: Any) -> list[Any]:
-        """k and -∂k / ∂d²."""
-        return [pairs.exp(-squared)] * 2
+    def fall(self, pairs: Pairs, squared: Any) -> Any:
+        """-∂k / ∂d²."""
+        return pairs.exp(-squared)
 
 
 class Student:
     """k = 1 / (1 + d²)."""
 
-    spacing = 0.4
+    spacing, tail = 0.4, 1
 
     def pull(self, squared: Tensor) -> Tensor:
         return squared.add_(1).reciprocal_()
@@ -47,9 +49,8 @@ class Student:
     def drop(self, squared: Tensor) -> Tensor:
         return -squared / (1 + squared)
 
-    def value_and_fall(self, pairs: Pairs, squared: Any) -> list[Any]:
-        value = (squared + 1) ** -1
-        return [value, value * value]
+    def fall(self, pairs: Pairs, squared: Any) -> Any:
+        return (squared + 1) ** -2
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ def check_finite(x: Matrix, name: str = "X", cells: Sequence[str] | None = None)
         if sparse.issparse(block):
             entries = np.flatnonzero(~np.isfinite(to_numpy(block.data)))
             return rows.start + np.unique(np.searchsorted(block.indptr, entries, side="right") - 1)
-        return rows.start + np.flatnonzero(~np.isfinite(to_numpy(block)).all(axis=1))
+        finite = np.isfinite(to_numpy(block))
+        return rows.start + np.flatnonzero([] if finite.all() else ~finite.all(axis=1))
 
     bad = np.concatenate(list(map_blocks(bad_rows, x, densifies=False)))
     if len(bad):

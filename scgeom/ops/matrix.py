@@ -45,6 +45,11 @@ def to_numpy(x: Matrix, dtype: Any = np.float32) -> np.ndarray:
         return np.asarray(x.toarray() if sparse.issparse(x) else x, dtype=dtype, order="C")
 
 
+def precision(x: Matrix) -> Any:
+    """Double for doubles, and single for all else."""
+    return np.float64 if str(getattr(x, "dtype", "")).endswith("float64") else np.float32
+
+
 def to_tensor(x: Matrix, device: torch.device = CPU) -> Tensor:
     """A dense float32 tensor. It may share memory with `x`, so never write to it."""
     if isinstance(x, Tensor):

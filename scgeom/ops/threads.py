@@ -24,6 +24,10 @@ CACHED_ROWS = 2048  # a block of this many rows stays in a CPU's cache through a
 
 _local = threading.local()
 
+# glibc keeps as much freed memory for reuse as twice the largest block that it has seen freed, up to this size.
+# Until it has seen one, each step's temporaries go back to the system, and touching them anew doubles the step's time.
+torch.empty(2**25 - 2**16, dtype=torch.uint8, device=CPU)
+
 
 @contextmanager
 def one_thread() -> Iterator[None]:

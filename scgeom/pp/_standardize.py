@@ -7,7 +7,7 @@ from .._adata.keys import check_key
 from .._adata.options import check_writable, tool, writable
 from .._adata.representation import Source, choose_source, default_source
 from ..ops.checks import check_finite, check_size
-from ..ops.matrix import in_memory, to_numpy
+from ..ops.matrix import in_memory, precision, to_numpy
 from ..ops.report import logger
 from ..preprocessing.values import as_csr, kind_of_values, sample_cells
 from ..spectral.components import column_moments
@@ -60,7 +60,8 @@ def standardize(
         result, mean = as_csr(x).copy(), np.zeros_like(mean)
         result.data /= scale[result.indices]
     else:
-        result = to_numpy((to_numpy(x, np.float64) - mean) / scale)
+        result = to_numpy(to_numpy(x, precision(x)) - mean.astype(precision(x)))
+        result /= to_numpy(scale)
     logger.info(f"Standardising {source}.")
 
     adata = writable(adata, copy=copy)

@@ -9,7 +9,7 @@ from scipy.linalg import eigh, get_blas_funcs
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from ..ops.linalg import fix_signs
-from ..ops.matrix import Matrix, in_memory, map_blocks, to_numpy
+from ..ops.matrix import Matrix, in_memory, map_blocks, precision, to_numpy
 
 WIDEST_COVARIANCE = 3000  # beyond this, iterating beats decomposing the covariance matrix
 
@@ -25,14 +25,19 @@ class Moments:
 
     @classmethod
     def of(cls, x: Matrix) -> "Moments":
-        # Single precision halves the time. Few features take none, and may differ widely in scale.
-        dtype = np.float32 if x.shape[1] > 200 else np.float64
+        # Single precision halves the time. Few features are quick anyway, and keep any digits that they have.
+        few = x.shape[1] <= 200
+        dtype = precision(x) if few else np.float32
 
         def of_block(block: Matrix, _: slice) -> Moments:
             rows = to_numpy(block, dtype)
-            mean = np.asarray(block.mean(0)).ravel() if sparse.issparse(block) else rows.mean(0, dtype=np.float64)
-            rows = np.subtract(rows, mean.astype(dtype), out=rows if sparse.issparse(block) else None)
-            return cls(len(rows), mean.astype(np.float64), get_blas_funcs("syrk", dtype=dtype)(1, rows.T))
+            if sparse.issparse(block):
+                mean = np.asarray(block.mean(0), dtype=np.float64).ravel()
+                rows -= mean.astype(dtype)
+            else:
+                rows, mean = _centred(rows)
+            scatter = get_blas_funcs("syrk", dtype=dtype)(1, rows.T)
+            return cls(len(rows), mean, scatter.astype(np.float64) if few else scatter)
 
         return reduce(Moments.__add__, map_blocks(of_block, x))
 
@@ -69,14 +74,27 @@ class Components:
         return _iterate(x, k)
 
     def project(self, x: Matrix) -> np.ndarray:
+        offset = np.square(self.mean).sum() > self.total_variance  # then it must go first, or it would cost digits
+
         def project_block(block: Matrix, _: slice) -> np.ndarray:
             if sparse.issparse(block):
                 return to_numpy(
                     block.astype(np.float32, copy=False) @ self.axes - np.einsum("d,dk", self.mean, self.axes)
                 )
-            return (to_numpy(block) - to_numpy(self.mean)) @ self.axes
+            if offset:
+                return (to_numpy(block) - to_numpy(self.mean)) @ self.axes
+            return to_numpy(block) @ self.axes - to_numpy(self.mean @ self.axes)
 
         return np.concatenate(list(map_blocks(project_block, x, densifies=False)))
+
+
+def _centred(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A centred copy, and the mean. Summing about a typical row keeps the digits under a large offset."""
+    typical = np.median(rows[:: len(rows) // 5 + 1], axis=0)
+    centred = rows - typical
+    rest = np.ones(len(rows), rows.dtype) @ centred / len(rows)
+    centred -= rest
+    return centred, typical.astype(np.float64) + rest
 
 
 def column_moments(x: Matrix) -> tuple[np.ndarray, np.ndarray]:
@@ -85,8 +103,8 @@ def column_moments(x: Matrix) -> tuple[np.ndarray, np.ndarray]:
     def of_block(block: Matrix, _: slice) -> tuple[int, np.ndarray, np.ndarray]:
         n, d = block.shape
         if not sparse.issparse(block):
-            values = to_numpy(block, np.float64)
-            return n, values.mean(0), values.var(0)
+            values, mean = _centred(to_numpy(block, precision(block)))
+            return n, mean, np.einsum("nd,nd->d", values, values).astype(np.float64) / n
         mean = np.bincount(block.indices, block.data, d) / n
         return n, mean, (np.bincount(block.indices, np.square(block.data, dtype=float), d) / n - mean**2).clip(0)
 

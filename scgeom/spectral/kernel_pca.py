@@ -18,17 +18,19 @@ from ..ops.graph import check_distinct
 from ..ops.keops import Keops
 from ..ops.linalg import fix_signs
 from ..ops.matrix import Matrix, to_numpy, to_tensor
+from ..ops.threads import all_threads
+
+KEPT_DENSE = 2**14
 
 
 class KernelPCA(DRModule):
-    """Z = (√λ_1 v_1, ...) from the centred affinity matrix, which is never formed: memory is linear.
+    """Z = (√λ_1 v_1, ...) from the centred affinity matrix. Beyond 16,384 cells (1 GB) it is never formed.
 
     Parameters
     ----------
     affinity
-        The default is a Gaussian whose σ is the mean squared distance, outliers and wide gaps aside.
-        Of one that is not symmetric, the
-        symmetric part is taken. `transform` needs one that is `pointwise`.
+        The default is a Gaussian whose σ is the mean squared distance, outliers and wide gaps aside. Of one that is not
+        symmetric, the symmetric part is taken. `transform` needs one that is `pointwise`.
 
     Attributes
     ----------
@@ -53,10 +55,17 @@ class KernelPCA(DRModule):
         chosen = self.affinity or GaussianAffinity(2 * x.shape[1] * Frame.fit(cells, rng).scale ** 2)
         self.affinity_ = Affinity.checked(chosen, "affinity", self.keops)
         kernel = self.affinity_.lazy(cells)
+        kept = kernel.dense() if n <= KEPT_DENSE and not kernel.keops else None
+
+        def product(block: Tensor, dim: int = 1) -> Tensor:
+            if kept is None:
+                return kernel.times(block, dim)
+            with all_threads():
+                return (block.T @ (kept.T if dim else kept)).T
 
         def times(block: Tensor) -> Tensor:
             block = block - block.mean(0)
-            image = kernel @ block if self.affinity_.symmetric else (kernel @ block + kernel.times(block, 0)) / 2
+            image = product(block) if self.affinity_.symmetric else (product(block) + product(block, 0)) / 2
             return image - image.mean(0)
 
         values, vectors = leading_eigenpairs(times, n, self.n_components, rng, device, "KernelPCA")
@@ -64,7 +73,7 @@ class KernelPCA(DRModule):
         self.cells_ = to_numpy(cells).copy() if self.affinity_.pointwise else None
         embedding = self.eigenvectors_ * np.sqrt(self.eigenvalues_)
         if self.cells_ is not None:
-            self.shift_ = (to_numpy(kernel @ self._weights()).astype(np.float64) - embedding).mean(0)
+            self.shift_ = (to_numpy(product(to_tensor(self._weights(), device))).astype(np.float64) - embedding).mean(0)
         return embedding
 
     def _weights(self) -> np.ndarray:

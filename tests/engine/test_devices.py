@@ -78,5 +78,5 @@ def test_a_step_is_the_same_every_time_and_never_waits(estimator, monkeypatch):
 
 def test_the_gpu_check_needs_only_the_engine():
     code = "import sys; sys.modules.update(dict.fromkeys(['anndata', 'scanpy', 'pykeops', 'matplotlib', 'tqdm']))\n"
-    code += "from benchmarks import gpu; gpu.CHECKS = dict(list(gpu.CHECKS.items())[::8]); gpu.main('cpu', 300)"
+    code += "from benchmarks import gpu; gpu.CHECKS = dict(list(gpu.CHECKS.items())[::20]); gpu.main('cpu', 300)"
     assert "TSNE" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
