@@ -10,7 +10,7 @@ import scgeom
 
 project, release = "scgeom", scgeom.__version__
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
-exclude_patterns = ["_build", "tutorials/data"]
+exclude_patterns = ["_build"]
 html_theme, html_title = "furo", "scgeom"
 default_role = "literal"
 myst_heading_anchors = 3
@@ -26,9 +26,9 @@ os.environ["TQDM_DISABLE"] = "1"
 # With the reference folder at hand, sc.datasets.pbmc3k() needs no download.
 HERE = Path(__file__).resolve().parent
 source = Path(os.environ.get("SCGEOM_REFERENCE", HERE.parent.parent / "shared")) / "data" / "pbmc3k.h5ad"
-cached = HERE / "tutorials" / "data" / "pbmc3k_raw.h5ad"
-if source.exists() and not cached.exists():
+if source.exists():
     cells = ad.read_h5ad(source)
     del cells.obs["cell_type"]  # the download has no labels
-    cached.parent.mkdir(exist_ok=True)
-    cells.write_h5ad(cached)
+    for folder in ("api", "tutorials"):
+        (HERE / folder / "data").mkdir(exist_ok=True)
+        cells.write_h5ad(HERE / folder / "data" / "pbmc3k_raw.h5ad")

@@ -46,7 +46,7 @@ def pca_adata(x=None):
 
     x = blobs()[0] if x is None else x
     obs = pd.DataFrame({"type": pd.Categorical(np.array(list("abcd"))[np.arange(x.shape[0]) % 4])})
-    return AnnData(obs=obs.rename(index="cell{}".format), obsm={"X_pca": x})
+    return AnnData(obs=obs.set_axis(pd.Index([f"cell{i}" for i in obs.index], dtype=str)), obsm={"X_pca": x})
 
 
 def nearest(x, k):

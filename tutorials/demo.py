@@ -6,6 +6,7 @@ python tutorials/demo.py [counts.h5ad | counts.h5]
 import argparse
 from pathlib import Path
 
+import anndata as ad
 import scanpy as sc
 
 import scgeom
@@ -21,7 +22,8 @@ if arguments.data is None:
 else:
     if not arguments.data.is_file():
         parser.error(f"{arguments.data} is not a file")
-    adata = sc.read_10x_h5(arguments.data) if arguments.data.suffix == ".h5" else sc.read_h5ad(arguments.data)
+    readers = getattr(sc, "io", sc)  # scanpy 1.13 has moved them
+    adata = readers.read_10x_h5(arguments.data) if arguments.data.suffix == ".h5" else ad.read_h5ad(arguments.data)
     adata.var_names_make_unique()
     try:
         scgeom.pp.recipe_pbmc(adata, layer="counts" if "counts" in adata.layers else None)

@@ -59,9 +59,13 @@ def read_origin(adata: AnnData, slot: str, use_rep: str | None) -> tuple[Represe
     recorded = recorded_source(adata, slot)
     own = use_rep if recorded is None and use_rep in adata.obsm else None
     data = choose(adata, use_rep=own, layer=None, n_pcs=None, recorded=recorded)
-    if data.pca is not None:
+    return read_pca(adata) if data.pca is not None else data, record or {}
+
+
+def read_pca(adata: AnnData) -> Representation:
+    if "X_pca" not in adata.obsm:
         raise KeyError('The reference has no obsm["X_pca"]. Pass use_rep=, or run scgeom.pp.recipe_pbmc on it.')
-    return data, record or {}
+    return choose(adata, use_rep="X_pca", layer=None, n_pcs=None)
 
 
 def write_geometry(adata: AnnData, slot: str, coordinates: np.ndarray, source: Source, geometry: Geometry) -> None:

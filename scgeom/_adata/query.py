@@ -36,7 +36,10 @@ def query_matrix(
     elif source.use_rep == "X_pca":
         x = _from_recipe(adata, reference, layer) if _recipe_holds(reference) else _from_pca(adata, reference, layer)
     else:
-        raise ValueError(f"The map was made from {source}, which scgeom cannot compute for new cells. {SHARED}")
+        raise ValueError(
+            f"The map was made from {source}, which scgeom cannot compute for new cells. If they are like some batch "
+            f"of the reference, pass uncorrected=True, which matches them in its X_pca. If not: {SHARED}"
+        )
     check_finite(x, "The query", adata.obs_names)
     return x[:, : source.n_pcs]
 

@@ -1,5 +1,6 @@
 """The pullback metric of any differentiable decoder. Everything here is differentiable in turn."""
 
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -15,7 +16,9 @@ def jacobian(decoder: Function, z: Tensor) -> Tensor:
         return decoder.with_jacobian(z)[1]
     z = z.contiguous()
     directions = torch.eye(z.shape[1], dtype=z.dtype, device=z.device)
-    columns = [torch.func.jvp(decoder, (z,), (direction.repeat(len(z), 1),))[1] for direction in directions]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".torch.jit.script. is deprecated")  # torch's own use, as forward mode loads
+        columns = [torch.func.jvp(decoder, (z,), (direction.repeat(len(z), 1),))[1] for direction in directions]
     return torch.stack([column.reshape(len(z), -1) for column in columns], dim=2)
 
 

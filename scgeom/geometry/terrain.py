@@ -1,6 +1,5 @@
 """The part of a decoder's surface that cells stand on. The decoder has seen nothing else."""
 
-from collections.abc import Iterator
 from copy import deepcopy
 from functools import cached_property
 
@@ -111,14 +110,14 @@ class Terrain:
             path = min(path, straight, key=lambda points: float(surface.arc_lengths(self.network, points)[-1]))
         return self.leave(path), surface.arc_lengths(self.network, path).numpy() * self.scale
 
-    def _outside(self, points: Tensor) -> tuple[Tensor, Tensor]:
+    def outside(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """Each point's nearest cell, and its distance from it in units of that cell's reach on the map."""
         distance, cell = self.tree.query(points.nan_to_num(1e9, 1e9, -1e9).numpy())
         reach = self._nearest[0][:, min(AROUND, len(self.codes) - 1) - 1]
         return self.codes[cell], torch.from_numpy(distance / np.minimum(reach[cell], 3 * np.median(reach)))
 
     def _confine(self, points: Tensor) -> Tensor:
-        cells, excess = self._outside(points)
+        cells, excess = self.outside(points)
         return cells + (points - cells) / excess.clamp(min=1)[:, None]
 
     def islands(self, share: float = 0.02) -> list[np.ndarray]:
@@ -127,45 +126,3 @@ class Terrain:
         return [
             np.flatnonzero(label == index) for index in np.flatnonzero(np.bincount(label) >= max(3, share * len(label)))
         ]
-
-    def grid(self, spacing: float | None, origin: np.ndarray | None) -> tuple[list[np.ndarray], float]:
-        """Lines like those of latitude and longitude on each island, and their spacing in the data.
-
-        An equator leaves the island's middle along its long axis. Meridians leave it at equal distances, in the
-        direction that parallel transport keeps square to it. Parallels join points equally far along the meridians.
-        """
-        islands, fine = self.islands(), 3
-        if not islands:
-            raise ValueError("The cells form no island that a grid could be drawn on.")
-        reach = max(
-            float(self.decoded[cells].sub(self.decoded[cells].mean(0)).norm(dim=1).quantile(0.98)) for cells in islands
-        )
-        step = reach / 7 if spacing is None else spacing / self.scale
-        count = fine * int(np.clip(np.ceil(2 * reach / step), 2, 40))
-        points = [self.codes[cells] for cells in islands]
-        centres = torch.stack([part[(part - part.median(0).values).norm(dim=1).argmin()] for part in points])
-        if origin is not None:
-            chosen = self.enter(origin[None])
-            centres[np.argmin([float((part - chosen).norm(dim=1).min()) for part in points])] = chosen[0]
-        axes = torch.stack([torch.linalg.eigh(part.T.cov())[1].flip(1) for part in points])
-        frames = axes @ torch.linalg.qr(self.network.with_jacobian(centres)[1] @ axes)[1].inverse()
-        equator, carried, alive = self._both_ways(centres, frames, step / fine, count)
-        meridians, _, inside = self._both_ways(equator.flatten(0, 1), carried.flatten(0, 1).flip(2), step / fine, count)
-        shape = (2 * count + 1, 2 * count + 1, len(islands))
-        nodes = self.leave(meridians.flatten(0, 1).nan_to_num(0, 0, 0)).reshape(*shape, 2)
-        nodes[~(inside.view(shape) & alive).numpy()] = np.nan
-        lines = [line for view in (nodes, nodes.swapaxes(0, 1)) for row in view[::fine] for line in row.swapaxes(0, 1)]
-        return [piece for line in lines for piece in _unbroken(line)], step * self.scale
-
-    def _both_ways(self, z: Tensor, frames: Tensor, step: float, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Geodesics forwards and backwards, and whether each of their points is reached without leaving the cells."""
-        points, carried = surface.shoot(self.network, z.repeat(2, 1), torch.cat([frames, -frames]), step, count)
-        inside = (self._outside(points.flatten(0, 1))[1] <= 1.5).view(count + 1, -1).cumprod(0).bool()
-        carried[:, len(z) :] *= -1
-        return tuple(torch.cat([part[1:, len(z) :].flip(0), part[:, : len(z)]]) for part in (points, carried, inside))  # type: ignore[return-value]
-
-
-def _unbroken(line: np.ndarray) -> Iterator[np.ndarray]:
-    for piece in np.split(line, np.flatnonzero(np.isnan(line[:, 0]))):
-        if len(piece := piece[~np.isnan(piece[:, 0])]) > 1:
-            yield piece

@@ -120,7 +120,7 @@ def _in_range(x: Tensor) -> tuple[Tensor, float]:
 
 
 class _Cells:
-    """The points sorted by k-means cell, and for each cell the others, with a score that is low if they are worth searching."""
+    """The points sorted by k-means cell. In `ranking`, a pair of cells scores low if it is worth searching."""
 
     def __init__(self, x: Tensor, rng: np.random.Generator, device: torch.device, *, exact: bool) -> None:
         n, self.device = len(x), device

@@ -12,6 +12,7 @@ from matplotlib.patheffects import withStroke
 from .. import tl
 from .._adata.loadings import read_genes
 from .._adata.maps import read_map, require_2d
+from ..geometry.graticule import graticule
 from ..geometry.indicatrix import nodes_on_cells
 from ..geometry.terrain import Terrain
 from ..ops.checks import check_number
@@ -48,7 +49,7 @@ def grid(
     spacing = None if spacing is None else check_number("spacing", spacing, positive=True)
     origin = None if origin is None else stored.decoder.checked(np.atleast_2d(origin)).numpy()[0]
     with one_thread():
-        lines, spacing = Terrain(stored.decoder, stored.coordinates).grid(spacing, origin)
+        lines, spacing = graticule(Terrain(stored.decoder, stored.coordinates), spacing, origin)
 
     def overlay(ax: Axes, shown: np.ndarray) -> None:
         ax.add_collection(LineCollection(lines, colors="0.1", linewidths=0.6), autolim=False)

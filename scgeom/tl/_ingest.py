@@ -6,7 +6,7 @@ from anndata import AnnData
 from .._adata.keys import find_slot, key_of, read_coordinates
 from .._adata.maps import clear_map
 from .._adata.options import check_writable, obs_column, tool, writable
-from .._adata.origin import read_origin
+from .._adata.origin import read_origin, read_pca
 from .._adata.query import query_matrix
 from .._adata.stored_models import autoencoder
 from ..neighbor.reference import Placed
@@ -25,6 +25,7 @@ def ingest(
     obs: str | Sequence[str] | None = None,
     use_rep: str | None = None,
     layer: str | None = None,
+    uncorrected: bool = False,
     device: DeviceLike = "auto",
     copy: bool = False,
 ) -> AnnData | None:
@@ -48,6 +49,9 @@ def ingest(
         otherwise from `X`, if it can be shown to be processed alike. Genes are matched by name.
     layer
         Where the query's counts or expression are. For counts, the default is `layers["counts"]` if there is one.
+    uncorrected
+        For a map that was made after Harmony or scVI: find the neighbours in the reference's `X_pca`, from before
+        the correction. This suits new cells that are like some batch of the reference; others come out as novel.
     """
     check_writable(adata, copy=copy)
     if not isinstance(adata_ref, AnnData) or adata_ref is adata:
@@ -56,7 +60,9 @@ def ingest(
     labels = {
         name: pd.Categorical(obs_column(adata_ref, name)) for name in ([obs] if isinstance(obs, str) else obs or [])
     }
-    data, record = read_origin(adata_ref, slot, use_rep)
+    if uncorrected and use_rep is not None:
+        raise ValueError("Pass use_rep= for a space that both data sets share, or uncorrected=True; not both.")
+    data, record = (read_pca(adata_ref), {}) if uncorrected else read_origin(adata_ref, slot, use_rep)
     x, reference = query_matrix(adata, adata_ref, data.source, use_rep, layer), to_tensor(data.matrix)
     if x.shape[1] != reference.shape[1]:
         raise ValueError(

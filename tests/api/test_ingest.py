@@ -4,6 +4,7 @@ import pytest
 import scanpy as sc
 from helpers import blobs, counts, counts_adata, pca_adata, snapshot
 from scipy import sparse
+from scipy.spatial.distance import cdist
 
 import scgeom
 
@@ -101,3 +102,18 @@ def test_a_shared_representation_and_an_overwritten_pca(reference):
     for basis, message in [("geom_ae", "has changed"), ("tsne", "do not reproduce")]:
         with pytest.raises(ValueError, match=message):
             placed(counts_adata(COUNTS[390:]), reference, basis)
+
+
+def test_counts_land_on_an_integrated_map_through_the_uncorrected_pcs():
+    x, batch = counts(450), np.arange(450) // 3 % 2
+    x[batch == 1, :100] += np.random.default_rng(0).poisson(3, (225, 100))
+    reference, query = counts_adata(x[:360]), counts_adata(x[360:])
+    scgeom.pp.recipe_pbmc(reference, n_pcs=10)
+    pcs = reference.obsm["X_pca"]
+    reference.obsm["X_harmony"] = pcs - np.stack([pcs[batch[:360] == b].mean(0) for b in (0, 1)])[batch[:360]]
+    scgeom.tl.geom_ae(reference, use_rep="X_harmony", n_epochs=60)
+    with pytest.raises(ValueError, match="uncorrected=True"):
+        scgeom.tl.ingest(query, reference)
+    scgeom.tl.ingest(query, reference, obs="type", uncorrected=True)
+    beside = cdist(query.obsm["X_geom_ae"], reference.obsm["X_geom_ae"]).argmin(1)
+    assert (beside % 3 == np.arange(90) % 3).all() and (query.obs["type_transferred"] == query.obs["type"]).all()

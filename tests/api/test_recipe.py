@@ -183,7 +183,7 @@ def test_duplicate_and_non_ascii_names_can_be_saved(tmp_path):
 
 
 def test_real_counts_pass_and_their_logs_do_not():
-    adata = sc.read_h5ad(reference("data/pbmc3k.h5ad"))
+    adata = ad.read_h5ad(reference("data/pbmc3k.h5ad"))
     scgeom.pp.recipe_pbmc(adata)
     assert adata.var.loc[["LYZ", "GNLY", "PPBP"], "highly_variable"].all()
     with pytest.raises(ValueError, match="logged"):
