@@ -48,9 +48,6 @@ class LazyMatrix:
     def entries(self, pairs: Pairs) -> Any:
         return self._terms(self._linear, pairs)[0]
 
-    def with_formula(self, formula: Formula, *, log: bool = False) -> Self:
-        return replace(self, formula=formula, log=log)
-
     def sum(self, dim: int | None = None) -> Tensor:
         """The sum of all entries, of each row (`dim` 1) or of each column (0)."""
         return self.sum(1).sum() if dim is None else self.products(self._linear, None, dim)[0]

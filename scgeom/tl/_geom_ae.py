@@ -8,7 +8,7 @@ from .._adata.representation import choose
 from ..autoencoder import GeometricAutoencoder
 from ..ops.checks import RandomState
 from ..ops.device import DeviceLike
-from ._embed import make_map
+from ._make_map import make_map
 
 
 @tool

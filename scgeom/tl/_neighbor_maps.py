@@ -11,7 +11,7 @@ from ..ops.checks import RandomState
 from ..ops.device import DeviceLike, resolve_device
 from ..ops.keops import Keops, use_keops
 from ..ops.knn import METRICS
-from ._embed import make_map
+from ._make_map import make_map
 
 
 @tool
