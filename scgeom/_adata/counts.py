@@ -11,7 +11,7 @@ from ..ops.matrix import Matrix, by_rows, in_memory, map_blocks, take_rows
 from ..preprocessing.genes import CountSummary
 from ..preprocessing.values import as_csr, kind_of_values, sample_cells
 from .options import obs_column, unknown
-from .representation import NewPCA, Source, expression, layer_names
+from .representation import BEFORE_RECIPE, NewPCA, Source, default_source, expression, layer_names
 
 RECIPE = "scgeom_recipe"
 RECIPE_VERSION = 1
@@ -88,6 +88,8 @@ def write_recipe(adata: AnnData, pca: NewPCA, *, kept: Matrix | None, logged: Ma
         adata.uns["log1p"] = {"base": 2}
     adata.var["highly_variable"] = np.isin(np.arange(adata.n_vars), pca.genes)
     pca.store(adata)
+    if (inherited := default_source(adata)) and inherited.use_rep != "X_pca":
+        adata.uns["neighbors"] = {**adata.uns["neighbors"], BEFORE_RECIPE: True}
     # Whole in uns, so that it survives when genes are cut from adata.
     adata.uns[RECIPE] = {
         "format_version": RECIPE_VERSION,

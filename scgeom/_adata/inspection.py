@@ -12,8 +12,7 @@ from ..artefacts.expression import Expression
 from ..ops.checks import check_finite, check_size
 from ..ops.matrix import Matrix, by_rows, to_numpy
 from ..preprocessing.values import kind_of_values, sample_cells
-from .keys import STORE, key_of, read_coordinates
-from .origin import current_record
+from .origin import current_geometry
 from .representation import Source, choose_source, default_source, expression, layer_names
 
 FINDINGS = "scgeom_artefacts"
@@ -69,16 +68,10 @@ def read_points(adata: AnnData, use_rep: str | None, *, needed: bool) -> Points 
 
 
 def maps_with_geometry(adata: AnnData) -> list[tuple[str, np.ndarray, np.ndarray, bool]]:
-    slots = [slot for slot in adata.obsm if key_of(slot) in adata.uns.get(STORE, {})]
-    records = {slot: record for slot in slots if (record := current_record(adata, slot)) and "decoder" in record}
     return [
-        (
-            f'obsm["{slot}"]',
-            read_coordinates(adata, slot),
-            adata.obs[f"{key_of(slot)}_logdet"].to_numpy(),
-            record["method"] == "geom_ae",
-        )
-        for slot, record in records.items()
+        (f'obsm["{slot}"]', stored.coordinates, stored.columns["logdet"], stored.record["method"] == "geom_ae")
+        for slot in adata.obsm
+        if (stored := current_geometry(adata, slot))
     ]
 
 

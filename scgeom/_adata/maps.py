@@ -158,6 +158,10 @@ class StoredMap:
         present = source.layer in adata.layers if source.layer else adata.X is not None and not adata.isbacked
         return present and adata.n_vars >= self.decoder.frame.centres.shape[1]
 
+    def input_changed(self, adata: AnnData) -> bool:
+        """A deleted input changes nothing, and X may be on disk or cut to a few genes for plotting."""
+        return self.input_at_hand(adata) and not self.input_matches(self.source.read(adata))
+
     def changed_input_message(self) -> str:
         return (
             f'{self.source} has changed since the geometry of "{self.key}" was fitted, so that geometry describes '
@@ -196,8 +200,7 @@ def read_map(adata: AnnData, basis: str, *, check_input: bool = True) -> StoredM
     stored = StoredMap(slot, read_coordinates(adata, slot), record, decoder, summary, source, columns)
     if not _coordinates_match(stored):
         raise ValueError(f'The geometry of "{basis}" is stale: obsm["{slot}"] has changed since its fit. {refresh}')
-    # A deleted input changes nothing, and X may be on disk or cut to a few genes for plotting.
-    if check_input and stored.input_at_hand(adata) and not stored.input_matches(source.read(adata)):
+    if check_input and stored.input_changed(adata):
         warn(stored.changed_input_message())
     return stored
 

@@ -9,7 +9,17 @@ from anndata import AnnData
 from ..ops.matrix import spread_rows
 from ..ops.report import logger
 from .keys import STORE, key_of, read_coordinates
-from .maps import CHECKED_CELLS, FORMAT_VERSION, DamagedRecordError, Geometry, read_map, read_record, stamps, write_map
+from .maps import (
+    CHECKED_CELLS,
+    FORMAT_VERSION,
+    DamagedRecordError,
+    Geometry,
+    StoredMap,
+    read_map,
+    read_record,
+    stamps,
+    write_map,
+)
 from .representation import Representation, Source, choose, source_in
 
 
@@ -28,6 +38,14 @@ def current_record(adata: AnnData, slot: str, *, strict: bool = False) -> Mappin
         if strict and isinstance(error, DamagedRecordError):
             raise
         return None
+
+
+def current_geometry(adata: AnnData, slot: str) -> StoredMap | None:
+    """A map's geometry, if it has one that still describes both the map and its input."""
+    if "decoder" not in (current_record(adata, slot) or {}):
+        return None
+    stored = read_map(adata, slot, check_input=False)
+    return None if stored.input_changed(adata) else stored
 
 
 def recorded_source(adata: AnnData, slot: str) -> Source | None:

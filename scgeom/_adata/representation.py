@@ -17,6 +17,7 @@ from ..spectral.components import Components
 from .options import plain, unknown
 
 N_PCS = 50
+BEFORE_RECIPE = "scgeom_before_recipe"  # marks a graph whose input is older than the PCs
 
 
 @dataclass(frozen=True)
@@ -188,6 +189,12 @@ def choose(
     """The checked input of a tool. `recorded` is the input of the map under examination, if it has one."""
     inherited = (recorded or default_source(adata, neighbors_key)) if inherit else None
     source = choose_source(adata, use_rep, layer, n_pcs, inherited)
+    graph = adata.uns.get(neighbors_key or "neighbors")
+    if source is inherited and recorded is None and isinstance(graph, Mapping) and BEFORE_RECIPE in graph:
+        logger.warning(
+            f"Using {source}, as the neighbour graph did, but the recipe has made new PCs since. To map those, "
+            'integrate them and run scgeom.pp.neighbors again, or pass use_rep="X_pca".'
+        )
     if source.use_rep == "X_pca" and use_rep is None and "X_pca" not in adata.obsm:
         pca = _missing_pca(adata, source.n_pcs)
         return Representation(pca.scores, source, pca)

@@ -19,7 +19,7 @@ from ..ops.linalg import principal_axes
 from ..ops.matrix import random_rows, to_tensor
 from ..ops.threads import all_threads
 from .layout import layout_gradient
-from .rare import rare_places
+from .rare import rare_draws
 from .recipes import Parts, Recipe
 from .terms import RECONSTRUCTIONS, Batch, UnevenArea, uneven_shape
 from .unfold import start_from, surface_chart
@@ -116,7 +116,8 @@ class FastRecipe(Recipe):
         return warm_then_decay(self.learning_rate, steps, self.hold)
 
     def batches(self, x: Tensor, steps: int, rng: np.random.Generator) -> Iterator[tuple[Tensor, ...]]:
-        """Rows, noise for the encoder's input, and the weight of geometry. Few cells need more noise."""
+        """Rows, noise for the encoder's input, the weight of geometry, and a shift of the last rows."""
+        # Few cells need more noise.
         strength = self.noise * min(1, (2000 / len(x)) ** 0.5)
         table = to_tensor(strength * rng.standard_normal((self.batch_size + 256, x.shape[1]), np.float32), x.device)
         # Lax geometry at first lets the cells find their places; strict geometry at the end evens the map.
@@ -125,16 +126,19 @@ class FastRecipe(Recipe):
         mates = self.mates * (min(self.batch_size, self.paired) // 2)
         near = knn(x, 8, rng=rng).indices.T.contiguous() if mates else None
         extra = int(self.rare * self.batch_size)
-        rare = rare_places(x, steps, extra, rng) if extra else None
+        rare, shift = rare_draws(x, steps, extra, rng) if extra else None, x[:0]
         for rows, step in zip(shuffled_batches(len(x), self.batch_size - mates - extra, rng, x.device), count()):
             if rare is not None:
-                rows = torch.cat([rows, rare[step]])
+                added, shift = next(rare)
+                rows = torch.cat([rows, added])
             if near is not None:
                 rows = torch.cat([rows, near[step % len(near)].index_select(0, rows[-mates:])])
-            yield rows, table[step % 256 :][: self.batch_size], strictness[step]
+            yield rows, table[step % 256 :][: self.batch_size], strictness[step], shift
 
     def losses(self, parts: Parts, rows: Tensor, *extra: Tensor) -> Losses:
-        (noise, strictness), x, term = extra, parts.x.index_select(0, rows), parts.term
+        (noise, strictness, shift), x, term = extra, parts.x.index_select(0, rows), parts.term
+        if len(shift):
+            x[-len(shift) :] += shift
         # Noise and layout terms scale with the error: both vanish on data that a surface fits exactly.
         z = parts.encoder(torch.addcmul(x, noise, self.error.sqrt()))
         y, metric = self._decode_with_metric(parts, z)

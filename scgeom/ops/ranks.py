@@ -1,6 +1,7 @@
 """Rows shared among the processes of `torch.distributed`. Each holds all the data and gets the whole result."""
 
 import os
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -41,6 +42,8 @@ def distributed(timeout: float = 600) -> Iterator[int]:
     finally:
         _sharing.reset(token)
         if started:
+            # gloo's threads need Python's lock to drop their last tensors; torch 2.5 holds it while it waits for them.
+            time.sleep(0.2)
             dist.destroy_process_group()
 
 

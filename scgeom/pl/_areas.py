@@ -1,7 +1,8 @@
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.transforms import offset_copy
 
 from .. import tl
 from .._adata.keys import find_slot, key_of
@@ -9,7 +10,11 @@ from .._adata.options import tool
 from ._cells import map_name
 from ._figure import Drawn, Save, as_text, finish, panels
 
-BARS = {"cells": ("cells", "#bdbdbd"), "shown": ("area shown", "#3f8fc5"), "decoded": ("area decoded", "#e8663c")}
+BARS = {
+    "cells": ("cells", "#bdbdbd"),
+    "shown": ("area shown", "#3f8fc5"),
+    "decoded": ("area in the data", "#e8663c"),
+}
 
 
 @tool
@@ -37,9 +42,10 @@ def areas(
             if column != "cells":
                 axis.hlines(rows + offset, table[f"{column}_low"], table[f"{column}_high"], color="0.15", linewidth=1)
         axis.set_yticks(rows, [as_text(name) for name in table.index])
-        axis.set(xlabel="share of all", ylim=(len(table) - 0.5, -0.5))
+        axis.set(xlabel="share of all, with 95% intervals", ylim=(len(table) - 0.5, -0.5))
         axis.set_title(map_name(key_of(find_slot(adata, basis))) if title is None else title)
-        axis.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axis.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.xaxis.set_major_formatter(PercentFormatter(1, decimals=int(axis.get_xlim()[1] < 0.04)))
         axis.spines[["top", "right"]].set_visible(False)
         explained = axis.secondary_yaxis("right")
         explained.set_yticks(
@@ -48,5 +54,6 @@ def areas(
         explained.set_ylabel("variance explained within the group")
         explained.tick_params(length=0, labelcolor="0.35")
         explained.spines["right"].set_visible(False)
-        axis.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.5 / (2 + 0.42 * len(table))), ncols=3)
+        below = offset_copy(axis.transAxes, axis.figure.figure, y=-34, units="points")
+        axis.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below, ncols=3)
     return finish([axis], show=show, return_fig=return_fig, save=save)

@@ -108,7 +108,7 @@ def _legend_columns(entries: int) -> int:
 
 def _scatter(cells: AnnData, panel: Panel, ax: Axes, options: Mapping[str, Any]) -> None:
     own: dict[str, Any] = {"na_color": "#a8a8a8" if panel.color is None else BACKGROUND, "na_in_legend": False}
-    own |= {"size": dot_size(cells.n_obs, 60)} if "s" not in options else {}
+    own |= {"size": dot_size(cells.n_obs, 60)} if options.get("s") is None else {}
     own |= {name: value for name, value in options.items() if value is not None or name.endswith("_loc")}
     for name in PER_COLOUR:
         if isinstance(own.get(name), list | tuple):
@@ -120,6 +120,8 @@ def _scatter(cells: AnnData, panel: Panel, ax: Axes, options: Mapping[str, Any])
         for name in ("vmin", "vmax", "vcenter"):
             if isinstance(own.get(name), str) and own[name].startswith("p"):
                 own[name] = np.nanpercentile(column, float(own[name][1:]))
+            elif callable(own.get(name)):
+                own[name] = own[name](column.to_numpy())
     beside = categorical and own.get("legend_loc", "right margin") == "right margin"
     if beside or not (panel.has_legend or own.get("legend_loc") == "on data"):
         own["legend_loc"] = None

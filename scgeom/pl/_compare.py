@@ -9,12 +9,15 @@ from .._adata.keys import STORE, find_slots, key_of, read_coordinates
 from .._adata.maps import read_map, read_record, require_2d
 from .._adata.origin import shared_source
 from .._adata.representation import choose
+from ..ops.report import warn
 from ..tl import geometry
 from ._cells import draw_map, map_name
 from ._crowds import dot_size
 from ._det_heatmap import AREA_COLOURS, add_area_bar, colour_limit, draw_heat
 from ._figure import Drawn, Save, check_save, finish, panels
 from ._indicatrices import draw_ellipses
+
+ROWS = ("cells", "equal circles in the data", "area shown")
 
 
 def compare(
@@ -47,7 +50,7 @@ def compare(
     check_save(save)
     if not (color is None or isinstance(color, str)) or {"ax", "split_by", "ncols"} & set(kwargs):
         raise TypeError("compare lays out its own panels: it takes one color, and no ax, split_by or ncols.")
-    recorded = [record.get("slot") for record in adata.uns.get(STORE, {}).values()]
+    recorded = [record.get("slot") for _, record in sorted(adata.uns.get(STORE, {}).items())]
     slots = find_slots(adata, [slot for slot in recorded if slot in adata.obsm] if basis is None else basis)
     maps = [_with_geometry(adata, slot, slots, use_rep, refit=refit or use_rep is not None) for slot in slots]
     for stored in maps:
@@ -71,13 +74,17 @@ def compare(
             draw_heat(
                 adata, stored, stored.columns["logdet"] - stored.summary.logdet_mean, scale, heat | {"ax": bottom}
             )
+        for ax, label in zip(axes[:: len(maps)], ROWS):
+            ax.text(-0.02, 0.5, label, transform=ax.transAxes, rotation=90, ha="right", va="center", color="0.35")
         add_area_bar([axes[-1]], scale, "right", maps[0], inset=True)
     return finish(axes, show=show, return_fig=return_fig, save=save)
 
 
 def _with_geometry(adata: AnnData, slot: str, slots: list[str], use_rep: str | None, *, refit: bool) -> Any:
     if not refit and "decoder" in (read_record(adata, slot) or {}):
-        return read_map(adata, slot)
+        if not (stored := read_map(adata, slot, check_input=False)).input_changed(adata):
+            return stored
+        warn(f'{stored.source} has changed since "{stored.key}" was made. It is measured against the present data.')
     data = choose(
         adata, use_rep=use_rep, layer=None, n_pcs=None, recorded=None if use_rep else shared_source(adata, slots)
     )

@@ -19,7 +19,9 @@ def dot_size(n: int, largest: float, area: float = 120_000) -> float:
 def can_thin(z: np.ndarray, options: Mapping[str, Any]) -> bool:
     per_cell = any(isinstance(value, Sized) and len(value) == len(z) for value in options.values())
     special = any(options.get(name) for name in SEE_THROUGH) or options.get("projection") == "3d"
-    return len(z) > MOST_DRAWN and not (per_cell or special) and options.get("s", options.get("size")) >= COVERING_DOT
+    return (
+        len(z) > MOST_DRAWN and not (per_cell or special) and options.get("s", options.get("size", 0)) >= COVERING_DOT
+    )
 
 
 def uncovered(z: np.ndarray, shown: np.ndarray, height: np.ndarray | None) -> np.ndarray:

@@ -108,4 +108,4 @@ def add_area_bar(
     labels = [f"{2 ** abs(d):,.{3 if abs(d) < 9 else 9}g}× too {'small' if d > 0 else 'large'}" for d in doublings]
     bar.set_ticks(list(doublings * DOUBLING), labels=[text if d else "true size" for d, text in zip(doublings, labels)])
     measure = {1: "length", 2: "area"}.get(stored.decoder.n_components, "volume")
-    bar.set_label(f"{measure} shown, relative to the whole map")
+    bar.set_label("" if inset else f"{measure} shown, relative to the whole map")

@@ -74,7 +74,7 @@ def draw_ellipses(
             "units": "xy",
         }
         style: Any = {"facecolors": "none", "edgecolors": "0.1", "linewidths": 0.6}
-        style["path_effects"] = [withStroke(linewidth=1.2, foreground=(1, 1, 1, 0.5))]
+        style["path_effects"] = [withStroke(linewidth=1.4, foreground=(1, 1, 1, 0.7))]
         ax.add_collection(EllipseCollection(**shape, **style, offsets=nodes, offset_transform=ax.transData), False)
 
     # Dots must stay well below the ellipses' size.

@@ -3,7 +3,7 @@ from anndata import AnnData
 
 from .._adata.counts import can_overwrite_x, counts_to_keep, gene_mask, read_counts, write_recipe
 from .._adata.options import check_writable, tool, writable
-from .._adata.representation import N_PCS, NewPCA, default_source
+from .._adata.representation import N_PCS, NewPCA
 from ..ops.checks import RandomState, check_count, count_or_default
 from ..ops.report import logger, warn
 from ..preprocessing.genes import CountSummary, top_genes
@@ -102,8 +102,6 @@ def recipe_pbmc(
         )
     if logged is None:
         logger.warning("X stays on disk as it is, so plots of genes will show counts.")
-    if (inherited := default_source(adata)) and inherited.use_rep != "X_pca":
-        logger.warning(f'The neighbour graph was built on {inherited}. To map the new PCs, pass use_rep="X_pca".')
     adata = writable(adata, copy=copy)
     write_recipe(adata, pca, kept=kept.copy() if copy and kept is not None else kept, logged=logged, target=target)
     return adata if copy else None

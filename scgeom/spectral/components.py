@@ -11,6 +11,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from ..ops.linalg import fix_signs
 from ..ops.matrix import Matrix, in_memory, map_blocks, precision, to_numpy
 
+FEW_FEATURES = 200
 WIDEST_COVARIANCE = 3000  # beyond this, iterating beats decomposing the covariance matrix
 
 
@@ -24,10 +25,10 @@ class Moments:
     """Only its upper triangle is valid."""
 
     @classmethod
-    def of(cls, x: Matrix) -> "Moments":
-        # Single precision halves the time. Few features are quick anyway, and keep any digits that they have.
-        few = x.shape[1] <= 200
-        dtype = precision(x) if few else np.float32
+    def of(cls, x: Matrix, *, quick: bool = False) -> "Moments":
+        # Single precision halves the time. Few features take little, and one factor may dominate them.
+        few = x.shape[1] <= FEW_FEATURES
+        dtype = np.float64 if few and not quick else np.float32
 
         def of_block(block: Matrix, _: slice) -> Moments:
             rows = to_numpy(block, dtype)
@@ -69,9 +70,11 @@ class Components:
 
     @classmethod
     def fit(cls, x: Matrix, k: int) -> "Components":
-        if x.shape[1] <= WIDEST_COVARIANCE or k >= x.shape[1] // 2:
-            return Moments.of(x).components(k)
-        return _iterate(x, k)
+        if x.shape[1] > WIDEST_COVARIANCE and k < x.shape[1] // 2:
+            return _iterate(x, k)
+        found = Moments.of(x, quick=precision(x) == np.float32).components(k)
+        faint = found.variance[-1] < 1e-3 * found.variance[0]  # single precision has few digits left for it
+        return Moments.of(x).components(k) if faint and x.shape[1] <= FEW_FEATURES else found
 
     def project(self, x: Matrix) -> np.ndarray:
         offset = np.square(self.mean).sum() > self.total_variance  # then it must go first, or it would cost digits

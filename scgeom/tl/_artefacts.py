@@ -13,7 +13,7 @@ from ..ops.threads import one_thread
 from ._findings import Findings
 from ._fixes import Fixes
 
-ELSEWHERE = "Doublets and ambient RNA are for other tools, such as Scrublet and SoupX."
+ELSEWHERE = "Batch effects, doublets and ambient RNA are for other tools, such as Harmony, Scrublet and SoupX."
 
 
 @tool

@@ -7,7 +7,7 @@ from anndata import AnnData
 
 from .._adata.keys import find_slots, key_of, read_coordinates
 from .._adata.options import check_writable, obs_groups, tool, writable
-from .._adata.origin import current_record, shared_source
+from .._adata.origin import current_geometry, shared_source
 from .._adata.representation import Source, choose
 from ..ops.report import logger
 from ..quality import mean_rank, score_maps
@@ -68,11 +68,12 @@ def quality(
 
 
 def _evenness(adata: AnnData, slot: str, source: Source) -> dict[str, float]:
-    record, key = current_record(adata, slot), key_of(slot)
-    if record is None or "decoder" not in record or Source.from_record(record["input"]) != source:
+    stored, key = current_geometry(adata, slot), key_of(slot)
+    if stored is None or stored.source != source:
         if f"{key}_logdet" in adata.obs:
             logger.warning(
-                f'The geometry of "{key}" is not of this map and data. Run scgeom.tl.geometry(adata, "{slot}").'
+                f'The geometry of "{key}" is of another map or other data. Make the map again, or run '
+                f'scgeom.tl.geometry(adata, "{slot}").'
             )
         return {"logdet_var": np.nan, "anisotropy": np.nan}
     return {

@@ -204,3 +204,17 @@ def test_standardize_keeps_counts_sparsity_and_constant_features():
     np.testing.assert_array_equal(adata.layers["counts"].toarray(), COUNTS)
     constant = scgeom.pp.standardize(pca_adata(np.c_[COUNTS[:, :3], np.full(300, 0.1)]), key_added="s", copy=True)
     np.testing.assert_allclose(constant.obsm["s"][:, 3], 0, atol=1e-6)
+
+
+def test_following_a_graph_from_before_the_recipe_is_reported(caplog):
+    adata = counts_adata()
+    adata.obsm["X_harmony"] = np.random.default_rng(0).random((300, 5))
+    scgeom.pp.neighbors(adata, use_rep="X_harmony")
+    scgeom.pp.recipe_pbmc(adata)
+    assert not caplog.text
+    scgeom.tl.geom_ae(adata, n_epochs=1)
+    assert "new PCs" in caplog.text
+    caplog.clear()
+    scgeom.pp.neighbors(adata, use_rep="X_harmony")
+    scgeom.tl.geom_ae(adata, n_epochs=1)
+    assert not caplog.text

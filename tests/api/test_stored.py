@@ -73,3 +73,10 @@ def test_copy_leaves_the_original(mapped):
     other = scgeom.tl.geom_ae(mapped, out="second", n_epochs=1, copy=True)
     assert set(other.uns["scgeom"]) == {"geom_ae", "second"} and "second_logdet" in other.obs
     assert set(mapped.uns["scgeom"]) == {"geom_ae"} and "second" not in mapped.obsm
+
+
+def test_geometry_of_earlier_data_is_neither_scored_nor_diagnosed(mapped, caplog):
+    assert "distorted_map" not in scgeom.tl.artefacts(mapped)["evidence"].iloc[-1]
+    mapped.obsm["X_pca"] = mapped.obsm["X_pca"][:, ::-1]
+    assert np.isnan(scgeom.tl.quality(mapped)["logdet_var"].item()) and "other data" in caplog.text
+    assert "distorted_map" in scgeom.tl.artefacts(mapped)["evidence"].iloc[-1]  # among what was not checked

@@ -102,7 +102,7 @@ def test_symmetric_entropic_is_feasible_and_optimal(scale):
     i, j = np.nonzero(np.triu(p > 1e-12))
     ends = np.eye(len(X))[i] + np.eye(len(X))[j]
     system = np.c_[ends, -ends * np.log(p[i, j])[:, None]]
-    duals = np.linalg.lstsq(system, 2 * C[i, j])[0]
+    duals = np.linalg.lstsq(system, 2 * C[i, j], rcond=None)[0]
     close(system @ duals, 2 * C[i, j])
     gamma = duals[len(X) :]
     assert gamma.min() > -1e-4 and np.abs(gamma * slack).max() < 1e-4
@@ -119,7 +119,7 @@ def test_doubly_stochastic_optimality():
         close(p.sum(1), 1)
         i, j = np.nonzero(np.triu(p))
         ends = np.eye(len(X))[i] + np.eye(len(X))[j]
-        f = np.linalg.lstsq(ends, potential(p + ~OFF)[i, j])[0]
+        f = np.linalg.lstsq(ends, potential(p + ~OFF)[i, j], rcond=None)[0]
         close(ends @ f, potential(p + ~OFF)[i, j])
         assert (f[:, None] + f - C)[(p == 0) & OFF].max(initial=0) < 1e-4
     assert (p == 0).mean() > 0.8

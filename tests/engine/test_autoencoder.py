@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import blobs, recall
+from scipy.spatial import KDTree
 from sklearn.decomposition import PCA
 
 from scgeom import GeometricAutoencoder, geometry
@@ -103,12 +104,11 @@ def test_fits_where_gradients_are_switched_off(context):
     np.testing.assert_array_equal(z, GeometricAutoencoder(n_epochs=2).fit_transform(X))
 
 
-def test_rare_cells_are_found_among_noisier_ones():
-    from scgeom.autoencoder.rare import rare_rows
-
-    rng = np.random.default_rng(0)
-    x = blobs(20_000, 30)[0]
-    x[1::50] += 2 * rng.standard_normal((400, 30))
-    x[::1000] += 8 * np.eye(30)[29]
-    found = rare_rows(torch.from_numpy(x), rng).numpy()
-    assert len(found) == 80 and (found % 1000 == 0).sum() >= 15
+def test_a_rare_type_gets_its_own_place_at_its_true_size():
+    rng, labels = np.random.default_rng(1), np.arange(25_000) % 8
+    labels[:25] = 8
+    x = 2 * rng.standard_normal((9, 30))[labels] + rng.standard_normal((25_000, 30))
+    z = GeometricAutoencoder(progress=False).fit_transform(x)
+    radii = [np.median(np.linalg.norm(z[labels == k] - np.median(z[labels == k], 0), axis=1)) for k in range(9)]
+    assert radii[8] == pytest.approx(np.median(radii), rel=0.4)
+    assert (labels[KDTree(z).query(z[:25], 6)[1]] == 8).mean() > 0.9
