@@ -52,7 +52,7 @@ def test_samples_are_named_and_all_survives_a_file(tmp_path):
     before = adata.X.copy()
     found = scgeom.tl.artefacts(adata, batch_key="sample")
     assert found.iloc[0][["kind", "matrix", "samples"]].tolist() == ["mixed_scales", "X", "'b$'"]
-    assert found["fix"][0] in repr(found) and "Doublets" in found._repr_html_() and (before != adata.X).nnz == 0
+    assert found["fix"][0] in repr(found) and "doublets" in found._repr_html_() and (before != adata.X).nnz == 0
     adata.write_h5ad(tmp_path / "a.h5ad")
     left, right = scgeom.pl.artefacts(ad.read_h5ad(tmp_path / "a.h5ad")[::2], show=False)
     assert "mixed_scales" in left.get_title() and right.has_data()
