@@ -59,11 +59,11 @@ def write_counts(path):
     kang, rng = ad.read_h5ad(REFERENCE / "data" / "kang2018_ifnb.h5ad"), np.random.default_rng(0)
     x = kang.X[kang.obs["condition"].argsort().to_numpy()][:, np.sort(np.argsort(-kang.X.getnnz(0))[:3000])]
     source = np.arange(MILLION) * x.shape[0] // MILLION
-    ad.AnnData(obs={"obs_names": source.astype(str)}, shape=(MILLION, 3000)).write_h5ad(path)
+    ad.AnnData(shape=(MILLION, 3000)).write_h5ad(path)
     with h5py.File(path, "a") as file:
         empty = sparse.csr_matrix((0, 3000), dtype=np.float32)
         empty.indptr = empty.indptr.astype(np.int64)
-        ad.io.write_elem(file, "X", empty)
+        ad.io.write_elem(file, "X", empty, dataset_kwargs={"chunks": (2**16,)})
         for rows in np.array_split(source, 50):
             part = x[rows]
             part.data = rng.poisson(part.data).astype(np.float32)

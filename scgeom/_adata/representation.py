@@ -130,9 +130,10 @@ def first_columns(x: Matrix, count: int | None, name: str) -> Matrix:
 def columns(x: Matrix, which: Any, count: int, *, always: bool = False) -> Matrix:
     if count == x.shape[1] and not always:
         return x
-    if sparse.issparse(x) and x.format == "csc":
+    if getattr(x, "format", None) == "csc" and (in_memory(x) or count == 1):
         return x[:, which].tocsr()
-    return by_rows(x)[:, which] if in_memory(x) or is_dask(x) else Mapped(x, lambda block: block[:, which], count)
+    x = by_rows(x)
+    return x[:, which] if in_memory(x) or is_dask(x) else Mapped(x, lambda block: block[:, which], count)
 
 
 def default_source(adata: AnnData, neighbors_key: str | None = None) -> Source | None:

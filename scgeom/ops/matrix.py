@@ -17,6 +17,7 @@ Matrix = Any
 
 BLOCK_VALUES = 2**23
 BLOCK_ROWS = 2**14
+HELD_VALUES = 2**25
 
 
 def is_dask(x: Matrix) -> bool:
@@ -31,6 +32,8 @@ def by_rows(x: Matrix) -> Matrix:
     """`x` in a form whose rows are cheap to slice."""
     if sparse.issparse(x):
         return x.tocsr()
+    if getattr(x, "format", None) == "csc":
+        return _StoredByColumns(x)
     return x.rechunk({1: -1}) if is_dask(x) else x
 
 
@@ -91,7 +94,9 @@ def take_rows(x: Matrix, rows: np.ndarray) -> Matrix:
         first, last = np.searchsorted(rows, [span.start, span.stop])
         return block[rows[first:last] - span.start]
 
-    parts = list(map_blocks(pick, x))
+    x = by_rows(x)
+    few = 0 < 1000 * len(rows) < x.shape[0] and not is_dask(x)
+    parts = [x[row : row + 1] for row in rows.tolist()] if few else list(map_blocks(pick, x))
     return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
 
 
@@ -120,3 +125,20 @@ class Mapped:
     def __getitem__(self, rows: slice) -> Matrix:
         block = self.source[rows]
         return self.function(block.compute() if is_dask(block) else block)
+
+
+class _StoredByColumns:
+    """A CSC matrix on disk, whose own row slices load all of it. Each scan of its columns keeps a long run of rows."""
+
+    def __init__(self, source: Matrix) -> None:
+        self.source, self.shape, self.dtype = source, source.shape, source.dtype
+        self.runs = 1 + source.group["data"].shape[0] // HELD_VALUES
+        self.start, self.held = 0, sparse.csr_matrix((0, self.shape[1]), dtype=self.dtype)
+
+    def __getitem__(self, rows: slice) -> Matrix:
+        (n, d), (start, stop, _) = self.shape, rows.indices(self.shape[0])
+        if start < self.start or stop > self.start + self.held.shape[0]:
+            run, width = slice(start, max(stop, start + n // self.runs + 1)), 1 + d // (4 * self.runs)
+            parts = [self.source[:, first : first + width][run] for first in range(0, d, width)]
+            self.start, self.held = start, sparse.hstack(parts, format="csc").tocsr()
+        return self.held[start - self.start : stop - self.start]

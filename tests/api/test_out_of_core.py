@@ -9,6 +9,7 @@ from helpers import counts, counts_adata
 from scipy import sparse
 
 import scgeom
+from scgeom.ops.matrix import take_rows, to_numpy
 
 COUNTS = sparse.csr_matrix(counts(900))[np.argsort(np.arange(900) % 3, kind="stable")]
 
@@ -47,6 +48,29 @@ def test_backed_is_read_in_blocks(expected, tmp_path, monkeypatch):
     monkeypatch.setattr("scgeom.ops.matrix.BLOCK_ROWS", 200)
     check(analyse(adata), expected)
     assert max(sizes) == 200
+    adata.file.close()
+
+
+def test_a_file_stored_by_columns_is_never_loaded_whole(expected, tmp_path, monkeypatch):
+    counts_adata(COUNTS.tocsc()).write_h5ad(tmp_path / "a.h5ad")
+    adata, sizes = ad.read_h5ad(tmp_path / "a.h5ad", backed="r"), []
+    read = type(adata.X).__getitem__
+    monkeypatch.setattr(
+        type(adata.X), "__getitem__", lambda x, index: (sizes.append((part := read(x, index)).shape), part)[1]
+    )
+    monkeypatch.setattr("scgeom.ops.matrix.BLOCK_ROWS", 200)
+    monkeypatch.setattr("scgeom.ops.matrix.HELD_VALUES", COUNTS.nnz // 2 + 1)
+    check(analyse(adata), expected)
+    assert {rows for rows, _ in sizes} == {900} and max(width for _, width in sizes) < 200
+    adata.file.close()
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix, sparse.csc_matrix])
+def test_a_few_rows_of_a_long_file(form, tmp_path):
+    x = np.arange(15_000, dtype=np.float32).reshape(-1, 3)
+    ad.AnnData(form(x)).write_h5ad(tmp_path / "a.h5ad")
+    adata = ad.read_h5ad(tmp_path / "a.h5ad", backed="r")
+    np.testing.assert_array_equal(to_numpy(take_rows(adata.X, np.array([7, 4999]))), x[[7, 4999]])
     adata.file.close()
 
 
