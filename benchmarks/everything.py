@@ -22,7 +22,7 @@ from .interface import scanpy_recipe
 
 SIZES = ["500", "13000", "200000", "flow"]
 MOST_QUADRATIC = 20_000
-PATIENCE = 4  # a peer is stopped at this multiple of our time
+PATIENCE = 2.5  # a peer is stopped at this multiple of our time
 
 
 def simulated(n, genes=3000):
