@@ -147,7 +147,8 @@ class GeometricAutoencoder(DRModule):
         self.encoder_ = encoder.requires_grad_(False).eval().cpu()
         self.decoder_ = unscaled.to(CPU)
         codes = self._encode(x, device)
-        zoom = float((logdet(unscaled.metric(codes)).mean() / (2 * self.n_components)).exp())
+        metric = unscaled.metric(codes[random_rows(n, 2**17, rng)])
+        zoom = float((logdet(metric).mean() / (2 * self.n_components)).exp())
         self.decoder_ = replace(self.decoder_, chart=Frame.identity(self.n_components, zoom))
         return codes * np.float32(zoom)
 

@@ -38,7 +38,7 @@ class FastRecipe(Recipe):
     learning_rate: float = 0.02
     pace: float = 39
     """Steps for each cube root of the number of cells."""
-    most_steps: int = 1300
+    most_steps: int = 1120
     paired: int = 256
     """Cells of each batch for the layout terms."""
     probed: int = 32
@@ -80,7 +80,7 @@ class FastRecipe(Recipe):
         if device.type == "cuda":
             # A GPU's step costs the same for any batch, so it takes fewer and larger ones.
             return replace(many, batch_size=2048, paired=512, probed=128, pace=18, most_steps=800, rare=1 / 16)
-        return replace(many, batch_size=1024, learning_rate=0.014, pace=30, rare=1 / 12)
+        return replace(many, batch_size=1024, learning_rate=0.014, pace=28, rare=1 / 12)
 
     def steps(self, n: int) -> int:
         return int(np.clip(self.pace * n ** (1 / 3), 300, self.most_steps))

@@ -79,7 +79,7 @@ def _centred(stored: StoredMap) -> tuple[np.ndarray, float]:
 
 def _relative(stored: StoredMap) -> tuple[np.ndarray, float]:
     summary, mean = stored.summary, stored.summary.logdet_mean
-    if abs(mean) < 1e-3:
+    if abs(mean) < 5e-3:
         mean += 2 * stored.decoder.n_components * np.log(stored.decoder.chart.scale)
     if abs(mean) < 1e-3:
         raise ValueError('The mean log-determinant is 0, so L / mean(L) is undefined. Use scale="centred".')
