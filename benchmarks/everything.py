@@ -3,6 +3,7 @@
 No default was tuned on either. `ONLY=everything:13000,tl.areas` picks sizes and calls.
 """
 
+import sys
 import warnings
 from functools import partial
 
@@ -90,7 +91,8 @@ def on_cells(adata):
     import phate
 
     x, z, peers = adata.obsm["X_pca"], adata.obsm["X_geom_ae"], yardstick("peers")
-    query, gene = ad.AnnData(adata.layers.get("counts", adata.X)[::5], var=adata.var[[]]), adata.var_names[1]
+    query = simulated(len(x) // 10) if "counts" in adata.layers else ad.AnnData(1.01 * x[::10], var=adata.var[[]])
+    gene = adata.var_names[1]
     ends = {"start": 0, "end": int(np.argsort(np.linalg.norm(z - z[0], axis=1))[len(z) // 30])}
     scatter, tsne = partial(drawn, sc.pl.embedding, adata, "X_geom_ae", color="type"), partial(peers.opentsne, x)
     fast_umap, fit = partial(peers.umap_new_layout, x), lambda model: partial(model.fit_transform, x)
@@ -150,13 +152,14 @@ def run(name, ours, peer, x):
     row = {"call": name, "seconds": seconds, "extra GB": peak}
     maps = [result]
     if peer is not None:
-        # Up to half a minute is worth waiting for the peer's quality.
-        theirs, finished, result = capped(peer, max(30, PATIENCE * seconds))
+        # A short while is worth waiting for the peer's quality.
+        theirs, finished, result = capped(peer, max(15, PATIENCE * seconds))
         row["times faster"] = f"{'' if finished else '> '}{theirs / seconds:.2g}"
         maps += [result] * finished
     if all(isinstance(z, np.ndarray) and z.shape == (len(x), 2) for z in maps):
         scores = [scgeom.quality.score(x, z) for z in maps]
         row |= {key: " / ".join(f"{each[key]:.3f}" for each in scores) for key in ("knn", "trust", "knn15")}
+    print(*row.values(), file=sys.stderr, flush=True)  # the table comes only after the last call
     return row
 
 

@@ -1,7 +1,8 @@
 """Nearest neighbours, exact or approximate.
 
 The points are split into k-means cells, and each cell's points search the cells that they are closest to. How many
-is measured on a sample whose true neighbours are known, so recall does not depend on the kind of data.
+is measured on a sample whose true neighbours are known, so recall does not depend on the kind of data, up to a bound
+on the work.
 """
 
 from typing import NamedTuple
@@ -16,13 +17,14 @@ from .kmeans import k_means
 from .matrix import random_rows
 from .nearest import nearest, smallest
 from .ranks import check_alike, combined, own
-from .report import progress_bar
+from .report import logger, progress_bar
 from .threads import block_values, in_parallel, one_thread, spans
 
 METRICS = {"euclidean": 2, "l2": 2, "sqeuclidean": 2, "cosine": 2, "correlation": 2}
 METRICS |= {"manhattan": 1, "cityblock": 1, "l1": 1}
 ALWAYS_EXACT = 8192
 RECALL = 0.99  # on the sample; the margin above 0.98 covers its sampling error
+UNLIMITED = 100_000  # above this many points, the work for each is bounded, at the cost of recall
 SAMPLE = 512
 VOTES = 12
 
@@ -46,7 +48,7 @@ def knn(
     device: torch.device | None = None,
     progress: bool = False,
 ) -> Neighbors:
-    """The `k` nearest other rows of each row of `x`. Unless `exact`, about 1% of them may be missed.
+    """The `k` nearest other rows of each row of `x`. Unless `exact`, about 1% are missed; if many more, it says so.
 
     The result lies beside `x`. If the search is to run on another `device`, it sees one part of `x` at a time.
     """
@@ -161,8 +163,20 @@ class _Cells:
 
         found = torch.cat(in_parallel(cells_of_neighbours, sample.split(SAMPLE // 4), self.device)).cpu().numpy()
         scores = self.ranking[self.home[sample].cpu().numpy()]
-        limit = np.quantile(np.take_along_axis(scores, found, axis=1), RECALL, method="higher")
-        return float(limit) if np.mean((scores <= limit) @ self.sizes) < 0.6 * len(self.points) else None
+        needed = np.take_along_axis(scores, found, axis=1)
+        limit = float(np.quantile(needed, RECALL, method="higher"))
+        searched, most = np.mean((scores <= limit) @ self.sizes), block_values(self.device) // 12
+        if len(self.points) <= UNLIMITED or searched <= most:
+            return limit if searched < 0.6 * len(self.points) else None
+        order = scores.argsort(axis=None)
+        work = self.sizes[order % len(self.sizes)].cumsum() / len(scores)
+        limit = float(scores.flat[order[np.searchsorted(work, most)]])
+        if (recall := np.mean(needed <= limit)) < 0.95:
+            logger.warning(
+                f"These cells vary in many directions, so the search finds about {recall:.0%} of the nearest "
+                "neighbours; the others that it gives are nearly as close. pp.neighbors(exact=True) finds all."
+            )
+        return limit
 
     def blocks(self) -> list[tuple[int, slice]]:
         return [

@@ -44,7 +44,8 @@ def neighbors(
     metric
         "euclidean", "cosine", "correlation" or "manhattan".
     exact
-        Above 8,192 cells the search misses about 1% of the neighbours, unless this is set.
+        Above 8,192 cells the search misses about 1% of the neighbours, unless this is set. Above 100,000 its
+        time for each cell is bounded, so very noisy data may lose more, which it then reports.
     knn, method
         Only scanpy's defaults are offered.
     """

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -91,3 +93,13 @@ def test_many_centres_are_assigned_by_region(monkeypatch):
     centres, near = k_means(x, 200, np.random.default_rng(0), x.device, nearest=3)
     shift = (x - centres[near[:, 0]]).mean(0)
     assert (torch.cdist(x - shift, centres).argmin(1) == near[:, 0]).float().mean() > 0.97
+
+
+def test_the_work_on_many_cells_without_structure_is_bounded_and_its_recall_reported(monkeypatch, caplog):
+    x = torch.from_numpy(np.random.default_rng(0).standard_normal((9000, 40), np.float32))
+    exact = knn(x, 10).indices
+    assert not caplog.text
+    monkeypatch.setattr("scgeom.ops.knn.UNLIMITED", 0)
+    monkeypatch.setattr("scgeom.ops.knn.block_values", lambda _: 2**15)
+    recall = (knn(x, 10).indices[:, :, None] == exact[:, None]).any(2).float().mean()
+    assert 0.5 < recall < 0.95 and int(re.search(r"(\d+)%", caplog.text)[1]) == pytest.approx(100 * recall, abs=4)
