@@ -122,7 +122,7 @@ def memory():
         "AffinityMatcher": "sg.AffinityMatcher(max_iter=5, n_neighbors=90, keops=K).fit(x)",
         "SinkhornAffinity": "sg.SinkhornAffinity(1e3, max_iter=5, tol=1e-9, keops=K).lazy(x)",
     }
-    start = "import scgeom as sg; from benchmarks.common import load, memory; x = load('fashion50')[0][:50_000]"
+    start = "import scgeom as sg; from benchmarks.common import load, memory; x = load('fashion50')[0][:50_000, :10]"
     rows = []
     for name, call in calls.items():
         rows.append({"call": name})
@@ -130,7 +130,7 @@ def memory():
             code = f"{start}; K = {keops}; {call}; print(memory())"
             peak = float(subprocess.check_output([sys.executable, "-W", "ignore", "-c", code]).split()[-1])
             rows[-1]["KeOps" if keops else "tiles"] = peak
-    table("Peak GB for 5 iterations on 50,000 cells", rows)
+    table("Peak GB for 5 iterations on 50,000 cells of 10 features", rows)
 
 
 def main(*only):
