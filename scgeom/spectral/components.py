@@ -37,8 +37,8 @@ class Moments:
                 rows -= mean.astype(dtype)
             else:
                 rows, mean = _centred(rows)
-            scatter = get_blas_funcs("syrk", dtype=dtype)(1, rows.T)
-            return cls(len(rows), mean, scatter.astype(np.float64) if few else scatter)
+            scatter = (rows.T @ rows).astype(np.float64) if few else get_blas_funcs("syrk", dtype=dtype)(1, rows.T)
+            return cls(len(rows), mean, scatter)
 
         return reduce(Moments.__add__, map_blocks(of_block, x))
 
