@@ -76,7 +76,7 @@ class FastRecipe(Recipe):
                 zoom=32,
                 mates=True,
             )
-        many = cls(hold=0.3, depth=4, detail=8, area=0.05, shape=0.11, strictest=1.5, near=0.07, far=0.06, zoom=16)
+        many = cls(hold=0.3, depth=4, detail=8, area=0.062, shape=0.11, strictest=1.5, near=0.07, far=0.06, zoom=16)
         if device.type == "cuda":
             # A GPU's step costs the same for any batch, so it takes fewer and larger ones.
             return replace(many, batch_size=2048, paired=512, probed=128, pace=18, most_steps=800, rare=1 / 16)
