@@ -131,6 +131,7 @@ def gene_gradient(
 
     def arrows(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         nodes = nodes_on_cells(cells, spacing)
+        nodes = nodes if len(nodes) else cells  # a handful of cells may all lie between the nodes
         slopes = model.slopes(nodes)[..., :1]
         gradient = (np.linalg.pinv(stored.decoder.metric(nodes).numpy()) @ slopes)[..., 0]
         rate = np.sqrt((gradient * slopes[..., 0]).sum(1).clip(0))
