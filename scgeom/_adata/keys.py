@@ -67,8 +67,13 @@ def claim_uns(adata: AnnData, key_added: str | None) -> None:
         raise ValueError(f'uns["{key_added}"] holds something else, which would be lost. Pass another key_added.')
 
 
-def read_coordinates(adata: AnnData, slot: str, n_components: int | None = None) -> np.ndarray:
-    """A map's coordinates. Of a wider entry that scgeom did not write, such as X_pca, the first two."""
+def read_coordinates(
+    adata: AnnData, slot: str, n_components: int | None = None, *, allow_nan: bool = False
+) -> np.ndarray:
+    """A map's coordinates. Of a wider entry that scgeom did not write, such as X_pca, the first two.
+
+    With `allow_nan`, cells that the map leaves out may be NaN.
+    """
     values = obsm_matrix(adata, slot)
     record = adata.uns.get(STORE, {}).get(key_of(slot), {})
     if n_components is None:
@@ -78,5 +83,6 @@ def read_coordinates(adata: AnnData, slot: str, n_components: int | None = None)
     coordinates = to_numpy(values)
     if not len(coordinates):
         raise ValueError("There are 0 cells. Check the mask that selected them.")
-    check_finite(coordinates, f'obsm["{slot}"]', adata.obs_names)
+    if not allow_nan:
+        check_finite(coordinates, f'obsm["{slot}"]', adata.obs_names)
     return coordinates

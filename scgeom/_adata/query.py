@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ..artefacts.history import UNKNOWN, History
 from ..ops.checks import check_finite
 from ..ops.matrix import Mapped, Matrix, by_rows, spread_rows, take_rows, to_numpy
 from ..ops.report import logger, warn
+from ..preprocessing.history import UNKNOWN, History
 from ..preprocessing.normalize import log_normalize_block
 from ..preprocessing.values import as_csr, kind_of_values, sample_cells
 from ..spectral.components import Components

@@ -4,9 +4,9 @@ import numpy as np
 from scipy import sparse
 
 from ..ops.matrix import Matrix, spread_rows, take_rows
+from ..preprocessing.history import History
 from ..preprocessing.values import as_csr
 from .finding import Finding, Measure, robust_spread
-from .history import History
 
 FEWEST_GENES = 10
 FEWEST_TO_NORMALISE = 60

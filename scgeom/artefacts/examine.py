@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..ops.matrix import to_numpy
+from ..preprocessing.history import UNKNOWN
 from . import depth, likeness, maps, values
 from .expression import Expression
 from .finding import Finding, robust_spread
-from .history import UNKNOWN
 from .scales import partly_scaled, scale_faults
 
 SCALES = ["not_normalized", "not_logged", "logged_twice", "mixed_scales"]

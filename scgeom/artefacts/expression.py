@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from ..ops.matrix import Mapped, Matrix, by_rows, map_blocks, spread_rows, take_rows, to_numpy
+from ..preprocessing.history import UNKNOWN, History
 from ..preprocessing.values import as_csr, sample_cells
 from ..spectral.components import Components, column_moments
-from .history import UNKNOWN, History
 
 SAMPLE = 2000
 

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from ..ops.matrix import Matrix, map_blocks
+from ..preprocessing.history import N_LOGS, TRANSFORMS, UNKNOWN, History, per_cell
 from ..preprocessing.values import LARGEST_LOG, as_csr, kind_of_values, shrinking_steps
 from .finding import Finding, Measure, robust_spread
-from .history import N_LOGS, TRANSFORMS, UNKNOWN, History, per_cell
 
 STATES = ["not logged", "logged", "logged twice", "logged three times"]
 SAME_TARGET = 1.5  # a factor; samples scaled to their own medians differ by less if their depth is alike

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from ..ops.report import listing
+from ..preprocessing.history import N_LOGS, History, per_cell, undo
 from ..preprocessing.values import LARGEST_LOG
 from .finding import Finding, Measure, robust_spread
-from .history import N_LOGS, History, per_cell, undo
 
 STEPS = (2, 1, 0.5, 0.25, 0.2, 0.125, 0.1, 0.05)
 MOST_DOMINANT = 10

@@ -4,9 +4,9 @@ from scipy import sparse
 
 from .._adata.options import check_writable, tool, writable
 from .._adata.representation import Source, expression
-from ..artefacts.history import History
 from ..ops.checks import check_finite, check_size
 from ..ops.matrix import by_rows, map_blocks
+from ..preprocessing.history import History
 from ..preprocessing.values import sample_cells
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from ..ops.matrix import Matrix, map_blocks
-from ..preprocessing.values import as_csr, smallest_values
+from .values import as_csr, smallest_values
 
 E, TWO, TEN = 1.0, np.log(2), np.log(10)
 TRANSFORMS = [(), (E,), (TWO,), (TEN,), (E, E), (TWO, TWO), (E, TWO), (TWO, E), (TEN, TEN), (E, E, E)]
