@@ -12,8 +12,10 @@ from ..artefacts.expression import Expression
 from ..ops.checks import check_finite, check_size
 from ..ops.matrix import Matrix, by_rows, to_numpy
 from ..preprocessing.values import kind_of_values, sample_cells
+from .graphs import graph_source
 from .origin import current_geometry
-from .representation import Source, choose_source, default_source, expression, layer_names
+from .representation import choose_source
+from .source import Source, expression, layer_names
 
 FINDINGS = "scgeom_artefacts"
 EVIDENCE = "scgeom_artefacts_evidence"
@@ -55,7 +57,7 @@ def counts_layer(adata: AnnData) -> str | None:
 
 def read_points(adata: AnnData, use_rep: str | None, *, needed: bool) -> Points | None:
     """The representation that the tools would embed, unless that is X or has yet to be computed."""
-    source = choose_source(adata, use_rep, None, None, default_source(adata))
+    source = choose_source(adata, use_rep, None, None, graph_source(adata))
     if source.use_rep == "X" and use_rep is None and "X_pca" in adata.obsm:
         source = Source("X_pca")
     if source.use_rep == "X" or (source.use_rep not in adata.obsm and use_rep is None and not needed):

@@ -8,9 +8,10 @@ from anndata import AnnData
 from ..ops.checks import check_count, check_finite
 from ..ops.matrix import to_numpy
 from .options import unknown
-from .representation import Source, first_columns, obsm_matrix
+from .source import Source, first_columns, obsm_matrix
 
 STORE = "scgeom"
+GEOMETRY_COLUMNS = ("logdet", "anisotropy", "residual")
 
 
 def key_of(slot: str) -> str:
@@ -40,9 +41,9 @@ def check_key(key: object, name: str = "key_added") -> None:
         raise ValueError(f"{name}={key!r} could not be saved to a file. Use a non-empty name without slashes.")
 
 
-def claim_slot(adata: AnnData, default: str, key_added: str | None, source: Source) -> str:
+def claim_slot(adata: AnnData, default: str, key_added: str | None, source: Source | None) -> str:
     """The `obsm` entry for a new map, unless that would hide another map or replace its own input."""
-    slot = f"X_{default}" if key_added is None else key_added
+    slot = default if key_added is None else key_added
     check_key(slot)
     twin = key_of(slot) if slot.startswith("X_") else f"X_{slot}"
     if twin in adata.obsm:
@@ -50,21 +51,21 @@ def claim_slot(adata: AnnData, default: str, key_added: str | None, source: Sour
             f'A map in obsm["{slot}"] and the existing obsm["{twin}"] would both be called "{key_of(slot)}". '
             f'Pass another key_added, or key_added="{twin}" to replace that one.'
         )
-    if slot in (source.use_rep, "X"):
-        raise ValueError(f"The map would replace or hide its input, {source}. Pass another key_added.")
+    if slot == "X" or (source is not None and slot == source.use_rep):
+        raise ValueError(f"The map would replace or hide its input, {source or 'X'}. Pass another key_added.")
     width = adata.obsm[slot].shape[-1] if slot in adata.obsm else 0
-    if width > 3 and key_added is not None and key_of(slot) not in adata.uns.get(STORE, {}):
+    if width > 3 and key_of(slot) not in adata.uns.get(STORE, {}):
         raise ValueError(
             f'obsm["{slot}"] has {width} columns, so it is no map, and would be lost. Pass another key_added.'
         )
     return slot
 
 
-def claim_uns(adata: AnnData, key_added: str | None) -> None:
-    """As in scanpy, a map's parameters go to `uns[key_added]`, which must not cost the user anything else."""
-    taken = adata.uns.get(key_added, {})
-    if key_added == STORE or not isinstance(taken, Mapping) or not set(taken) <= {"params", "kl_divergence"}:
-        raise ValueError(f'uns["{key_added}"] holds something else, which would be lost. Pass another key_added.')
+def claim_uns(adata: AnnData, key: str) -> None:
+    """As in scanpy, a map's parameters go to `uns[key]`, which must not cost the user anything else."""
+    taken = adata.uns.get(key, {})
+    if key.startswith(STORE) or not isinstance(taken, Mapping) or not set(taken) <= {"params", "kl_divergence"}:
+        raise ValueError(f'uns["{key}"] holds something else, which would be lost. Pass another key_added.')
 
 
 def read_coordinates(

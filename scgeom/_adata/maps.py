@@ -11,15 +11,17 @@ from anndata import AnnData
 from ..geometry.decoder import CellGeometry, Decoder
 from ..geometry.metric import anisotropy, logdet
 from ..geometry.summary import Summary
-from ..ops.matrix import Matrix, spread_rows, take_rows, to_numpy
+from ..ops.matrix import Matrix, spread_rows, to_numpy
 from ..ops.report import warn
-from .keys import STORE, find_slot, key_of, read_coordinates
+from .fingerprint import Fingerprint
+from .format_1 import upgrade_map
+from .keys import GEOMETRY_COLUMNS, STORE, find_slot, key_of, read_coordinates
 from .options import plain
-from .representation import Source
+from .representation import Representation
+from .source import Source
+from .writer import claim, drop_columns, put
 
-FORMAT_VERSION = 1
-GEOMETRY_COLUMNS = ("logdet", "anisotropy", "residual")
-DERIVED_COLUMNS = ("curvature", "geodesic", "novelty", "recall")
+FORMAT_VERSION = 2
 CHECKED_CELLS = 256
 
 
@@ -32,80 +34,90 @@ class Geometry:
     history: Mapping[str, np.ndarray]
 
 
-def write_map(
-    adata: AnnData,
-    slot: str,
-    coordinates: np.ndarray,
-    *,
-    method: str,
-    params: Mapping[str, Any],
-    source: Source,
-    geometry: Geometry | None,
-    model: Mapping[str, Any] | None = None,
-    in_obsm: bool = True,
-) -> None:
-    """Replace all slots of a map. Nothing is written before everything is computed."""
-    key = key_of(slot)
-    record: dict[str, Any] = {
+def claim_geometry(adata: AnnData, slot: str, advice: str) -> None:
+    for column in GEOMETRY_COLUMNS:
+        claim(adata, "obs", f"{key_of(slot)}_{column}", "geometry", advice)
+
+
+def map_record(
+    adata: AnnData, slot: str, z: np.ndarray, data: Representation, geometry: Geometry | None, made: Mapping[str, Any]
+) -> dict[str, Any]:
+    """All that is stored about a map. `made` is its `method` and `params`, and its `encoder` if it has one."""
+    record = {
+        **made,
         "format_version": FORMAT_VERSION,
-        "method": method,
         "slot": slot,
-        "n_components": coordinates.shape[1],
-        "params": plain(params),
-        "input": source.to_record(),
-        **(model or {}),
+        "n_components": z.shape[1],
+        "params": plain(made["params"]),
+        "input": data.source.to_record(),
+        "fingerprint": Fingerprint.of(adata, data.source, data.matrix, z).to_record(),
     }
     if geometry is None:
-        record["stamps"] = np.unique(stamps(coordinates))
-    else:
-        if not all(np.isfinite(values).all() for values in geometry.cells):
-            raise ValueError("The decoder diverged. Lower the learning rate, or use the defaults.")
-        record |= {
-            "decoder": geometry.decoder.to_arrays(),
-            "history": dict(geometry.history),
-            "summary": Summary.of(coordinates, geometry.cells)._asdict(),
-        }
-    clear_map(adata, slot)
-    if in_obsm:
-        adata.obsm[slot] = coordinates
-    if geometry is not None:
-        for column in GEOMETRY_COLUMNS:
-            adata.obs[f"{key}_{column}"] = getattr(geometry.cells, column)
+        return record
+    if not all(np.isfinite(values).all() for values in geometry.cells):
+        raise ValueError("The decoder diverged. Lower the learning rate, or use the defaults.")
+    summary = Summary.of(z, geometry.cells)._asdict()
+    return record | {"decoder": geometry.decoder.to_arrays(), "history": dict(geometry.history), "summary": summary}
+
+
+def write_record(adata: AnnData, record: Mapping[str, Any], geometry: Geometry | None) -> None:
+    key = key_of(record["slot"])
+    for column in GEOMETRY_COLUMNS if geometry is not None else ():
+        put(adata, "obs", f"{key}_{column}", getattr(geometry.cells, column), "geometry", of_map=key)  # type: ignore[union-attr]
     # A new dict: subsets and shallow copies may share the old one.
     adata.uns[STORE] = {**adata.uns.get(STORE, {}), key: record}
 
 
-def clear_map(adata: AnnData, slot: str) -> None:
-    """Drop all that describes the map in `slot`."""
+def replace_map(adata: AnnData, slot: str, z: np.ndarray, by: str) -> None:
+    """Write a map's coordinates, and drop all that scgeom wrote about the one before."""
     key = key_of(slot)
-    for column in (f"{key}_{name}" for name in (*GEOMETRY_COLUMNS, *DERIVED_COLUMNS)):
-        if column in adata.obs and adata.obs[column].dtype.kind == "f":
-            del adata.obs[column]
+    drop_columns(adata, of_map=key)
+    put(adata, "obsm", slot, z, by, of_map=key)
     if key in adata.uns.get(STORE, {}):
         adata.uns[STORE] = {name: record for name, record in adata.uns[STORE].items() if name != key}
 
 
-def stamps(coordinates: np.ndarray) -> np.ndarray:
-    """Without a decoder, the bits of each cell's first coordinate show later whether a map is still the one written."""
-    return np.ascontiguousarray(coordinates[:, 0], dtype=np.float32).view(np.uint32)
-
-
 def read_record(adata: AnnData, slot: str) -> Mapping[str, Any] | None:
-    """What scgeom stored about a map, if anything."""
+    """What scgeom stored about a map, if anything, in today's format."""
     key, store = key_of(slot), adata.uns.get(STORE, {})
     with reading(key):
         record = store.get(key)
         if record is None:
             return None
         version = int(record["format_version"])
-        owner = record["slot"] if version == FORMAT_VERSION else slot
-    if version != FORMAT_VERSION:
+    if not 1 <= version <= FORMAT_VERSION:
         raise ValueError(
-            f'uns["{STORE}"]["{key}"] has format_version {version}, but this scgeom reads version {FORMAT_VERSION}. '
-            "Upgrade scgeom."
+            f'uns["{STORE}"]["{key}"] has format_version {version}, but this scgeom reads up to version '
+            f"{FORMAT_VERSION}. Upgrade scgeom."
         )
-    # A renamed entry keeps its record; of two entries with one key, only the owner has it.
-    return record if owner == slot or owner not in adata.obsm else None
+    with reading(key):
+        # A renamed entry keeps its record; of two entries with one key, only the owner has it.
+        if record["slot"] != slot and record["slot"] in adata.obsm:
+            return None
+        return upgrade_map(adata, slot, record) if version == 1 and adata.n_obs else record
+
+
+def read_fingerprint(record: Mapping[str, Any]) -> Fingerprint:
+    key = key_of(record["slot"])
+    with reading(key, "input"):
+        source = Source.from_record({**record["input"], "use_rep": record["input"]["use_rep"]})
+    with reading(key, "fingerprint"):
+        return Fingerprint.from_record(source, record["fingerprint"])
+
+
+def input_changed(adata: AnnData, fingerprint: Fingerprint, z: np.ndarray) -> bool:
+    """A deleted input changes nothing, and X may be on disk or cut to a few genes for plotting."""
+    if adata.isbacked and fingerprint.source.whole == Source():
+        return False
+    x = fingerprint.read_input(adata)
+    return x is not None and not fingerprint.matches(x, z)
+
+
+def changed_input_message(source: Source, slot: str) -> str:
+    return (
+        f'{source} has changed since the map "{key_of(slot)}" was made or measured, so it describes the earlier '
+        f'data. Make the map again, or measure it against the present data with scgeom.tl.geometry(adata, "{slot}").'
+    )
 
 
 class DamagedRecordError(ValueError):
@@ -134,45 +146,24 @@ class StoredMap:
     record: Mapping[str, Any]
     decoder: Decoder
     summary: Summary
-    source: Source
+    fingerprint: Fingerprint
     columns: Mapping[str, np.ndarray]
 
     @property
     def key(self) -> str:
         return key_of(self.slot)
 
-    def input_matches(self, x: Matrix) -> bool:
-        """Whether `x` is still the data that the decoder was fitted to."""
-        if x.shape[1] != self.decoder.frame.centres.shape[1]:
-            return False
-        rows = spread_rows(len(self.coordinates), CHECKED_CELLS)
-        cells = to_numpy(take_rows(x, rows), np.float64)
-        residual = np.linalg.norm(cells - self.decoder.inverse_transform(self.coordinates[rows]), axis=1)
-        slack = 1e-3 * self.decoder.frame.scale + 1e-6 * np.linalg.norm(cells, axis=1)
-        return bool((np.abs(residual - self.columns["residual"][rows]) <= 1e-3 * residual + slack).all())
-
-    def input_at_hand(self, adata: AnnData) -> bool:
-        source = self.source
-        if source.use_rep != "X":
-            return source.use_rep in adata.obsm and adata.obsm[source.use_rep].shape[1] >= (source.n_pcs or 0)
-        present = source.layer in adata.layers if source.layer else adata.X is not None and not adata.isbacked
-        return present and adata.n_vars >= self.decoder.frame.centres.shape[1]
+    @property
+    def source(self) -> Source:
+        return self.fingerprint.source
 
     def input_changed(self, adata: AnnData) -> bool:
-        """A deleted input changes nothing, and X may be on disk or cut to a few genes for plotting."""
-        return self.input_at_hand(adata) and not self.input_matches(self.source.read(adata))
+        return input_changed(adata, self.fingerprint, self.coordinates)
 
-    def changed_input_message(self) -> str:
-        return (
-            f'{self.source} has changed since the geometry of "{self.key}" was fitted, so that geometry describes '
-            f'the earlier data. Make the map again, or refit with scgeom.tl.geometry(adata, "{self.slot}").'
-        )
-
-    def read_input(self, adata: AnnData) -> Matrix:
-        x = self.source.read(adata)
-        if not self.input_matches(x):
-            raise ValueError(self.changed_input_message())
-        return x
+    def unchanged_input(self, adata: AnnData) -> Matrix | None:
+        """The data that the decoder was fitted to, if `adata` still has it."""
+        x = self.fingerprint.read_input(adata)
+        return x if x is not None and self.fingerprint.matches(x, self.coordinates) else None
 
 
 def read_map(adata: AnnData, basis: str, *, check_input: bool = True) -> StoredMap:
@@ -187,6 +178,7 @@ def read_map(adata: AnnData, basis: str, *, check_input: bool = True) -> StoredM
     missing = [f"{key}_{column}" for column in GEOMETRY_COLUMNS if f"{key}_{column}" not in adata.obs]
     if missing:
         raise KeyError(f'The geometry of "{basis}" is incomplete: obs lacks {missing}. {refresh}')
+    z = read_coordinates(adata, slot)
     with reading(key, "decoder"):
         decoder = Decoder.from_arrays(record["decoder"])
         probe = decoder.chart.centres[:1]
@@ -194,18 +186,17 @@ def read_map(adata: AnnData, basis: str, *, check_input: bool = True) -> StoredM
             raise ValueError("it holds NaN")
     with reading(key, "summary"):
         summary = Summary(*(float(record["summary"][field]) for field in Summary._fields))
-    with reading(key, "input"):
-        source = Source.from_record({**record["input"], "use_rep": record["input"]["use_rep"]})
     columns = {column: adata.obs[f"{key}_{column}"].to_numpy(dtype=np.float32) for column in GEOMETRY_COLUMNS}
-    stored = StoredMap(slot, read_coordinates(adata, slot), record, decoder, summary, source, columns)
-    if not _coordinates_match(stored):
+    stored = StoredMap(slot, z, record, decoder, summary, read_fingerprint(record), columns)
+    if not (stored.fingerprint.has_results(z) and _columns_match(stored)):
         raise ValueError(f'The geometry of "{basis}" is stale: obsm["{slot}"] has changed since its fit. {refresh}')
     if check_input and stored.input_changed(adata):
-        warn(stored.changed_input_message())
+        warn(changed_input_message(stored.source, slot))
     return stored
 
 
-def _coordinates_match(stored: StoredMap) -> bool:
+def _columns_match(stored: StoredMap) -> bool:
+    """Whether the decoder gives the columns in `obs` at a sample of the cells."""
     if stored.coordinates.shape[1] != stored.decoder.n_components or np.isnan(stored.columns["logdet"]).any():
         return False
     rows = spread_rows(len(stored.coordinates), CHECKED_CELLS)

@@ -1,4 +1,4 @@
-"""What an existing map was made from, as long as it is still the map that was recorded."""
+"""What an existing map was made from."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,54 +6,86 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from ..ops.matrix import spread_rows
+from ..ops.matrix import by_rows
 from ..ops.report import logger
-from .keys import STORE, key_of, read_coordinates
+from .fingerprint import Fingerprint
+from .graphs import graph_fault, graph_source
+from .keys import key_of, read_coordinates
 from .maps import (
-    CHECKED_CELLS,
-    FORMAT_VERSION,
     DamagedRecordError,
     Geometry,
     StoredMap,
+    changed_input_message,
+    input_changed,
+    map_record,
+    read_fingerprint,
     read_map,
     read_record,
-    stamps,
-    write_map,
+    write_record,
 )
-from .representation import Representation, Source, choose, source_in
+from .representation import Representation, choose
+from .source import Source, scanpy_source
+from .writer import drop_columns
+
+MOVED_ONLY = 0.01  # the share of a map's variance that a flip, turn or rescaling may leave unexplained
 
 
 def current_record(adata: AnnData, slot: str, *, strict: bool = False) -> Mapping[str, Any] | None:
-    """A map's record, unless another tool has since overwritten the map. If `strict`, damage is an error."""
-    entry = adata.uns.get(STORE, {}).get(key_of(slot))
-    if isinstance(entry, Mapping) and entry.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
-        read_record(adata, slot)  # a newer format is refused, not overwritten
+    """A map's record, unless the map has changed since. If `strict`, damage is an error."""
     try:
         record = read_record(adata, slot)
-        if record is None or "decoder" in record:
-            return record and read_map(adata, slot, check_input=False).record
-        z = read_coordinates(adata, slot)
-        return record if np.isin(stamps(z[spread_rows(len(z), CHECKED_CELLS)]), record["stamps"]).all() else None
-    except (KeyError, ValueError) as error:
-        if strict and isinstance(error, DamagedRecordError):
+        if record is None or not read_fingerprint(record).has_results(read_coordinates(adata, slot)):
+            return None
+    except DamagedRecordError:
+        if strict:
             raise
+        return None
+    # Format 1 has only the decoder to show whether the map is still the same.
+    from_format_1 = record is not adata.uns["scgeom"][key_of(slot)]
+    return None if from_format_1 and "decoder" in record and _geometry(adata, slot) is None else record
+
+
+def _geometry(adata: AnnData, slot: str) -> StoredMap | None:
+    try:
+        return read_map(adata, slot, check_input=False)
+    except (KeyError, ValueError):
         return None
 
 
 def current_geometry(adata: AnnData, slot: str) -> StoredMap | None:
     """A map's geometry, if it has one that still describes both the map and its input."""
-    if "decoder" not in (current_record(adata, slot) or {}):
-        return None
-    stored = read_map(adata, slot, check_input=False)
-    return None if stored.input_changed(adata) else stored
+    stored = _geometry(adata, slot)
+    return None if stored is None or stored.input_changed(adata) else stored
 
 
 def recorded_source(adata: AnnData, slot: str) -> Source | None:
-    """What a map was made from, or last measured against, if scgeom or `sc.tl.tsne` recorded it."""
-    record = current_record(adata, slot)
-    if record is not None:
-        return Source.from_record(record["input"])
-    return source_in(adata, "tsne") if slot == "X_tsne" else None
+    """What a map was made from, or last measured against, as far as scgeom or scanpy recorded it."""
+    try:
+        record = read_record(adata, slot)
+        fingerprint = record and read_fingerprint(record)
+    except DamagedRecordError:
+        fingerprint = None
+    if fingerprint and (current_record(adata, slot) or _was_only_moved(adata, slot, fingerprint)):
+        return fingerprint.source
+    entry = adata.uns.get(key_of(slot) if slot in ("X_umap", "X_tsne") else slot)
+    params = entry.get("params", {}) if isinstance(entry, Mapping) else {}
+    if "perplexity" in params:
+        return scanpy_source(adata, params)  # sc.tl.tsne never looks at the graph
+    if not fingerprint or {"a", "b"} <= set(params):
+        return None  # sc.tl.umap lays out the graph
+    logger.warning(f'obsm["{slot}"] was overwritten. If it no longer shows {fingerprint.source}, pass use_rep=.')
+    return fingerprint.source
+
+
+def _was_only_moved(adata: AnnData, slot: str, fingerprint: Fingerprint) -> bool:
+    """Whether the map is the recorded one, but flipped, turned, shifted or rescaled."""
+    x = fingerprint.read_input(adata)
+    before = None if x is None else fingerprint.earlier_results(x)
+    if before is None:
+        return False
+    before, now = (z - z.mean(0, dtype=np.float64) for z in (before, read_coordinates(adata, slot)))
+    left = now - before @ np.linalg.lstsq(before, now, rcond=None)[0]
+    return bool(np.square(left).sum() < MOVED_ONLY * np.square(now).sum())
 
 
 def shared_source(adata: AnnData, slots: list[str]) -> Source | None:
@@ -64,20 +96,36 @@ def shared_source(adata: AnnData, slots: list[str]) -> Source | None:
     return sources[0] if sources else None
 
 
+def report_earlier_input(adata: AnnData, slot: str, data: Representation) -> None:
+    """Say so if a map that is about to be measured against `data` was made from an earlier state of it."""
+    if (record := current_record(adata, slot)) is not None:
+        fingerprint = read_fingerprint(record)
+        changed = fingerprint.source == data.source and input_changed(adata, fingerprint, read_coordinates(adata, slot))
+    else:
+        from_graph = slot == "X_umap" and graph_source(adata) == data.source
+        changed = from_graph and graph_fault(adata, None, data.source, data.matrix).input_changed
+    if changed:
+        logger.warning(f'{data.source} has changed since "{key_of(slot)}" was made; using the present data.')
+
+
 def read_origin(adata: AnnData, slot: str, use_rep: str | None) -> tuple[Representation, Mapping[str, Any]]:
-    """The data that a map was made from, checked where a decoder allows it, and the map's record if it has one."""
+    """The data that a map was made from, and the map's record if it has one. A changed input is an error."""
     record = current_record(adata, slot, strict=True)
-    if record is not None and "decoder" in record:
-        stored = read_map(adata, slot, check_input=False)
-        if use_rep not in (None, stored.source.use_rep) and use_rep in adata.obsm:
-            raise ValueError(
-                f'The map was made from {stored.source}, not "{use_rep}". Make it again with that use_rep.'
-            )
-        return Representation(stored.read_input(adata), stored.source), record
-    recorded = recorded_source(adata, slot)
-    own = use_rep if recorded is None and use_rep in adata.obsm else None
-    data = choose(adata, use_rep=own, layer=None, n_pcs=None, recorded=recorded)
-    return read_pca(adata) if data.pca is not None else data, record or {}
+    if record is None:
+        recorded = recorded_source(adata, slot)
+        own = use_rep if recorded is None and use_rep in adata.obsm else None
+        data = choose(adata, use_rep=own, layer=None, n_pcs=None, recorded=recorded)
+        report_earlier_input(adata, slot, data)
+        return read_pca(adata) if data.pca is not None else data, {}
+    fingerprint = read_fingerprint(record)
+    source, x = fingerprint.source, fingerprint.read_input(adata)
+    if use_rep not in (None, source.use_rep) and use_rep in adata.obsm:
+        raise ValueError(f'The map was made from {source}, not "{use_rep}". Make it again with that use_rep.')
+    if x is None:
+        raise KeyError(f"The map was made from {source}, which the reference no longer has whole. Make the map again.")
+    if not fingerprint.matches(x, read_coordinates(adata, slot)):
+        raise ValueError(changed_input_message(source, slot))
+    return Representation(by_rows(x), source), record
 
 
 def read_pca(adata: AnnData) -> Representation:
@@ -86,10 +134,11 @@ def read_pca(adata: AnnData) -> Representation:
     return choose(adata, use_rep="X_pca", layer=None, n_pcs=None)
 
 
-def write_geometry(adata: AnnData, slot: str, coordinates: np.ndarray, source: Source, geometry: Geometry) -> None:
-    """Give an existing map a new decoder. What made the map stays on record if the map is still that one."""
-    record = current_record(adata, slot)
-    method, params = "geometry", {}
-    if record is not None and "encoder" not in record and Source.from_record(record["input"]) == source:
-        method, params = record["method"], record["params"]
-    write_map(adata, slot, coordinates, method=method, params=params, source=source, geometry=geometry, in_obsm=False)
+def write_geometry(adata: AnnData, slot: str, z: np.ndarray, data: Representation, geometry: Geometry) -> None:
+    """Give an existing map a new decoder. If the map is unchanged, what made it stays on record, with its encoder."""
+    earlier = current_record(adata, slot) or {"method": "geometry", "params": {}}
+    made = {name: earlier[name] for name in ("method", "params", "encoder") if name in earlier}
+    record = map_record(adata, slot, z, data, geometry, made)
+    if "fingerprint" not in earlier or not read_fingerprint(earlier).matches(data.matrix, z):
+        drop_columns(adata, "curvature", "geodesic", of_map=key_of(slot))  # they describe another surface
+    write_record(adata, record, geometry)

@@ -9,7 +9,7 @@ from anndata import AnnData
 from ..neighbor.start import STARTS
 from ..ops.matrix import to_numpy
 from .options import obs_column, unknown
-from .representation import obsm_matrix
+from .source import obsm_matrix
 
 
 def read_start(adata: AnnData, init_pos: Any, n_components: int) -> Any:

@@ -1,16 +1,15 @@
 """Estimators from their stored arrays."""
 
-from anndata import AnnData
+from collections.abc import Mapping
+from typing import Any
 
-from ..autoencoder import GeometricAutoencoder
-from ..geometry.network import Network
-from .maps import read_map, reading
+from ..autoencoder.encoder import Encoder
+from .keys import key_of
+from .maps import reading
 
 
-def autoencoder(adata: AnnData, basis: str) -> GeometricAutoencoder:
-    stored = read_map(adata, basis, check_input=False)
-    with reading(stored.key, "encoder"):
-        encoder = Network.from_arrays(stored.record["encoder"])
-        fitted = GeometricAutoencoder.restore(stored.record["params"], encoder, stored.decoder)
-    fitted.embedding_ = stored.coordinates.copy()
-    return fitted
+def stored_encoder(record: Mapping[str, Any]) -> Encoder | None:
+    if "encoder" not in record:
+        return None
+    with reading(key_of(record["slot"]), "encoder"):
+        return Encoder.from_arrays(record["encoder"])

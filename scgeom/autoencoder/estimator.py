@@ -20,9 +20,10 @@ from ..geometry.network import Network
 from ..geometry.span import spanning_axes
 from ..ops.checks import RandomState, check_choice, check_count, check_number
 from ..ops.device import CPU, DeviceLike, resolve_device
-from ..ops.matrix import Matrix, map_blocks, random_rows, take_rows, to_numpy, to_tensor
+from ..ops.matrix import Matrix, random_rows, take_rows, to_tensor
 from ..ops.report import logger
-from ..ops.threads import in_blocks, one_thread
+from ..ops.threads import in_blocks
+from .encoder import Encoder
 from .fast import FastRecipe
 from .recipes import Parts, Recipe
 from .terms import RECONSTRUCTIONS, VARIANTS
@@ -144,12 +145,11 @@ class GeometricAutoencoder(DRModule):
         if isinstance(encoder, Network) and isinstance(decoder, Network) and basis is not None:
             encoder.put_behind(basis)
             decoder.put_before(basis.T / basis[:, 0].square().sum())
-        self.encoder_ = encoder.requires_grad_(False).eval().cpu()
-        self.decoder_ = unscaled.to(CPU)
-        codes = self._encode(x, device)
+        codes = Encoder(encoder.requires_grad_(False).eval(), frame)(x, device)
         metric = unscaled.metric(codes[random_rows(n, 2**17, rng)])
         zoom = float((logdet(metric).mean() / (2 * self.n_components)).exp())
-        self.decoder_ = replace(self.decoder_, chart=Frame.identity(self.n_components, zoom))
+        self.encoder_ = Encoder(encoder.cpu(), frame.to(CPU), zoom)
+        self.decoder_ = replace(unscaled.to(CPU), chart=Frame.identity(self.n_components, zoom))
         return codes * np.float32(zoom)
 
     def _networks(self, recipe: Recipe, cells: Tensor, rng: np.random.Generator) -> tuple[nn.Module, nn.Module]:
@@ -177,19 +177,10 @@ class GeometricAutoencoder(DRModule):
         """Whether plain arrays describe the model. A file never holds code."""
         return self.encoder is None and not callable(self.output_metric)
 
-    def _encode(self, x: Matrix, device: torch.device) -> np.ndarray:
-        encoder, frame = deepcopy(self.encoder_).to(device), self.decoder_.frame.to(device)
-
-        def encode(block: Matrix, _: slice) -> np.ndarray:
-            return to_numpy(in_blocks(lambda part: encoder(frame.enter(part)), to_tensor(block, device)))
-
-        with one_thread():
-            return np.concatenate(list(map_blocks(encode, x))) * np.float32(self.decoder_.chart.scale)
-
     def transform(self, X: Matrix) -> Any:
         """Place cells on the map. Each one's position depends on that cell alone."""
         check_is_fitted(self)
-        return like(self._encode(self._validate(X, reset=False), resolve_device(self.device)), X)
+        return like(self.encoder_(self._validate(X, reset=False), resolve_device(self.device)), X)
 
     def inverse_transform(self, X: Matrix) -> Any:
         """The data that the map points `X` stand for, in the units of the input."""
@@ -197,11 +188,11 @@ class GeometricAutoencoder(DRModule):
         return self.decoder_.inverse_transform(X)
 
     @classmethod
-    def restore(cls, params: Mapping[str, Any], encoder: Network, decoder: Decoder) -> Self:
+    def restore(cls, params: Mapping[str, Any], encoder: Encoder, decoder: Decoder) -> Self:
         """A fitted estimator from its stored parts."""
         model = cls(**params)
         model.encoder_, model.decoder_ = encoder, decoder
-        model.n_features_in_ = decoder.frame.centres.shape[1]
+        model.n_features_in_ = encoder.n_features
         return model
 
 

@@ -48,6 +48,10 @@ class Decoder:
         return self.chart.centres.shape[1]
 
     @property
+    def n_features(self) -> int:
+        return self.frame.centres.shape[1]
+
+    @property
     def inner_metric(self) -> OutputMetric:
         """`output_metric`, for the network's own output."""
         measure = self.output_metric

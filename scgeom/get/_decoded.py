@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._adata.loadings import read_genes
+from .._adata.genes import read_genes
 from .._adata.maps import read_map
 from .._adata.options import tool
 from ..ops.matrix import to_numpy
@@ -20,6 +20,7 @@ def decoded(
     *,
     genes: str | Sequence[str] | None = None,
     layer: str | None = None,
+    gene_symbols: str | None = None,
 ) -> pd.DataFrame:
     """What is here? Expression at any points of a map, as a points x genes DataFrame.
 
@@ -28,13 +29,14 @@ def decoded(
 
     `attrs["units"]` states the units, which are those of `X` or `layer`. For each gene, `attrs["r2"]` holds the
     share of its variance over the cells that this explains, and `attrs["route"]` "decoder" or "fitted".
+    `gene_symbols` is a `var` column that names the genes, instead of `var_names`.
     """
     stored = read_map(adata, basis)
     z = stored.decoder.checked(np.atleast_2d(to_numpy(points))).numpy()
     low, high = stored.coordinates.min(0), stored.coordinates.max(0)
     if (beyond := (np.abs(z - (low + high) / 2) > 0.7 * (high - low).max()).any(1)).any():
         logger.warning(f"{beyond.sum():,} of the points lie far outside the map, where values mean nothing.")
-    return read_genes(adata, stored, genes, layer).frame(z)
+    return read_genes(adata, stored, genes, layer, gene_symbols).frame(z)
 
 
 @tool
@@ -46,6 +48,7 @@ def changing_genes(
     direction: Any = None,
     genes: Sequence[str] | None = None,
     layer: str | None = None,
+    gene_symbols: str | None = None,
 ) -> pd.DataFrame:
     """Rank the genes by how much they change along a path, or in a direction.
 
@@ -55,6 +58,8 @@ def changing_genes(
         A path on the map, or the result of :func:`scgeom.tl.geodesic`. With `direction`, one point or several.
     direction
         A vector on the map.
+    genes, layer, gene_symbols
+        As in :func:`decoded`.
 
     Returns
     -------
@@ -66,7 +71,7 @@ def changing_genes(
     z = stored.decoder.checked(np.atleast_2d(to_numpy(getattr(points, "path", points)))).numpy()
     if len(z) < (2 if direction is None else 1):
         raise ValueError("A path needs two points or more, and islands have none between them. Or pass direction=.")
-    found = read_genes(adata, stored, genes, layer)
+    found = read_genes(adata, stored, genes, layer, gene_symbols)
     if direction is None:
         values = found.model(z)
         columns = {"change": values[-1] - values[0], "range": np.ptp(values, axis=0)}

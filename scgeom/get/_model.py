@@ -2,7 +2,7 @@ from anndata import AnnData
 
 from .._adata.maps import read_map
 from .._adata.options import tool
-from .._adata.stored_models import autoencoder
+from .._adata.stored_models import stored_encoder
 from ..autoencoder import GeometricAutoencoder
 from ..geometry.decoder import Decoder
 
@@ -14,6 +14,8 @@ def model(adata: AnnData, basis: str = "geom_ae") -> GeometricAutoencoder | Deco
     For a map from :func:`scgeom.tl.geom_ae` this is the autoencoder, which can also `transform` new cells.
     """
     stored = read_map(adata, basis)
-    if "encoder" not in stored.record:
+    if (encoder := stored_encoder(stored.record)) is None:
         return stored.decoder
-    return autoencoder(adata, basis)
+    fitted = GeometricAutoencoder.restore(stored.record["params"], encoder, stored.decoder)
+    fitted.embedding_ = stored.coordinates.copy()
+    return fitted

@@ -17,6 +17,7 @@ from ..ops.threads import in_parallel, one_thread, spans
 
 NEIGHBOURS = 20
 POOL = 30
+SAME_CELL = 1e-3  # this close, relative to its last neighbour, a new cell is a reference cell but for rounding
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Placed:
             for _ in range(10):
                 pull = weights / (width + (places - here[:, None]).square().sum(2))
                 here = (places * pull[..., None]).sum(1) / pull.sum(1, keepdim=True)
-            return here.where(self.distances[rows, :1] > 0, places[:, 0])
+            return here.where(self.distances[rows, :1] > SAME_CELL * self.distances[rows, -1:], places[:, 0])
 
         return torch.cat(in_parallel(of_block, spans(len(self.cells), 1024))).float().numpy()
 

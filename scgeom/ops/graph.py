@@ -4,7 +4,8 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
-from .matrix import Matrix, map_blocks, to_numpy
+from .hashing import row_hashes
+from .matrix import Matrix
 
 
 def as_graph(values: Tensor, indices: Tensor, n_columns: int | None = None) -> sparse.csr_matrix:
@@ -67,12 +68,5 @@ def distinct_rows(x: Matrix) -> tuple[np.ndarray, np.ndarray]:
 
 def first_twins(x: Matrix) -> np.ndarray:
     """For each row, the first row that equals it. Rows are compared by a 64-bit hash."""
-    factors = np.random.default_rng(0).integers(2**64, size=x.shape[1], dtype=np.uint64) | np.uint64(1)
-
-    def hashes(block: Matrix, _: slice) -> np.ndarray:
-        bits = (to_numpy(block) + np.float32(0)).view(np.uint32)  # adding 0 makes -0 positive
-        # Whole numbers end in zero bits, which would waste those of the hash.
-        return np.einsum("nd,d->n", bits ^ (bits >> np.uint32(16)), factors)
-
-    _, first, inverse = np.unique(np.concatenate(list(map_blocks(hashes, x))), return_index=True, return_inverse=True)
+    _, first, inverse = np.unique(row_hashes(x), return_index=True, return_inverse=True)
     return first[inverse]

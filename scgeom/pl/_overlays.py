@@ -10,8 +10,9 @@ from matplotlib.collections import LineCollection
 from matplotlib.patheffects import withStroke
 
 from .. import tl
-from .._adata.loadings import read_genes
+from .._adata.genes import read_genes
 from .._adata.maps import read_map, require_2d
+from .._adata.writer import own_columns
 from ..geometry.graticule import graticule
 from ..geometry.indicatrix import nodes_on_cells
 from ..geometry.terrain import Terrain
@@ -88,9 +89,9 @@ def geodesic(
     if start is not None:
         paths.append(tl.geodesic(adata, start, end, basis=basis, groupby=groupby, on_cells=on_cells, genes=[]))
     if not paths:
-        if f"{stored.key}_geodesic" not in adata.obs:
+        if not (found := own_columns(adata, "geodesic", of_map=stored.key)):
             raise KeyError("Pass start= and end=, or path=, or first run scgeom.tl.geodesic(adata, start).")
-        values = adata.obs[f"{stored.key}_geodesic"].replace(np.inf, np.nan).to_numpy()
+        values = adata.obs[found[0]].replace(np.inf, np.nan).to_numpy()
         keywords = {"title": "geodesic distance (grey: other islands)", "na_color": "#d9d9d9"} | kwargs
         return draw_map(adata, stored.slot, stored.coordinates, stored, keywords, values=values)
 
@@ -126,7 +127,7 @@ def gene_gradient(
     require_2d(stored, "Gradients")
     if not isinstance(gene, str):
         raise TypeError('Name one gene, as in gene="CD3E".')
-    model = read_genes(adata, stored, gene, layer).model
+    model = read_genes(adata, stored, gene, layer, kwargs.get("gene_symbols")).model
     spacing = stored.summary.grid_spacing / check_number("density", density, positive=True)
 
     def arrows(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._adata.counts import RECIPE
+from .._adata.counts import holds_recipe_logs, raw_kind
+from .._adata.genes import gene_names, symbol_hint
 from .._adata.options import obs_column, unknown
-from .._adata.representation import columns, expression
+from .._adata.source import columns, expression
 from ..ops.matrix import to_numpy
-from ..preprocessing.values import kind_of_values, sample_cells
 
 
 class Panel(NamedTuple):
@@ -70,22 +70,20 @@ def _colour_values(adata: AnnData, name: str, layer: str | None, use_raw: bool |
         return pd.Categorical(column.astype(str) if column.dtype == bool else column)
     if use_raw is None:
         # The recipe leaves `raw` alone, which often holds counts, and puts its result in X.
-        processed = RECIPE in adata.uns and "log1p" in adata.uns and name in adata.var_names
-        use_raw = layer is None and adata.raw is not None and not (processed and _raw_holds_counts(adata))
+        processed = holds_recipe_logs(adata) and name in gene_names(adata.var, gene_symbols)
+        use_raw = layer is None and adata.raw is not None and not (processed and raw_kind(adata) == "counts")
     elif use_raw and (layer is not None or adata.raw is None):
         raise ValueError("use_raw=True needs adata.raw, and no layer.")
     genes = adata.raw.var if use_raw else adata.var
-    names = genes.index if gene_symbols is None else pd.Index(genes[gene_symbols])
+    names = gene_names(genes, gene_symbols)
     if name not in names:
-        raise KeyError(unknown("obs column or gene (color)", name, [*adata.obs.columns, *names]))
+        raise KeyError(
+            unknown("obs column or gene (color)", name, [*adata.obs.columns, *names]) + symbol_hint(genes, name)
+        )
     if len(position := np.flatnonzero(names == name)) > 1:
         raise ValueError(f"{len(position)} genes are called {name!r}. Run adata.var_names_make_unique().")
     x = adata.raw.X if use_raw else expression(adata, layer)
     return to_numpy(columns(x, position, 1), float)[:, 0]
-
-
-def _raw_holds_counts(adata: AnnData) -> bool:
-    return kind_of_values(sample_cells(adata.raw.X, 20)) == "counts"
 
 
 def _mask(adata: AnnData, mask_obs: Any) -> np.ndarray:

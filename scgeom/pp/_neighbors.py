@@ -1,6 +1,6 @@
 from anndata import AnnData
 
-from .._adata.graphs import check_graph_key, write_graph
+from .._adata.graphs import claim_graph, write_graph
 from .._adata.options import check_writable, tool, writable
 from .._adata.representation import choose
 from ..affinity.graphs import fuzzy_graph
@@ -50,7 +50,7 @@ def neighbors(
         Only scanpy's defaults are offered.
     """
     check_writable(adata, copy=copy)
-    check_graph_key(adata, key_added)
+    claim_graph(adata, key_added)
     check_choice("metric", metric, search.METRICS)
     check_choice("method", method, ["umap"])
     check_choice("knn", knn, [True])
@@ -62,10 +62,11 @@ def neighbors(
     found = search.knn(
         cells, n_neighbors - 1, metric=metric, exact=exact, rng=make_rng(random_state), device=where, progress=progress
     )
-    distances, connectivities = as_graph(*found), fuzzy_graph(found)
+    graph = as_graph(*found), fuzzy_graph(found)
 
     adata = writable(adata, copy=copy)
     params = {"n_neighbors": n_neighbors, "method": method, "random_state": random_state, "metric": metric}
-    write_graph(adata, key_added, distances, connectivities, params | data.source.to_record())
+    params |= {"use_rep": "X" if layer else use_rep, "layer": layer, "n_pcs": n_pcs}
+    write_graph(adata, key_added, graph, params, data.source, data.matrix)
     data.store(adata)
     return adata if copy else None

@@ -1,14 +1,21 @@
 import numpy as np
 from anndata import AnnData
 
-from .._adata.counts import can_overwrite_x, counts_to_keep, gene_mask, read_counts, write_recipe
+from .._adata.counts import (
+    Counts,
+    can_overwrite_x,
+    counts_to_keep,
+    log_base,
+    read_counts,
+    write_recipe,
+    write_selection,
+)
 from .._adata.options import check_writable, tool, writable
-from .._adata.representation import N_PCS, NewPCA
 from ..ops.checks import RandomState, check_count, count_or_default
 from ..ops.report import logger, warn
-from ..preprocessing.genes import CountSummary, top_genes
-from ..preprocessing.normalize import log_normalize, selected_expression
-from ..spectral.components import Components
+from ..preprocessing.genes import top_genes
+from ..preprocessing.normalize import Normalization
+from ..preprocessing.pca import N_PCS, GenePCA
 
 N_TOP_GENES = 1000
 MIN_CELLS = 10
@@ -43,10 +50,9 @@ def select_genes(
         Where the counts are, if not in `X`.
     """
     check_writable(adata, copy=copy)
-    mask = gene_mask(adata, mask_var)
-    chosen = _choose_genes(read_counts(adata, layer, batch_key)[1], mask, n_top_genes, min_cells)
+    genes = _choose_genes(read_counts(adata, layer, batch_key, mask_var), n_top_genes, min_cells)
     adata = writable(adata, copy=copy)
-    adata.var["highly_variable"] = chosen
+    write_selection(adata, genes)
     return adata if copy else None
 
 
@@ -67,6 +73,8 @@ def recipe_pbmc(
 
     Selects genes (see :func:`select_genes` for those keywords), scales library sizes to their median,
     takes log2(x + 1), and runs a PCA of the selected genes without scaling them. No cell or gene is dropped.
+    Antibodies, hashtags and other features that `var["feature_types"]` names are left out of library sizes and PCA.
+    If `raw` holds logs, their base is used instead of 2, since scanpy knows only one base for both.
 
     Sets `layers["counts"]`, `X` (log-normalised, all genes), `uns["log1p"]`, `var["highly_variable"]`,
     `obsm["X_pca"]`, `varm["PCs"]`, `uns["pca"]`, and `uns["scgeom_recipe"]` for processing new cells alike.
@@ -82,19 +90,16 @@ def recipe_pbmc(
         Has no effect: the PCA is exact.
     """
     check_writable(adata, copy=copy)
-    mask = gene_mask(adata, mask_var)
-    counts, summary = read_counts(adata, layer, batch_key)
+    counts = read_counts(adata, layer, batch_key, mask_var)
     kept = counts_to_keep(adata, layer)
-    genes = np.flatnonzero(_choose_genes(summary, mask, n_top_genes, min_cells))
+    genes = _choose_genes(counts, n_top_genes, min_cells)
     n_pcs = count_or_default("n_pcs", n_pcs, N_PCS, 1, min(adata.n_obs - 1, len(genes)))
-    empty = summary.library_sizes == 0
-    target = float(np.median(summary.library_sizes[~empty]))
-    selected = selected_expression(counts, target, genes)
-    components = Components.fit(selected, n_pcs)
-    if components.total_variance <= 1e-9 * np.square(components.mean).sum():
+    empty = counts.summary.library_sizes == 0
+    normalize = Normalization(float(np.median(counts.summary.library_sizes[~empty])), log_base(adata), counts.counted)
+    pca = GenePCA.fit(normalize.some_genes(counts.x, genes), genes, n_pcs)
+    if pca.components.total_variance <= 1e-9 * np.square(pca.components.mean).sum():
         raise ValueError("All cells are identical once normalised, so there is nothing to map. Check the input.")
-    pca = NewPCA(components, components.project(selected), genes)
-    logged = log_normalize(counts, target) if can_overwrite_x(adata, counts) else None
+    logged = normalize.all_genes(counts.x) if can_overwrite_x(adata, counts.x) else None
     if empty.any():
         warn(
             f"{empty.sum()} cells have no counts; the first is {adata.obs_names[empty.argmax()]!r}. They are kept, "
@@ -103,15 +108,16 @@ def recipe_pbmc(
     if logged is None:
         logger.warning("X stays on disk as it is, so plots of genes will show counts.")
     adata = writable(adata, copy=copy)
-    write_recipe(adata, pca, kept=kept.copy() if copy and kept is not None else kept, logged=logged, target=target)
+    write_recipe(adata, layer, normalize, pca, kept=kept.copy() if copy and kept is not None else kept, logged=logged)
     return adata if copy else None
 
 
-def _choose_genes(summary: CountSummary, mask: np.ndarray, n_top: int | None, min_cells: int | None) -> np.ndarray:
-    n = len(summary.library_sizes)
+def _choose_genes(counts: Counts, n_top: int | None, min_cells: int | None) -> np.ndarray:
+    summary, n = counts.summary, counts.x.shape[0]
     if min_cells is None:
         min_cells = count_or_default("min_cells", None, MIN_CELLS, 1, max(1, n // 10))
-    eligible = mask & (summary.detected.sum(0) >= check_count("min_cells", min_cells, 1, n))
+    eligible = counts.allowed & (summary.detected.sum(0) >= check_count("min_cells", min_cells, 1, n))
     if not eligible.any():
         raise ValueError(f"No allowed gene is seen in {min_cells} cells. Lower min_cells, or widen mask_var.")
-    return top_genes(summary, count_or_default("n_top_genes", n_top, N_TOP_GENES, 1, int(eligible.sum())), eligible)
+    n_top = count_or_default("n_top_genes", n_top, N_TOP_GENES, 1, int(eligible.sum()))
+    return counts.counted[top_genes(summary, n_top, eligible)]

@@ -3,7 +3,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._adata.options import check_writable, tool, writable
-from .._adata.representation import Source, expression
+from .._adata.source import Source, expression
 from ..ops.checks import check_finite, check_size
 from ..ops.matrix import by_rows, map_blocks
 from ..preprocessing.history import History

@@ -26,7 +26,10 @@ def as_csr(block: Matrix) -> sparse.csr_matrix:
     return result
 
 
-def library_sizes(cells: sparse.csr_matrix) -> np.ndarray:
+def library_sizes(cells: sparse.csr_matrix, counted: np.ndarray | None = None) -> np.ndarray:
+    """Each cell's total over the columns `counted`, or over all."""
+    if counted is not None and len(counted) < cells.shape[1]:
+        cells = cells[:, counted]
     sizes = np.zeros(cells.shape[0], dtype=np.float32)
     filled = np.diff(cells.indptr) > 0
     sizes[filled] = np.add.reduceat(cells.data, cells.indptr[:-1][filled])

@@ -44,7 +44,7 @@ def areas(adata: AnnData, groupby: str, basis: str = "geom_ae", *, random_state:
 
 def _explained(adata: AnnData, stored: StoredMap, codes: np.ndarray) -> np.ndarray:
     explained = np.full(codes.max() + 1, np.nan)
-    if not stored.input_at_hand(adata) or not stored.input_matches(x := stored.source.read(adata)):
+    if (x := stored.unchanged_input(adata)) is None:
         return explained
     for code in np.flatnonzero(np.bincount(codes) > 2):
         rows = np.flatnonzero(codes == code)

@@ -3,7 +3,7 @@ from functools import cached_property
 
 from anndata import AnnData
 
-from .._adata.representation import expression as read_matrix
+from .._adata.source import expression as read_matrix
 from ..artefacts.expression import Expression
 from ..artefacts.finding import Finding
 from ..preprocessing.values import kind_of_values, sample_cells

@@ -3,9 +3,9 @@ import torch
 from anndata import AnnData
 
 from .._adata.keys import check_key, find_slot, read_coordinates
-from .._adata.maps import Geometry
+from .._adata.maps import Geometry, claim_geometry
 from .._adata.options import check_writable, tool, writable
-from .._adata.origin import recorded_source, write_geometry
+from .._adata.origin import recorded_source, report_earlier_input, write_geometry
 from .._adata.representation import choose
 from ..geometry.fit import fit_decoder
 from ..ops.checks import RandomState, make_rng
@@ -31,8 +31,8 @@ def geometry(
     """Fit a decoder to any map in `obsm`, so that every plot can show where that map distorts.
 
     Sets `obs["{key}_logdet"]`, `obs["{key}_anisotropy"]`, `obs["{key}_residual"]` and `uns["scgeom"][key]`, whose
-    `summary` holds the share of the variance that the decoder explains. The map itself stays as it is.
-    Warns if the map has too little relation to the data.
+    `summary` holds the share of the variance that the decoder explains. The map itself stays as it is,
+    and so does an autoencoder's encoder. Warns if the map has too little relation to the data.
 
     Parameters
     ----------
@@ -48,11 +48,14 @@ def geometry(
     where, slot = resolve_device(device), find_slot(adata, basis)
     check_key(slot, "basis")
     coordinates = read_coordinates(adata, slot, n_components)
-    data = choose(adata, use_rep=use_rep, layer=layer, n_pcs=n_pcs, recorded=recorded_source(adata, slot))
+    claim_geometry(adata, slot, "Rename that column, or the map.")
+    recorded = recorded_source(adata, slot)
+    data = choose(adata, use_rep=use_rep, layer=layer, n_pcs=n_pcs, recorded=recorded)
+    report_earlier_input(adata, slot, data)
     fitted = fit_geometry(coordinates, data.matrix, random_state, where, progress)
 
     adata = writable(adata, copy=copy)
-    write_geometry(adata, slot, coordinates, data.source, fitted)
+    write_geometry(adata, slot, coordinates, data, fitted)
     data.store(adata)
     return adata if copy else None
 

@@ -3,12 +3,13 @@ from collections.abc import Sequence
 import pandas as pd
 from anndata import AnnData
 
-from .._adata.keys import find_slot, key_of, read_coordinates
-from .._adata.maps import clear_map
+from .._adata.keys import claim_slot, find_slot, key_of, read_coordinates
+from .._adata.maps import read_fingerprint, replace_map
 from .._adata.options import check_writable, obs_column, tool, writable
 from .._adata.origin import read_origin, read_pca
-from .._adata.query import query_matrix
-from .._adata.stored_models import autoencoder
+from .._adata.query import read_query
+from .._adata.stored_models import stored_encoder
+from .._adata.writer import claim, free_column, put, put_column
 from ..neighbor.reference import Placed
 from ..ops.device import DeviceLike, resolve_device
 from ..ops.knn import METRICS
@@ -26,6 +27,7 @@ def ingest(
     use_rep: str | None = None,
     layer: str | None = None,
     uncorrected: bool = False,
+    key_added: str | None = None,
     device: DeviceLike = "auto",
     copy: bool = False,
 ) -> AnnData | None:
@@ -37,7 +39,7 @@ def ingest(
     Sets `obsm["X_{key}"]`, and `obs["{key}_novelty"]`, which is above 1 for a cell that is stranger than 95% of the
     reference's own; in a batch of over 30 cells it also draws on the new cells most like it.
     For each label it sets `obs[label]`, or `obs["{label}_transferred"]` if the query has that column already,
-    and `obs["{label}_confidence"]`, the share of the neighbours that agree.
+    and `obs["{label}_confidence"]`, the share of the neighbours that agree. It replaces only its own earlier results.
 
     Parameters
     ----------
@@ -45,13 +47,16 @@ def ingest(
         Columns of the reference to transfer.
     use_rep
         The query's `obsm` key in the same space as the map's input, as from one scVI model. Without it, the query
-        is taken to the reference's PCA: from counts if that came from :func:`scgeom.pp.recipe_pbmc`, and
-        otherwise from `X`, if it can be shown to be processed alike. Genes are matched by name.
+        is taken through the reference's steps: normalising, log, scaling and PCA. Genes are matched by name, and if
+        the query lacks some, the reference is cut alike.
     layer
-        Where the query's counts or expression are. For counts, the default is `layers["counts"]` if there is one.
+        Where the query's counts or expression are. The default is the layer that the reference was made from;
+        after the recipe, else `layers["counts"]`; else `X`.
     uncorrected
         For a map that was made after Harmony or scVI: find the neighbours in the reference's `X_pca`, from before
         the correction. This suits new cells that are like some batch of the reference; others come out as novel.
+    key_added
+        The places go to `obsm[key_added]`, as they must if the query has a map of its own under the usual name.
     """
     check_writable(adata, copy=copy)
     if not isinstance(adata_ref, AnnData) or adata_ref is adata:
@@ -62,25 +67,16 @@ def ingest(
     }
     if uncorrected and use_rep is not None:
         raise ValueError("Pass use_rep= for a space that both data sets share, or uncorrected=True; not both.")
+    target, by = claim_slot(adata, slot, key_added, None), f"ingest {key_added}" if key_added else "ingest"
+    claim(adata, "obsm", target, by, f'Pass key_added, such as key_added="X_{key_of(slot)}_placed".')
     data, record = (read_pca(adata_ref), {}) if uncorrected else read_origin(adata_ref, slot, use_rep)
-    x, reference = query_matrix(adata, adata_ref, data.source, use_rep, layer), to_tensor(data.matrix)
-    if x.shape[1] != reference.shape[1]:
-        raise ValueError(
-            f"The map was made from {reference.shape[1]} columns of {data.source}, but the query has {x.shape[1]}."
-        )
+    features = read_fingerprint(record).features if record else None
+    x, cells, reference = read_query(adata, adata_ref, data, features, use_rep, layer)
     metric = record.get("params", {}).get("metric")
-    placed = Placed.among(to_tensor(x), reference, where, metric if metric in METRICS else "euclidean")
-    if "encoder" in record:
-        z = autoencoder(adata_ref, slot).set_params(device=where).transform(x)
-    else:
-        z = placed.position(read_coordinates(adata_ref, slot))
-    columns = {f"{key_of(slot)}_novelty": (novelty := placed.novelty())}
-    for name, label in labels.items():
-        codes, confidence = placed.vote(label.codes)
-        # A column that an earlier call transferred is replaced; the user's own is kept.
-        own = name in adata.obs and (f"{name}_confidence" not in adata.obs or f"{name}_transferred" in adata.obs)
-        columns[f"{name}_transferred" if own else name] = pd.Categorical.from_codes(codes, dtype=label.dtype)
-        columns[f"{name}_confidence"] = confidence.astype("float32")
+    placed = Placed.among(to_tensor(cells), to_tensor(reference), where, metric if metric in METRICS else "euclidean")
+    known, encoder = read_coordinates(adata_ref, slot), stored_encoder(record)
+    z = encoder(x, where) if encoder and encoder.gives(data.matrix, known) else placed.position(known)
+    novelty, votes = placed.novelty(), {name: placed.vote(label.codes) for name, label in labels.items()}
     logger.info("Placing new cells corrects no batch effect.")
     if len(x) >= 10 and (share := (novelty > 1).mean()) > 0.5:
         warn(
@@ -89,8 +85,11 @@ def ingest(
         )
 
     adata = writable(adata, copy=copy)
-    clear_map(adata, slot)
-    adata.obsm[slot] = z
-    for name, values in columns.items():
-        adata.obs[name] = values
+    replace_map(adata, target, z, by)
+    put_column(adata, f"{key_of(target)}_novelty", novelty, by, of_map=key_of(target))
+    for name, (codes, confidence) in votes.items():
+        column = free_column(adata, by, name, f"{name}_transferred")
+        put(adata, "obs", column, pd.Categorical.from_codes(codes, dtype=labels[name].dtype), by)
+        beside = free_column(adata, by, f"{name}_confidence", f"{column}_confidence")
+        put(adata, "obs", beside, confidence.astype("float32"), by)
     return adata if copy else None

@@ -6,7 +6,7 @@ import numpy as np
 from anndata import AnnData
 
 from .._adata.keys import claim_slot, claim_uns
-from .._adata.maps import Geometry, write_map
+from .._adata.maps import Geometry, claim_geometry, map_record, replace_map, write_record
 from .._adata.options import plain, writable
 from .._adata.representation import Representation
 from ..autoencoder import GeometricAutoencoder
@@ -38,9 +38,11 @@ def make_map(
 ) -> AnnData | None:
     """Fit `model`, then write its map. `settings` are the decoder's, and by default the model's own."""
     settings = settings or model.get_params()
-    where, slot = resolve_device(settings["device"]), claim_slot(adata, method, key_added, data.source)
+    where, slot = resolve_device(settings["device"]), claim_slot(adata, f"X_{method}", key_added, data.source)
     if type(model) in SCANPY_PARAMS:
-        claim_uns(adata, key_added)
+        claim_uns(adata, key_added or method)
+    if geometry:
+        claim_geometry(adata, slot, "Pass another key_added, or rename that column.")
     own_decoder = isinstance(model, GeometricAutoencoder) and model.storable
     if geometry and not own_decoder:
         dims = getattr(model, "n_components", 2)
@@ -54,15 +56,18 @@ def make_map(
         fitted = fit_geometry(z, data.matrix, settings["random_state"], where, settings["progress"])
     params = model.get_params(deep=False) if hasattr(model, "get_params") else {}
     params = {name: getattr(model, f"{name}_", value) for name, value in params.items()}
+    record = map_record(adata, slot, z, data, fitted, {"method": method, "params": params} | parts)
 
     adata = writable(adata, copy=copy)
-    write_map(adata, slot, z, method=method, params=params, source=data.source, geometry=fitted, model=parts)
+    replace_map(adata, slot, z, "map")
+    write_record(adata, record, fitted)
     if type(model) in SCANPY_PARAMS:
         entry: dict[str, Any] = {"params": plain({name: params[name] for name in SCANPY_PARAMS[type(model)]})}
         if isinstance(model, TSNE):
             entry = {"params": entry["params"] | data.source.to_record(), "kl_divergence": model.kl_divergence_}
         adata.uns[key_added or method] = entry
-    data.store(adata)
+    if geometry or given.get("graph") is None:  # a given graph needs PCs only for its start
+        data.store(adata)
     return adata if copy else None
 
 

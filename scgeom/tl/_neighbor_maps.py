@@ -53,7 +53,8 @@ def umap_torch(
     init_pos
         "spectral", "pca", "random", "paga", an `obsm` key, or coordinates.
     neighbors_key
-        The graph to lay out. If there is none, or cells were dropped since it was built, one is built for this map.
+        The graph to lay out. If there is none, or cells were dropped or their data changed since it was built,
+        one is built for this map.
     n_neighbors, metric, use_rep, layer, n_pcs
         Any of these builds a graph for this map alone. Those left out are taken from the stored graph.
     geometry
@@ -64,7 +65,7 @@ def umap_torch(
     stored = graph_entry(adata, neighbors_key).get("params", {})
     data = choose(adata, use_rep=use_rep, layer=layer, n_pcs=n_pcs, neighbors_key=neighbors_key)
     private = any(value is not None for value in (n_neighbors, metric, use_rep, layer, n_pcs))
-    graph = None if private else read_graph(adata, neighbors_key, data)
+    graph = None if private else read_graph(adata, neighbors_key, data.source, data.matrix)
     size = plain(stored).get("n_neighbors", 0)
     model = UMAP(
         n_components,

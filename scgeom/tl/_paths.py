@@ -6,9 +6,10 @@ import pandas as pd
 from anndata import AnnData
 
 from .._adata.cells import find_cell
-from .._adata.loadings import read_genes
+from .._adata.genes import read_genes
 from .._adata.maps import read_map, require_2d
 from .._adata.options import check_writable, tool, writable
+from .._adata.writer import put_column
 from ..geometry.terrain import Terrain
 from ..ops.checks import check_count, check_size
 from ..ops.report import logger
@@ -42,6 +43,7 @@ def geodesic(
     n_points: int = 100,
     genes: Any = None,
     layer: str | None = None,
+    gene_symbols: str | None = None,
 ) -> Geodesic | None:
     """How far apart are these really? The shortest path on the decoded surface, with the expression along it.
 
@@ -59,6 +61,8 @@ def geodesic(
         space, where the decoder is only guessing.
     genes, layer
         For the expression; all genes by default, and none for an empty list.
+    gene_symbols
+        A `var` column that names the genes, instead of `var_names`.
     """
     stored = read_map(adata, basis)
     check_size(stored.coordinates.shape, "The map")
@@ -71,11 +75,11 @@ def geodesic(
             raise ValueError("Distances to all cells follow the cells. Pass an end, or leave on_cells=True.")
         with one_thread():
             distances = terrain.distances_from(first)
-        writable(adata, copy=False).obs[f"{stored.key}_geodesic"] = distances
+        put_column(writable(adata, copy=False), f"{stored.key}_geodesic", distances, "geodesic", of_map=stored.key)
         return None
     last = find_cell(adata, stored.coordinates, end, groupby)
     wanted = adata.n_vars and (adata.X is not None or layer) and (genes is None or len(genes))
-    found = read_genes(adata, stored, genes, layer) if wanted else None
+    found = read_genes(adata, stored, genes, layer, gene_symbols) if wanted else None
     with one_thread():
         route = terrain.path(first, last, n_points, on_cells=on_cells)
     ends = stored.coordinates[[first, last]]
@@ -101,5 +105,5 @@ def curvature(adata: AnnData, basis: str = "geom_ae", *, copy: bool = False) -> 
     with one_thread():
         values = Terrain(stored.decoder, stored.coordinates).curvature()
     adata = writable(adata, copy=copy)
-    adata.obs[f"{stored.key}_curvature"] = values
+    put_column(adata, f"{stored.key}_curvature", values, "curvature", of_map=stored.key)
     return adata if copy else None

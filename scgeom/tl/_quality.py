@@ -7,8 +7,10 @@ from anndata import AnnData
 
 from .._adata.keys import find_slots, key_of, read_coordinates
 from .._adata.options import check_writable, obs_groups, tool, writable
-from .._adata.origin import current_geometry, shared_source
-from .._adata.representation import Source, choose
+from .._adata.origin import current_geometry, report_earlier_input, shared_source
+from .._adata.representation import choose
+from .._adata.source import Source
+from .._adata.writer import put_column
 from ..ops.report import logger
 from ..quality import mean_rank, score_maps
 
@@ -53,6 +55,8 @@ def quality(
     labels = None if labels is None else pd.Series(labels).to_numpy(dtype=object, na_value=None)
     recorded = shared_source(adata, slots) if use_rep is None and layer is None else None
     data = choose(adata, use_rep=use_rep, layer=layer, n_pcs=n_pcs, recorded=recorded)
+    for slot in slots:
+        report_earlier_input(adata, slot, data)
     scored = score_maps(data.matrix, maps, rows, labels=labels)
     names = [basis] if isinstance(basis, str) else list(basis)
     records = [result.metrics | _evenness(adata, slot, data.source) for slot, result in zip(slots, scored)]
@@ -62,7 +66,7 @@ def quality(
 
     adata = writable(adata, copy=False)
     for slot, result in zip(slots, scored):
-        adata.obs[f"{key_of(slot)}_recall"] = result.recall
+        put_column(adata, f"{key_of(slot)}_recall", result.recall, "quality", of_map=key_of(slot))
     data.store(adata)
     return table
 

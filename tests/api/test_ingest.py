@@ -52,6 +52,8 @@ def test_genes_are_matched_by_name(reference, caplog):
         placed(query[:, :300], reference)
     sc.pp.normalize_total(query)
     sc.pp.log1p(query)
+    np.testing.assert_allclose(placed(query, reference), expected, atol=1e-3)
+    query.X = (query.X - query.X.mean(0)).astype("f4")
     with pytest.raises(ValueError, match="layer="):
         placed(query, reference)
 
@@ -65,7 +67,7 @@ def test_a_new_type_is_novel(reference):
 
 @pytest.mark.filterwarnings("ignore:zero-centering")
 @pytest.mark.parametrize("steps", [0, 1, 2], ids=["all genes", "subset", "scaled"])
-def test_a_scanpy_pca_takes_only_cells_processed_alike(steps):
+def test_a_scanpy_pca_is_repeated_on_new_cells(steps):
     def processed(x, target):
         adata = counts_adata(sparse.csr_matrix(x))
         sc.pp.normalize_total(adata, target_sum=target)
@@ -83,8 +85,8 @@ def test_a_scanpy_pca_takes_only_cells_processed_alike(steps):
         placed(processed(COUNTS[:30], 1e4), reference), reference.obsm["X_geom_ae"][:30], atol=1e-2
     )
     for query in (processed(COUNTS[:30], 1e6), counts_adata(COUNTS[:30])):
-        with pytest.raises(ValueError, match="processed like"):
-            placed(query, reference)
+        z = reference.obsm["X_geom_ae"]
+        assert np.abs(placed(query, reference) - z[:30]).mean() < (0.02 if steps else 1e-4) * np.ptp(z)
 
 
 def test_a_shared_representation_and_an_overwritten_pca(reference):
@@ -99,9 +101,11 @@ def test_a_shared_representation_and_an_overwritten_pca(reference):
     assert (query.obs["type"].cat.codes == np.arange(100) % 4).mean() > 0.95 and "type_transferred" not in query.obs
 
     reference.obsm["X_pca"] = reference.obsm["X_pca"][:, ::-1].copy()
-    for basis, message in [("geom_ae", "has changed"), ("tsne", "do not reproduce")]:
-        with pytest.raises(ValueError, match=message):
+    for basis in ("geom_ae", "tsne"):
+        with pytest.raises(ValueError, match="has changed"):
             placed(counts_adata(COUNTS[390:]), reference, basis)
+    with pytest.raises(ValueError, match="do not reproduce"):
+        placed(counts_adata(COUNTS[390:]), reference, "pca", key_added="X_new")
 
 
 def test_counts_land_on_an_integrated_map_through_the_uncorrected_pcs():

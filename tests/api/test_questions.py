@@ -51,7 +51,7 @@ def test_geodesics_on_a_sheet_are_straight(sheet):
     )
     assert scgeom.pl.geodesic(sheet, "warped", path=found, show=False).lines
     assert scgeom.pl.geodesic(sheet, "warped", show=False).has_data()
-    scgeom.tl.geometry(sheet, "warped")
+    scgeom.tl.geometry(sheet, "warped", use_rep="true")
     assert "warped_geodesic" not in sheet.obs
 
 

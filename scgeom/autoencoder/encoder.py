@@ -1,0 +1,54 @@
+"""A fitted encoder in the user's units."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..geometry.frame import Frame
+from ..geometry.network import Network
+from ..ops.device import CPU
+from ..ops.matrix import Matrix, map_blocks, spread_rows, take_rows, to_numpy, to_tensor
+from ..ops.threads import in_blocks, one_thread
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """From the data to map coordinates: `network(frame.enter(x)) * scale`."""
+
+    network: nn.Module
+    frame: Frame
+    scale: float = 1.0
+
+    @property
+    def n_features(self) -> int:
+        return self.frame.centres.shape[1]
+
+    @torch.no_grad()
+    def __call__(self, x: Matrix, device: torch.device = CPU) -> np.ndarray:
+        network, frame = deepcopy(self.network).to(device), self.frame.to(device)
+
+        def encode(block: Matrix, _: slice) -> np.ndarray:
+            return to_numpy(in_blocks(lambda part: network(frame.enter(part)), to_tensor(block, device)))
+
+        with one_thread():
+            return np.concatenate(list(map_blocks(encode, x))) * np.float32(self.scale)
+
+    def gives(self, x: Matrix, z: np.ndarray) -> bool:
+        """Whether it takes a sample of the cells `x` to their places `z`."""
+        if x.shape[1] != self.n_features:
+            return False
+        rows = spread_rows(len(z), 256)
+        return bool(np.abs(self(take_rows(x, rows)) - z[rows]).max() < 1e-3 * self.scale)
+
+    def to_arrays(self) -> dict[str, Any]:
+        assert isinstance(self.network, Network)
+        return {"network": self.network.to_arrays(), "frame": self.frame.to_arrays(), "scale": self.scale}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
+        return cls(Network.from_arrays(arrays["network"]), Frame.from_arrays(arrays["frame"]), float(arrays["scale"]))

@@ -1,0 +1,60 @@
+"""What the distances of another tool's neighbour graph say about the data that it was built on."""
+
+import numpy as np
+from scipy import sparse
+
+from ..ops.graph import first_twins
+from ..ops.knn import METRICS, for_metric, in_metric, knn_among
+from ..ops.matrix import Matrix, spread_rows, take_rows, to_tensor
+from ..ops.threads import spans
+
+CHECKED_VALUES = 2**25  # one edge of every cell is measured, as long as their rows hold no more values than this
+SEARCHED_CELLS = 200
+
+
+def longest_edges(distances: sparse.csr_matrix) -> np.ndarray:
+    """For each cell, the number of its edges and the length of the longest. Reordering cells changes neither."""
+    return np.column_stack([np.diff(distances.indptr), distances.max(axis=1).toarray().ravel()])
+
+
+def distances_fit(distances: sparse.csr_matrix, metric: str, x: Matrix) -> bool:
+    """Whether the stored distances are those between the rows of `x`, but for rounding."""
+    cells = np.flatnonzero(np.diff(distances.indptr))
+    cells = cells[spread_rows(len(cells), max(100, CHECKED_VALUES // x.shape[1]))]
+    entries = distances.indptr[cells + 1] - 1
+    stored, typical = distances.data[entries], np.median(distances.data[entries]) if len(cells) else 0
+    # A hundred cells go first, since most wrong inputs show there.
+    for part in (spread_rows(len(cells), 100), *spans(len(cells), CHECKED_VALUES // x.shape[1] // 4)):
+        rows, position = np.unique(np.r_[cells[part], distances.indices[entries[part]]], return_inverse=True)
+        a, b = for_metric(to_tensor(take_rows(x, rows)), metric).double()[position].tensor_split(2)
+        measured = in_metric((a - b).norm(p=METRICS[metric], dim=1), metric).numpy()
+        # Searches that multiply matrices in single precision lose digits to the cells' own lengths.
+        rounding = in_metric(1e-3 * a.norm(dim=1), metric).numpy() if metric in ("cosine", "correlation") else 0
+        if not (np.abs(measured - stored[part]) <= 1e-3 * (stored[part] + typical) + rounding).all():
+            return False
+    return True
+
+
+def short_rows(distances: sparse.csr_matrix, n_neighbors: int, x: Matrix) -> bool:
+    """Whether some cells have fewer neighbours than the search gave them. Copies lose those at distance zero."""
+    edges = distances.tocoo()
+    lengths = np.bincount(edges.row[edges.row != edges.col], minlength=x.shape[0])
+    usual = max(min(n_neighbors, len(lengths)) - 1, np.quantile(lengths, 0.5, method="lower"))
+    if lengths.max() > n_neighbors or (lengths >= usual).all():
+        return False
+    first = first_twins(x)
+    return bool(((lengths < usual) & (np.bincount(first)[first] == 1)).any())
+
+
+def joins_the_nearest(distances: sparse.csr_matrix, metric: str, x: Matrix) -> bool:
+    """Whether a cell's edges go to its nearest cells, unlike in a graph that is balanced over batches."""
+    cells = np.flatnonzero(np.diff(distances.indptr))
+    cells = cells[spread_rows(len(cells), SEARCHED_CELLS)]
+    if not len(cells):
+        return True
+    points, rows = to_tensor(x), distances[cells]
+    lengths = np.diff(rows.indptr)
+    nearest = knn_among(points[cells], points, min(2 * lengths.max() + 1, len(points)), metric=metric).distances
+    # An approximate search misses some, so an edge may be as long as that to twice as many neighbours.
+    reach = nearest.numpy()[np.arange(len(cells)), np.minimum(2 * lengths, nearest.shape[1] - 1)]
+    return bool(np.mean(rows.data <= 1.001 * np.repeat(reach, lengths)) > 0.9)
