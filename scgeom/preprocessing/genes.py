@@ -11,6 +11,10 @@ from .values import as_csr, library_sizes
 
 DECAY = 1.5
 ZERO_FLOOR = 0.02
+# A batch ranks genes by their share of zeros, which a few cells give only by chance. So it is left out if it has
+# under 50 cells and under a quarter as many as the largest batch.
+FEWEST_IN_A_BATCH = 50
+SMALLEST_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,8 @@ def top_genes(summary: CountSummary, n_top: int, eligible: np.ndarray) -> np.nda
 
     A gene passes if its share of zeros exceeds exp(-1.5 (m - b)) + 0.02, m being its mean log2 non-zero
     count. Solved for b, that is a score, and the top scores are the genes that bisecting b would find.
-    With batches, genes rank by the number of batches that choose them, then by their median rank.
+    With batches, genes rank by the number of batches that choose them, then by their median rank. Tiny batches
+    have no say.
     """
     level = summary.log_sum / np.maximum(summary.detected, 1)
     excess = 1 - summary.detected / summary.batch_sizes[:, None] - ZERO_FLOOR
@@ -63,7 +68,8 @@ def top_genes(summary: CountSummary, n_top: int, eligible: np.ndarray) -> np.nda
     score = level + np.log(np.maximum(excess, 1e-100)) / DECAY
     score[summary.detected == 0] = -np.inf
     candidates = np.flatnonzero(eligible)
-    ranks = rankdata(-score[:, candidates], axis=1)
+    large_enough = summary.batch_sizes >= min(FEWEST_IN_A_BATCH, SMALLEST_SHARE * summary.batch_sizes.max())
+    ranks = rankdata(-score[large_enough][:, candidates], axis=1)
     order = np.lexsort((np.median(ranks, axis=0), -(ranks <= n_top).sum(0)))
     chosen = np.zeros(len(eligible), dtype=bool)
     chosen[candidates[order[:n_top]]] = True
