@@ -4,26 +4,29 @@ A cell's smallest values stand for 1, 2, 3 ... counts. Only the right inverse ma
 which shows how often the cell was logged, and by which factor it was scaled.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
 from ..ops.matrix import Matrix, map_blocks
-from .values import as_csr, smallest_values
+from .values import as_csr, library_sizes, smallest_values
 
 E, TWO, TEN = 1.0, np.log(2), np.log(10)
-TRANSFORMS = [(), (E,), (TWO,), (TEN,), (E, E), (TWO, TWO), (E, TWO), (TWO, E), (TEN, TEN), (E, E, E)]
+TRANSFORMS = [(), (E,), (TWO,), (TEN,), (E, E), (TWO, TWO), (E, TWO), (TWO, E), (TEN, TEN), (E, E, E), (TEN, E)]
 """The logs to undo, outermost first, each as the natural log of its base."""
 N_LOGS = np.array([len(transform) for transform in TRANSFORMS])
 TOLERANCE = 2e-4  # relative; single precision keeps a hundred times that
 UNKNOWN = -1
+# The natural logs of the values that normalising may give one count, finely enough to interpolate in single precision.
+LOG_UNITS = np.linspace(-9, 15, 20_001)
 
 
-def undo(values: np.ndarray, transform: int) -> np.ndarray:
+def undo(values: np.ndarray, transform: int, rescaling: np.ndarray | float = 1.0) -> np.ndarray:
+    """`rescaling` is the factor that was applied just before the last of two logs."""
     values = values.astype(np.float64)
-    for base in TRANSFORMS[transform]:
-        values = np.expm1(np.minimum(values * base, 60))
+    for step, base in enumerate(TRANSFORMS[transform]):
+        values = np.expm1(np.minimum(values * (base / rescaling if step == 1 else base), 60))
     return values
 
 
@@ -44,6 +47,8 @@ class History:
     detected: np.ndarray
     whole: np.ndarray
     """Whether the cell's values are multiples of `unit`. If not, `unit` is only its smallest value."""
+    rescaling: np.ndarray
+    """The factor by which the cell was normalised again between two logs; otherwise 1."""
 
     @property
     def n_logs(self) -> np.ndarray:
@@ -66,29 +71,50 @@ class History:
         """Of a matrix without negative values."""
         smallest, totals, detected = (np.concatenate(part) for part in zip(*map_blocks(_survey, x, densifies=False)))
         transform, unit = _by_multiples(smallest)
+        rescaling, rest = np.ones(len(unit)), np.flatnonzero((transform == UNKNOWN) & np.isfinite(smallest[:, 2]))
+        transform[rest], unit[rest], rescaling[rest] = _by_rescaled_logs(smallest[rest])
         whole = transform != UNKNOWN
         # Counts that are not whole numbers leave only the totals: the right inverse makes many of them equal.
-        for index in range(len(TRANSFORMS)):
-            rest = (transform == UNKNOWN) & (detected > 1)
-            transform[rest] = np.where(_in_a_crowd(totals[rest, index], len(rest)), index, UNKNOWN)
+        # Normalising again makes the totals of logs equal too, so they say nothing where that is the rule.
+        for index in range(len(TRANSFORMS)) if whole[rest].sum() <= len(rest) / 2 else ():
+            left = (transform == UNKNOWN) & (detected > 1)
+            transform[left] = np.where(_in_a_crowd(totals[left, index], len(left)), index, UNKNOWN)
         # Cells with too few values to tell are taken to be like the others.
         untold = (transform == UNKNOWN) & ~np.isfinite(smallest[:, 2])
         if (transform != UNKNOWN).mean() > 0.02:
-            transform[untold] = np.bincount(transform[transform != UNKNOWN]).argmax()
+            usual = np.bincount(transform[transform != UNKNOWN]).argmax()
+            rescaling[untold] = np.median(rescaling[transform == usual])
+            transform[untold] = usual
         for index in np.unique(transform):
             chosen = (transform == index) & ~whole
-            unit[chosen] = undo(smallest[chosen, 0], max(index, 0))
-        return cls(transform, unit, totals[np.arange(len(totals)), transform.clip(0)], detected, whole)
+            unit[chosen] = undo(smallest[chosen, 0], max(index, 0), rescaling[chosen])
+        history = cls(transform, unit, totals[np.arange(len(totals)), transform.clip(0)], detected, whole, rescaling)
+        if (rescaling == 1).all():
+            return history
+        depth = np.concatenate(
+            list(map_blocks(lambda block, rows: library_sizes(history.counts(block, rows)), x, densifies=False))
+        )
+        return replace(history, total=np.where(rescaling == 1, history.total, depth * np.where(detected, unit, 0)))
 
     def counts(self, block: Matrix, rows: slice) -> sparse.csr_matrix:
         """The counts behind a block of the matrix."""
         cells = as_csr(block).copy()
-        sizes = np.diff(cells.indptr)
-        transform, unit = np.repeat(self.transform[rows].clip(0), sizes), np.repeat(self.unit[rows], sizes)
-        for index in np.unique(self.transform[rows].clip(0)):
+        transform, unit, rescaling = (
+            np.repeat(values[rows], np.diff(cells.indptr)) for values in (self.transform, self.unit, self.rescaling)
+        )
+        for index in np.unique(self.transform[rows]):
             chosen = transform == index
-            cells.data[chosen] = undo(cells.data[chosen], index) / unit[chosen]
+            cells.data[chosen] = undo(cells.data[chosen], max(index, 0), rescaling[chosen]) / unit[chosen]
         return cells
+
+    def gives_counts(self, x: Matrix) -> bool:
+        """Whether undoing every cell of the matrix leaves nothing but whole numbers."""
+
+        def whole(block: Matrix, rows: slice) -> bool:
+            values = self.counts(block, rows).data
+            return bool((np.abs(values - np.rint(values)) < 0.02 + 1e-3 * values).all())
+
+        return self.from_counts and all(map_blocks(whole, x, densifies=False))
 
 
 def _survey(block: Matrix, _: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -115,6 +141,34 @@ def _by_multiples(smallest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             fits &= (multiples[:, 1] > first + 0.5) & (multiples[:, 1] < np.where(present[rows, 2], 12.5, 3.5))
             transform[rows[fits]], unit[rows[fits]] = index, values[fits, 0] / first
     return transform, unit
+
+
+def _by_rescaled_logs(smallest: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The transform, unit and rescaling of cells that were normalised, logged, normalised and logged.
+
+    With the last log undone, k counts have the value c log(1 + u k). The ratio of the two smallest values gives u,
+    and the next ones must then give whole k. The base of the first log is a part of c.
+    """
+    n, present = len(smallest), np.isfinite(smallest)
+    transform, unit, rescaling, best = np.full(n, UNKNOWN), np.ones(n), np.ones(n), np.full(n, TOLERANCE / 4)
+    smallest, units = np.where(present, smallest, smallest[:, 2:3]), np.exp(LOG_UNITS[::-1])
+    # Logs that were only normalised again compete too: the log of very small values hardly changes them.
+    for last_log in ((), (E,), (TWO,), (TEN,)):
+        values = undo(smallest, TRANSFORMS.index(last_log))
+        for second in (2, 3):
+            ratios = np.log1p(second * units) / np.log1p(units)
+            one = np.exp(np.interp(values[:, 1] / values[:, 0], ratios, LOG_UNITS[::-1]))
+            factor = values[:, 0] / np.log1p(one)
+            counts = np.expm1(np.minimum(values[:, 1:] / factor[:, None], 60)) / one[:, None]
+            error = (np.abs(counts - counts.round()) / counts).max(1)
+            fits = (error < best) & (np.abs(counts[:, 0] - second) < 0.01) & (counts[:, 1] > second + 0.5)
+            fits &= counts[:, 1] < 12.5
+            best[fits] = error[fits]
+            transform[fits] = TRANSFORMS.index((*last_log, E)) if last_log else UNKNOWN
+            unit[fits], rescaling[fits] = one[fits], factor[fits]
+    # One value may be whole by chance, so cells with only three count if most cells agree.
+    found = (transform != UNKNOWN) & (present[:, 3] | ((transform != UNKNOWN).sum() > n / 2))
+    return np.where(found, transform, UNKNOWN), np.where(found, unit, 1), np.where(found, rescaling, 1)
 
 
 def _in_a_crowd(totals: np.ndarray, n: int) -> np.ndarray:
