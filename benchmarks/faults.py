@@ -158,6 +158,12 @@ def jittered(adata):
 
 
 FAULTS = {
+    "transposed": {
+        "counts": lambda a: a.T,
+        "then the recipe": lambda a: recipe(a[:, a.X.getnnz(axis=0) > 0].copy().T),
+        "then logged": lambda a: logged(a.T),
+        "after the log": lambda a: logged(a).T,
+    },
     "duplicate_cells": {
         "1%": lambda a: copies(a, 0.01),
         "all": lambda a: copies(a, 1),
@@ -180,6 +186,9 @@ FAULTS = {
         "median": lambda a: mapped(logged(a), np.log1p),
         "CPM, subset": lambda a: subset(mapped(logged(a, 1e6), np.log1p)),
         "recipe": lambda a: mapped(recipe(a), np.log1p),
+        "normalised twice": lambda a: logged(logged(a, 1e4), 1e4),
+        "normalised twice, other bases, subset": lambda a: subset(logged(logged(a, 1e6, 10), None, 2)),
+        "normalised twice, SoupX": lambda a: logged(logged(decontaminated(a), 1e4), 1e4),
     },
     "mixed_scales": {
         "5% not logged": lambda a: in_parts(a, 0.05, logged, normalised),
@@ -187,6 +196,9 @@ FAULTS = {
         "20% scaled": lambda a: in_parts(a, 0.2, logged, lambda b: with_x(b, scaled(logged(b)).X)),
         "30% CPM": lambda a: in_parts(a, 0.3, lambda b: logged(b, 1e4), lambda b: logged(b, 1e6)),
         "30% twice the target": lambda a: in_parts(a, 0.3, lambda b: logged(b, 1e4), lambda b: logged(b, 2e4)),
+        "20% logged, then the recipe": lambda a: recipe(in_parts(a, 0.2, lambda b: b, logged)),
+        "20% CPM, then the recipe": lambda a: recipe(in_parts(a, 0.2, lambda b: b, lambda b: normalised(b, 1e6))),
+        "20% normalised and logged twice": lambda a: in_parts(a, 0.2, logged, lambda b: logged(logged(b))),
     },
     "too_few_genes": {
         "10 genes": lambda a: few_genes(a, 10),

@@ -41,14 +41,27 @@ def read_expression(adata: AnnData, layer: str | None, *, use_raw: bool) -> Expr
     return _examined(adata, str(Source(layer=layer)), expression(adata, layer), adata.var)
 
 
+def read_all_genes(adata: AnnData) -> Expression | None:
+    """`raw`, if it has genes that were cut from `adata`, and no missing values."""
+    if adata.raw is None or adata.raw.n_vars <= adata.n_vars:
+        return None
+    try:
+        return read_expression(adata, None, use_raw=True)
+    except ValueError:
+        return None
+
+
 def counts_layer(adata: AnnData) -> str | None:
-    """The layer named "counts", else the first of whole numbers that is not a part of the counts."""
+    """The layer named "counts" if some of its cells hold any, else the first of whole numbers that is not a part of
+    the counts."""
     for name in sorted(layer_names(adata), key=lambda name: (name != "counts", "count" not in name.lower())):
-        kind = kind_of_values(sample_cells(expression(adata, name), 100))
-        if (kind == "counts" and not name.endswith(("spliced", "ambiguous", "before"))) or (name, kind) == (
-            "counts",
-            "fractional counts",
-        ):
+        cells = sample_cells(expression(adata, name), 100)
+        kind = kind_of_values(cells)
+        if name == "counts":
+            fractions = (cells != cells.rint()).getnnz(axis=1)
+            if kind in ("counts", "fractional counts") or ((fractions == 0) & (cells.getnnz(axis=1) > 0)).any():
+                return name
+        elif kind == "counts" and not name.endswith(("spliced", "ambiguous", "before")):
             return name
     return None
 
@@ -64,12 +77,12 @@ def read_points(adata: AnnData, use_rep: str | None, *, needed: bool) -> Points 
     check_size(values.shape, str(source))
     check_finite(values, str(source), adata.obs_names)
     loadings = to_numpy(adata.varm["PCs"]) if source.use_rep == "X_pca" and "PCs" in adata.varm else None
-    return Points(f'obsm["{source.use_rep}"]', values, loadings)
+    return Points(source.use_rep, values, loadings)
 
 
 def maps_with_geometry(adata: AnnData) -> list[tuple[str, np.ndarray, np.ndarray, bool]]:
     return [
-        (f'obsm["{slot}"]', stored.coordinates, stored.columns["logdet"], stored.record["method"] == "geom_ae")
+        (slot, stored.coordinates, stored.columns["logdet"], stored.record["method"] == "geom_ae")
         for slot in adata.obsm
         if (stored := current_geometry(adata, slot))
     ]

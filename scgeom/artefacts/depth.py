@@ -11,6 +11,8 @@ from .finding import Finding, Measure, robust_spread
 FEWEST_GENES = 10
 FEWEST_TO_NORMALISE = 60
 MOST_IN_A_DROPLET = 300
+MOST_IN_A_PANEL = 3000  # genes; variable genes and targeted panels are rarely more
+FEWEST_TO_MISS = 100  # detected genes in a typical cell; with fewer, a sound cell of another type may lack them all
 
 
 def too_few_genes(history: History, selected: np.ndarray | None) -> Finding | None:
@@ -23,7 +25,7 @@ def too_few_genes(history: History, selected: np.ndarray | None) -> Finding | No
         return Finding("too_few_genes", evidence + ", and was normalised by those alone" * bool(equal_totals), measure)
     if selected is not None and (genes := np.median(selected[cells])) < FEWEST_GENES:
         evidence = f"the median cell has {genes:.0f} detected genes among the variable ones"
-        return Finding("too_few_genes", evidence, Measure("detected variable genes", selected))
+        return Finding("too_few_genes", evidence, Measure("detected variable genes", selected), in_selection=True)
     return None
 
 
@@ -47,9 +49,12 @@ def empty_cells(x: Matrix, history: History, *, all_genes: bool) -> Finding | No
     evidence = (
         f"{low.sum():,} cells have at most {depth[low].max():.0f} {unit}, against {typical:,.0f} in a typical cell"
     )
+    if x.shape[1] <= MOST_IN_A_PANEL and np.median(history.detected[_real_cells(depth)]) < FEWEST_TO_MISS:
+        evidence += f"; sound cells may lack these {x.shape[1]:,} genes, so check them on all genes"
+        return Finding("empty_cells", evidence, measure, low, problem=False)
     if middle <= min(25, typical / 20):
         # A cell may lack every one of a few selected genes, and still be a cell.
-        return Finding("empty_cells", evidence, measure, low, problem=all_genes or low.mean() > 0.005)
+        return Finding("empty_cells", evidence, measure, low, problem=bool(all_genes or low.mean() > 0.005))
     if len(filled) >= 10 and _of_one_profile(as_csr(take_rows(x, filled[spread_rows(len(filled), 1000)]))):
         return Finding(
             "empty_cells", f"{evidence}, and differ no more than draws from one ambient profile", measure, low

@@ -9,10 +9,12 @@ from ..ops.matrix import to_numpy
 from ..preprocessing.history import UNKNOWN
 from . import depth, likeness, maps, values
 from .expression import Expression
-from .finding import Finding, robust_spread
-from .scales import partly_scaled, scale_faults
+from .finding import Finding, obsm_name, robust_spread
+from .orientation import transposed
+from .scales import mixed_counts, partly_scaled, scale_faults
 
 SCALES = ["not_normalized", "not_logged", "logged_twice", "mixed_scales"]
+MOST_FEATURES = 50  # up to here scanpy embeds a matrix as it is
 EXPLAINS = {
     "smoothed": [*SCALES, "duplicate_cells", "too_few_genes", "empty_cells", "dominant_features"],
     "too_few_genes": ["empty_cells", "duplicate_cells", "dominant_features", "quantized", "mixed_scales"],
@@ -26,9 +28,13 @@ EXPLAINS = {
 class Points:
     """A representation in `obsm`."""
 
-    name: str
+    key: str
     values: np.ndarray
     loadings: np.ndarray | None = None
+
+    @property
+    def name(self) -> str:
+        return obsm_name(self.key)
 
 
 @dataclass
@@ -42,6 +48,9 @@ class Report:
         known = {(finding.kind, matrix) for matrix, finding in self.findings}
         self.findings += [(name, finding) for finding in found if finding and (finding.kind, name) not in known]
 
+    def add_obsm(self, key: str, found: Iterable[Finding | None]) -> None:
+        self.add(obsm_name(key), (replace(finding, obsm_key=key) for finding in found if finding))
+
     def problems(self) -> list[str]:
         return [finding.kind for _, finding in self.findings if finding.problem]
 
@@ -52,24 +61,47 @@ class Report:
 
 
 def examine(
-    expression: Expression | None, counts: Expression | None, points: Points | None, batch: np.ndarray | None
+    expression: Expression | None,
+    counts: Expression | None,
+    points: Points | None,
+    batch: np.ndarray | None,
+    *,
+    cell_names: Sequence[str],
+    all_genes: Expression | None,
 ) -> Report:
+    """`counts` is the layer that should hold them, and may be `expression` itself. `all_genes` is the same cells
+    with more genes."""
     report = Report()
     if expression is not None and not expression.moments[1].any():
         raise ValueError(
             f"All cells are identical in {expression.name}, so there is nothing to examine. Check the input."
         )
+    if matrix := counts or expression:
+        report.add((expression or matrix).name, [transposed(matrix.x, cell_names, matrix.genes)])
+    if report.findings:
+        report.skipped["the rows are not cells"] = ["all other kinds"]
+        return report
+    if counts is not None:
+        mixed = partly_scaled(counts.x) if counts.history is None else mixed_counts(counts.history, batch)
+        report.add(counts.name, [mixed and replace(mixed, in_counts=True)])
     if expression is None:
         report.skipped["there is no expression matrix"] = [*SCALES, "empty_cells", "too_few_genes", "smoothed"]
     else:
         _check_scales(report, expression, counts, points, batch)
-    # The counts say most about depth, unless they are of other genes.
-    detected = next((source for source in (counts, expression) if source and source.is_sequencing), None)
+    # A cell is empty, or a copy, only if it is so in all the genes that are known of it.
+    detected = next((source for source in (all_genes, counts, expression) if source and source.is_sequencing), None)
     if detected is not None:
-        _check_depth(report, detected, expression or detected)
+        _check_empty(report, detected)
     elif expression is not None:
-        report.skipped[f"{expression.name} does not show which genes were detected"] = ["empty_cells", "too_few_genes"]
-    _check_likeness(report, expression, detected, points)
+        report.skipped[f"{expression.name} does not show which genes were detected"] = ["empty_cells"]
+    embedded = next((source for source in (expression, counts) if source and source.is_sequencing), None)
+    if embedded is not None and embedded.history is not None:
+        report.add(embedded.name, [depth.too_few_genes(embedded.history, embedded.detected_among_selected())])
+    elif expression is not None:
+        report.skipped.setdefault(f"{expression.name} does not show which genes were detected", []).append(
+            "too_few_genes"
+        )
+    _check_likeness(report, expression, detected, points, detected or all_genes or expression)
     _check_features(report, expression, points)
     report.drop_consequences()
     return report
@@ -102,6 +134,10 @@ def _check_scales(
     ):
         # Keeping counts in X beside a representation made elsewhere, as for scVI, is sound.
         found = [replace(found[0], evidence=f"holds counts, but {points.name} was not made from them", problem=False)]
+    if any(finding.in_counts for _, finding in report.findings):
+        # What was made from mixed counts is mixed too, and those name the cause.
+        report.add(expression.name, (finding for finding in found if finding.kind != "mixed_scales"))
+        return
     report.add(expression.name, found)
     if (
         counts
@@ -112,15 +148,19 @@ def _check_scales(
         and not expression.gave(points.values, points.loadings)
     ):
         faults = scale_faults(counts.history, counts.sample, batch)
-        report.add(points.name, (replace(f, evidence=f"made from {counts.name}, where {f.evidence}") for f in faults))
+        report.add_obsm(
+            points.key, (replace(f, evidence=f"made from {counts.name}, where {f.evidence}") for f in faults)
+        )
 
 
-def _check_depth(report: Report, detected: Expression, expression: Expression) -> None:
+def _check_empty(report: Report, detected: Expression) -> None:
     history = detected.history
     assert history is not None
     totals = np.log(history.total[history.detected > 0])
     # Unscaled counts and equal totals both speak for all genes; after scaling, dropped genes make totals vary.
-    all_genes = robust_spread(totals) < 1e-3 or (robust_spread(history.unit) < 1e-3 and len(detected.genes) > 3000)
+    all_genes = robust_spread(totals) < 1e-3 or (
+        robust_spread(history.unit) < 1e-3 and len(detected.genes) > depth.MOST_IN_A_PANEL
+    )
     report.add(
         detected.name,
         [
@@ -131,28 +171,37 @@ def _check_depth(report: Report, detected: Expression, expression: Expression) -
             )
         ],
     )
-    source = expression if expression.is_sequencing else detected
-    assert source.history is not None
-    report.add(source.name, [depth.too_few_genes(source.history, source.detected_among_selected())])
 
 
 def _check_likeness(
-    report: Report, expression: Expression | None, detected: Expression | None, points: Points | None
+    report: Report,
+    expression: Expression | None,
+    detected: Expression | None,
+    points: Points | None,
+    fullest: Expression | None,
 ) -> None:
-    wide = expression is not None and expression.x.shape[1] > 50
-    if points is None:
+    """`fullest` is the matrix that says most about each cell."""
+    if points is not None:
+        coordinates = points.values
+    else:
         assert expression is not None
-        points = Points(expression.name, expression.sketch() if wide else to_numpy(expression.x))
-    rich = np.ones(len(points.values), dtype=bool)
+        coordinates = expression.sketch() if expression.x.shape[1] > MOST_FEATURES else to_numpy(expression.x)
+    wide = fullest is not None and fullest.x.shape[1] > MOST_FEATURES
+    rich = np.ones(len(coordinates), dtype=bool)
     if detected is not None and detected.history is not None:
         rich = detected.history.detected >= likeness.FEWEST_GENES
+    elif fullest is not None:
+        rich = likeness.above_floor(fullest.x)
     for _, finding in report.findings:
         rich &= ~finding.cells if finding.kind == "empty_cells" and finding.cells is not None else True
-    nearby = likeness.Nearby.of(points.values)
+    nearby = likeness.Nearby.of(coordinates)
     # Copies may have been processed differently, so the counts show them best.
-    genes = (detected.unscaled if detected else expression.x) if wide and expression else None
-    copies = likeness.duplicate_cells(points.values, nearby, genes, rich)
-    report.add(points.name if genes is None else (detected or expression).name, [copies])  # type: ignore[union-attr]
+    genes = (detected.unscaled if detected else fullest.x) if wide and fullest else None
+    copies = likeness.duplicate_cells(coordinates, nearby, genes, rich)
+    if points is not None and genes is None:
+        report.add_obsm(points.key, [copies])
+    elif fullest is not None:
+        report.add(fullest.name, [copies])
     if expression is None:
         return
     if expression.x.shape[1] < 200 or rich.sum() < 100:
@@ -177,9 +226,9 @@ def _check_features(report: Report, expression: Expression | None, points: Point
         found = values.dominant_features(points.values.var(0), names, components=True)
         # A component of many sound genes is biology, however large.
         if found and not (expression and _in_proportion(expression, points)):
-            report.add(points.name, [found])
+            report.add_obsm(points.key, [found])
         if "quantized" not in report.problems():
-            report.add(points.name, [values.rounded_representation(points.values)])
+            report.add_obsm(points.key, [values.rounded_representation(points.values)])
 
 
 def _in_proportion(expression: Expression, points: Points) -> bool:
@@ -192,11 +241,13 @@ def _in_proportion(expression: Expression, points: Points) -> bool:
 
 
 def examine_maps(report: Report, stored: Sequence[tuple[str, np.ndarray, np.ndarray, bool]]) -> None:
-    """Of each map: its name, coordinates and log-determinants, and whether it is a geometric autoencoder's."""
+    """Of each map: its key in `obsm`, coordinates and log-determinants, and whether it is a geometric autoencoder's."""
+    if "transposed" in report.problems():
+        return
     explained = bool(report.problems())
-    for name, z, logdet, geometric in stored:
-        report.add(
-            name, [maps.distorted_map(logdet), maps.regular_structure(z) if geometric and not explained else None]
+    for key, z, logdet, geometric in stored:
+        report.add_obsm(
+            key, [maps.distorted_map(logdet), maps.regular_structure(z) if geometric and not explained else None]
         )
     if not any(geometric for *_, geometric in stored):
         report.skipped["there is no map from tl.geom_ae"] = ["regular_structure"]

@@ -7,14 +7,16 @@ from scipy import sparse
 
 from ..ops.graph import first_twins
 from ..ops.knn import knn
-from ..ops.matrix import Matrix, spread_rows, take_rows, to_numpy, to_tensor
+from ..ops.matrix import Matrix, map_blocks, spread_rows, take_rows, to_numpy, to_tensor
 from ..ops.threads import spans
-from ..preprocessing.values import as_csr
+from ..preprocessing.values import as_csr, sample_cells
 from .finding import Finding, Measure
 
 NEIGHBOURS = 30
 FAR = 9  # the neighbour that stands for an independent cell of the same kind
 FEWEST_GENES = 30
+FEWEST_MISSED = 15  # genes that an independent cell lacks; of fewer, another may lack none by chance
+FEWEST_FEATURES = 10  # of a narrow matrix; fewer that are above their floor can be equal by chance
 
 
 class Nearby(NamedTuple):
@@ -26,10 +28,23 @@ class Nearby(NamedTuple):
         return cls(*(part.numpy() for part in knn(to_tensor(points), min(NEIGHBOURS, len(points) - 1))))
 
 
+def above_floor(x: Matrix) -> np.ndarray:
+    """The cells with enough values not to be equal by chance, in a matrix that may have been scaled. Scaling moves
+    an undetected gene from zero to the lowest value of its column."""
+    floor = np.min(list(map_blocks(lambda block, _: to_numpy(block).min(0), x)), axis=0)
+    above = np.concatenate(list(map_blocks(lambda block, _: (to_numpy(block) > floor).sum(1), x)))
+    return above >= min(x.shape[1], np.clip(x.shape[1] // 2, FEWEST_FEATURES, FEWEST_GENES))
+
+
 def duplicate_cells(points: np.ndarray, nearby: Nearby, genes: Matrix | None, rich: np.ndarray) -> Finding | None:
     """All but the first of each set of copies. `rich` cells have enough genes not to be equal by chance."""
     n, far = len(points), min(FAR, nearby.indices.shape[1] - 1)
-    exact = rich & (first_twins(points) != np.arange(n))
+    twins = first_twins(points)
+    exact = rich & (twins != np.arange(n))
+    if genes is not None:
+        # Cells that differ only in genes which the representation leaves out are equal in it.
+        suspects = np.flatnonzero(exact)
+        exact[suspects] = _share_their_noise(genes, suspects, np.c_[twins[suspects], nearby.indices[suspects, -1]])
     ratio = nearby.distances[:, 0] / np.maximum(nearby.distances[:, far], 1e-30)
     earlier = nearby.indices[:, 0] < np.arange(n)
     near = np.zeros(n, dtype=bool)
@@ -56,17 +71,29 @@ def _rows(x: Matrix, rows: np.ndarray) -> sparse.csr_matrix:
 
 def _share_their_noise(genes: Matrix, cells: np.ndarray, partners: np.ndarray) -> np.ndarray:
     """Which genes a cell happens to show is mostly chance. A copy shows the same ones, or has the same values."""
-    verdicts = [np.zeros(0, dtype=bool)]
+    verdicts, values = [np.zeros(0, dtype=bool)], sample_cells(genes, 100).data
+    counts = (values == np.abs(np.rint(values))).all()
     for part in spans(len(cells), 4096) if len(cells) else ():
         own, twin, other = (_rows(genes, rows) for rows in (cells[part], *partners[part].T))
+        if counts:
+            # Roots give each gene a like share of the noise, which would otherwise be that of the top few.
+            own, twin, other = own.sqrt(), twin.sqrt(), other.sqrt()
         gaps = [np.asarray((own - mate).power(2).sum(1)).ravel() for mate in (twin, other)]
+        if counts:
+            # The other cell may be far only in depth. The roots of two Poisson draws have a mean squared gap of 1/2.
+            gaps[1] = np.minimum(gaps[1], 0.5 * own.getnnz(axis=1))
         seen = [(rows != 0) for rows in (own, twin, other)]
         sizes = [rows.getnnz(axis=1) for rows in seen]
         missed = [1 - seen[0].multiply(seen[i]).getnnz(axis=1) / np.minimum(sizes[0], sizes[i]).clip(1) for i in (1, 2)]
         # A shallow cell's few genes are all in any very deep one, so copies must be of like depth.
         alike = np.minimum(sizes[0], sizes[1]) >= np.maximum(FEWEST_GENES, 0.6 * np.maximum(sizes[0], sizes[1]))
         same_genes = alike & (missed[0] < np.minimum(0.1, 0.25 * missed[1]))
-        verdicts.append(np.where(missed[1] > 0.1, same_genes, gaps[0] < 0.2 * gaps[1]))
+        # Deep cells show most genes of a small panel, and then share them without being copies.
+        by_chance = (np.maximum(sizes[0], sizes[1]) > genes.shape[1] / 2) | (missed[1] * sizes[0] < FEWEST_MISSED)
+        same_values = gaps[0] < 0.2 * gaps[1]
+        verdicts.append(
+            (gaps[0] == 0) | np.where(missed[1] > 0.1, same_genes & (same_values | ~by_chance), same_values)
+        )
     return np.concatenate(verdicts)
 
 

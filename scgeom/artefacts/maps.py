@@ -19,15 +19,16 @@ def regular_structure(z: np.ndarray) -> Finding | None:
     short, long = np.linalg.eigvalsh(np.einsum("nki,nkj->nij", offsets, offsets)).T
     flatness, gap = np.sqrt(short.clip(0) / (long + 1e-300)), distances[:, 0] / (distances[:, 3] + 1e-30)
     # Under that process, (gap)² is the least of three uniform numbers: each of these has a chance below 0.1%.
-    patterns = {"lie on streaks": flatness < 0.1, "sit on another cell": gap < 0.015, "form a lattice": gap > 0.95}
-    name, cells = max(patterns.items(), key=lambda item: item[1].mean())
+    shape = Measure("short over long axis of each cell's neighbourhood", flatness)
+    spacing = Measure("distance to the nearest cell, over that to the 4th", gap)
+    patterns = [
+        ("lie on streaks", flatness < 0.1, shape),
+        ("sit on another cell", gap < 0.015, spacing),
+        ("form a lattice", gap > 0.95, spacing),
+    ]
+    name, cells, measure = max(patterns, key=lambda pattern: pattern[1].mean())
     if cells.mean() < 0.05:
         return None
-    measure = (
-        Measure("short over long axis of each cell's neighbourhood", flatness)
-        if "streaks" in name
-        else Measure("distance to the nearest cell, over that to the 4th", gap)
-    )
     evidence = f"{cells.mean():.0%} of the cells {name}, where chance would give under 0.1%"
     return Finding("regular_structure", evidence, measure, cells, problem=bool(cells.mean() > 0.25))
 

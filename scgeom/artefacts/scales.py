@@ -6,19 +6,32 @@ import numpy as np
 from scipy import sparse
 
 from ..ops.matrix import Matrix, map_blocks
-from ..preprocessing.history import N_LOGS, TRANSFORMS, UNKNOWN, History, per_cell
+from ..preprocessing.history import N_LOGS, TRANSFORMS, UNKNOWN, History, per_cell, undo
 from ..preprocessing.values import LARGEST_LOG, as_csr, kind_of_values, shrinking_steps
 from .finding import Finding, Measure, robust_spread
 
 STATES = ["not logged", "logged", "logged twice", "logged three times"]
 SAME_TARGET = 1.5  # a factor; samples scaled to their own medians differ by less if their depth is alike
 FEWEST_GENES = 20
+# The logs of abundant genes are under 12 times the median value, and vary less than a third as much as counts would.
+RANGE_OF_LOGS = 12
+NOISE_OF_LOGS = 0.3
+
+
+def _told(history: History) -> np.ndarray:
+    """Cells with a handful of genes say too little, and are left out."""
+    return history.detected >= max(1, min(FEWEST_GENES, np.median(history.detected)))
+
+
+def mixed_counts(history: History, batch: np.ndarray | None) -> Finding | None:
+    """Cells that were logged or scaled, in a matrix that should hold counts."""
+    known = _told(history) & (history.transform != UNKNOWN)
+    return _mixed(history, known, batch, of_counts=True) if known.any() else None
 
 
 def scale_faults(history: History, sample: sparse.csr_matrix, batch: np.ndarray | None) -> Iterator[Finding]:
-    """`sample` is some of the matrix' rows. Cells with a handful of genes say too little, and are left out."""
-    told = history.detected >= min(FEWEST_GENES, np.median(history.detected))
-    told &= history.detected > 0
+    """`sample` is some of the matrix' rows."""
+    told = _told(history)
     totals = Measure("total, with any log undone", history.total, log=True)
     known = told & (history.transform != UNKNOWN)
     unlogged = known & (history.transform == 0) & ~history.whole
@@ -37,7 +50,13 @@ def scale_faults(history: History, sample: sparse.csr_matrix, batch: np.ndarray 
         return
     if n_logs > 1:
         evidence = f"undoing log1p once leaves logs; undoing it {n_logs} times gives {_proof(history, known)}"
+        if np.mean(history.rescaling[known] != 1) > 0.5:
+            evidence += ", once a second normalisation between the logs is undone too"
         yield Finding("logged_twice", f"{evidence} (largest value {sample.max():.3g})", _values(sample))
+    usual = int(np.bincount(history.transform[known]).argmax())
+    if n_logs == 1 and not history.from_counts and _still_logs(sample, usual):
+        evidence = "undoing log1p once gives equal totals, of values that still vary as little as logs do"
+        yield Finding("logged_twice", evidence, _values(sample))
     if n_logs == 0:
         evidence = f"the values reach {sample.max():,.0f} and, with no log undone, give {_proof(history, known)}"
         yield Finding("not_logged", evidence, _values(sample))
@@ -49,6 +68,19 @@ def scale_faults(history: History, sample: sparse.csr_matrix, batch: np.ndarray 
 
 def _values(sample: sparse.csr_matrix) -> Measure:
     return Measure("non-zero values", sample.data[:: max(1, sample.nnz // 50_000)], log=True)
+
+
+def _still_logs(sample: sparse.csr_matrix, transform: int) -> bool:
+    """Whether undoing the transform leaves logs, at any scale. The median value stands in for one count."""
+    if sample.shape[0] < 100 or sample.shape[1] < 1000 or sample.nnz > 0.5 * np.prod(sample.shape):
+        return False
+    cells = sample.copy()
+    cells.data = undo(sample.data, transform)
+    cells.data /= np.median(cells.data)
+    mean = np.asarray(cells.mean(0)).ravel()
+    top = np.argsort(mean)[-10:]
+    noise = np.median(cells[:, top].toarray().var(0) / np.maximum(mean[top], 1e-30))
+    return bool(1 < mean.max() < RANGE_OF_LOGS and noise < NOISE_OF_LOGS)
 
 
 def _proof(history: History, known: np.ndarray) -> str:
@@ -89,20 +121,25 @@ def _without_history(sample: sparse.csr_matrix) -> Iterator[Finding]:
         yield Finding("not_normalized", f"totals follow the number of detected genes (r = {r:.2f})", measure)
 
 
-def _mixed(history: History, known: np.ndarray, batch: np.ndarray | None) -> Finding | None:
+def _mixed(history: History, known: np.ndarray, batch: np.ndarray | None, *, of_counts: bool = False) -> Finding | None:
     """Cells are grouped by their logs and by the total that they were scaled to."""
     level = np.zeros(len(known), dtype=int)
-    for transform in np.unique(history.transform[known]):
-        alike = known & (history.transform == transform)
+    transforms = history.transform.copy()
+    # Normalising between two logs can pass for another base, so all cells that were logged twice are one group.
+    twice = known & (history.n_logs == 2) & (history.rescaling != 1).any()
+    if twice.any():
+        transforms[twice] = np.bincount(transforms[twice]).argmax()
+    for transform in np.unique(transforms[known & ~twice]):
+        alike = known & (transforms == transform)
         level[alike] = _levels(history, alike, None if batch is None else batch[alike])
-    groups, member, sizes = np.unique(
-        np.c_[history.transform, level][known], axis=0, return_inverse=True, return_counts=True
-    )
+    groups, member, sizes = np.unique(np.c_[transforms, level][known], axis=0, return_inverse=True, return_counts=True)
     real = sizes >= max(5, 0.002 * known.sum())
     if real.sum() < 2:
         return None
     # The group that was processed properly is the reference, even if it is not the largest.
     proper = (N_LOGS[groups[:, 0]] == 1).astype(int) * 2 + (groups[:, 1] >= 0)
+    if of_counts:
+        proper = (N_LOGS[groups[:, 0]] == 0).astype(int) * 2 + (groups[:, 1] < 0)
     reference = np.lexsort((sizes, proper, real))[-1]
     cells = np.zeros(len(known), dtype=bool)
     cells[known] = real[member] & (member != reference)
@@ -121,6 +158,7 @@ def _mixed(history: History, known: np.ndarray, batch: np.ndarray | None) -> Fin
         "; ".join(described),
         Measure("value of one count, as stored", _stored_unit(history), True),
         cells,
+        in_counts=of_counts,
     )
 
 
@@ -147,9 +185,9 @@ def partly_scaled(x: Matrix) -> Finding | None:
 def _stored_unit(history: History) -> np.ndarray:
     unit = history.unit.copy()
     for index, transform in enumerate(TRANSFORMS):
-        for base in reversed(transform):
-            chosen = history.transform == index
-            unit[chosen] = np.log1p(unit[chosen]) / base
+        chosen = history.transform == index
+        for step, base in reversed(list(enumerate(transform))):
+            unit[chosen] = np.log1p(unit[chosen]) / base * (history.rescaling[chosen] if step == 1 else 1)
     return unit
 
 

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from .._adata.inspection import EVIDENCE, FINDINGS, FLAG
 from .._adata.keys import find_slot, read_coordinates
 from .._adata.options import unknown
+from ..artefacts.finding import MAP_KINDS, obsm_name
 from ._cells import draw_map
 from ._figure import Drawn, Save, as_text, check_save, finish, panels
 
@@ -52,19 +53,25 @@ def artefacts(
             draw_map(
                 adata,
                 default,
-                read_coordinates(adata, default),
+                read_coordinates(adata, default, allow_nan=True),
                 None,
                 kwargs | {"title": "no findings", "ax": axes[0], "show": False},
             )
         for row, left, right in zip(table.itertuples(), axes[::2], axes[1::2]):
-            own = row.matrix[6:-2] if row.kind in ("distorted_map", "regular_structure") else ""
+            drawn = adata.uns[EVIDENCE][str(row.Index)]
+            own = drawn["map"] if "map" in drawn else _map_of_older_finding(adata, row)
             _draw_cells(adata, own if own in adata.obsm else default, row, kwargs | {"ax": left, "show": False})
-            _draw_evidence(right, adata.uns[EVIDENCE][str(row.Index)], row.evidence)
+            _draw_evidence(right, drawn, row.evidence)
     return finish(axes, show=show, return_fig=return_fig, save=save)
 
 
+def _map_of_older_finding(adata: AnnData, row: Any) -> str:
+    """Findings that were stored without the key of their map have only its name in the table."""
+    return next((slot for slot in adata.obsm if row.kind in MAP_KINDS and obsm_name(slot) == row.matrix), "")
+
+
 def _draw_cells(adata: AnnData, slot: str, row: Any, options: dict[str, Any]) -> None:
-    z, flagged = read_coordinates(adata, slot), adata.obs[FLAG + row.kind].to_numpy(dtype=bool)
+    z, flagged = read_coordinates(adata, slot, allow_nan=True), adata.obs[FLAG + row.kind].to_numpy(dtype=bool)
     options = {"title": f"{row.severity}: {row.kind}\n{flagged.sum():,} of {adata.n_obs:,} cells"} | options
     if flagged.all() and options.get("color") is not None:
         draw_map(adata, slot, z, None, options)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from anndata import AnnData
 from .._adata import inspection
 from .._adata.options import check_writable, obs_column, tool, writable
 from ..artefacts.examine import Report, examine, examine_maps
-from ..artefacts.finding import Finding
+from ..artefacts.finding import MAP_KINDS, Finding
 from ..ops.report import listing
 from ..ops.threads import one_thread
 from ._findings import Findings
@@ -28,7 +29,8 @@ def artefacts(
     """Why does my map look odd? Find faults of preprocessing from the numbers alone, and give the fix for each.
 
     Examines the expression matrix, the counts if a layer has them, the representation that gets embedded, and the
-    stored maps, and changes none of them. Sets `obs["artefact_{kind}"]` for the cells concerned, and
+    stored maps, and changes none of them. Copies and empty cells are judged on `raw` if that has more genes.
+    Sets `obs["artefact_{kind}"]` for the cells concerned, and
     `uns["scgeom_artefacts"]`; :func:`scgeom.pl.artefacts` draws the findings.
 
     Parameters
@@ -48,15 +50,23 @@ def artefacts(
     check_writable(adata, copy=False)
     samples = None if batch_key is None else pd.Categorical(obs_column(adata, batch_key).astype(str))
     expression = inspection.read_expression(adata, layer, use_raw=use_raw)
-    counts_layer = inspection.counts_layer(adata)
-    counts = None if counts_layer in (None, layer) else inspection.read_expression(adata, counts_layer, use_raw=False)
+    counts_layer, counts = inspection.counts_layer(adata), None
+    if counts_layer is not None:
+        counts = expression if counts_layer == layer else inspection.read_expression(adata, counts_layer, use_raw=False)
     points = inspection.read_points(adata, use_rep, needed=expression is None)
     if use_raw and points is not None:
-        points = type(points)(points.name, points.values)
+        points = replace(points, loadings=None)
     with one_thread():
-        report = examine(expression, counts, points, None if samples is None else samples.codes)
+        report = examine(
+            expression,
+            counts,
+            points,
+            None if samples is None else samples.codes,
+            cell_names=list(adata.obs_names),
+            all_genes=None if use_raw else inspection.read_all_genes(adata),
+        )
         examine_maps(report, inspection.maps_with_geometry(adata))
-    fixes = Fixes(adata, expression, counts_layer, layer)
+    fixes = Fixes(adata, [finding for _, finding in report.findings], expression, layer, counts, counts_layer, use_raw)
     found = sorted(report.findings, key=lambda entry: not entry[1].problem)
     cells = [np.ones(adata.n_obs, dtype=bool) if finding.cells is None else finding.cells for _, finding in found]
     rows = [
@@ -67,7 +77,7 @@ def artefacts(
             matrix,
             _concerned(samples, mask),
             finding.evidence,
-            fixes(finding, matrix),
+            fixes(finding),
         ]
         for (matrix, finding), mask in zip(found, cells)
     ]
@@ -76,7 +86,7 @@ def artefacts(
     flags: dict[str, np.ndarray] = {}
     for (_, finding), mask in zip(found, cells):
         flags[finding.kind] = flags.get(finding.kind, False) | mask
-    evidence = {str(row): _histogram(finding) for row, (_, finding) in enumerate(found)}
+    evidence = {str(row): _to_draw(finding) for row, (_, finding) in enumerate(found)}
 
     inspection.write_findings(writable(adata, copy=False), table, flags, evidence)
     return table
@@ -94,7 +104,8 @@ def _not_checked(report: Report) -> str:
     return " ".join([*(f"{', '.join(kinds)}: {reason}." for reason, kinds in report.skipped.items()), ELSEWHERE])
 
 
-def _histogram(finding: Finding) -> dict[str, Any]:
+def _to_draw(finding: Finding) -> dict[str, Any]:
+    """The histogram of the evidence, and the key of the map that the finding is about, if any."""
     name, values, log = finding.measure
     shown = np.isfinite(values) & (values > 0 if log else True)
     low, high = values[shown].min(), values[shown].max()
@@ -102,4 +113,5 @@ def _histogram(finding: Finding) -> dict[str, Any]:
     edges = np.geomspace(low / 1.05, high * 1.05, 81) if log else np.histogram_bin_edges(values[shown], 80)
     flagged = shown & finding.cells if finding.cells is not None else shown
     counts = {"all": np.histogram(values[shown], edges)[0], "flagged": np.histogram(values[flagged], edges)[0]}
-    return {"name": name, "log": log, "edges": edges} | counts
+    own_map = finding.obsm_key if finding.kind in MAP_KINDS else ""
+    return {"name": name, "log": log, "edges": edges, "map": own_map} | counts

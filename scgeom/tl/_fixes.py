@@ -1,15 +1,19 @@
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 
+import numpy as np
 from anndata import AnnData
 
 from .._adata.representation import expression as read_matrix
 from ..artefacts.expression import Expression
 from ..artefacts.finding import Finding
-from ..preprocessing.values import kind_of_values, sample_cells
+from ..preprocessing.values import Kind, kind_of_values, sample_cells
 
 RECIPE = "scgeom.pp.recipe_pbmc(adata)"
-RELOAD = f"# load the counts of all genes again, then: {RECIPE}"
+RECIPE_FROM_LAYER = 'scgeom.pp.recipe_pbmc(adata, layer="counts")'
+RELOAD = f"# load the counts again, with all genes, then: {RECIPE}"
 
 
 @dataclass
@@ -17,55 +21,116 @@ class Fixes:
     """The code that mends a finding, given where this AnnData still has counts. None of it overwrites counts."""
 
     adata: AnnData
+    findings: Sequence[Finding]
     expression: Expression | None
-    counts_layer: str | None
     layer: str | None
+    counts: Expression | None
+    counts_layer: str | None
+    use_raw: bool
 
-    def __call__(self, finding: Finding, matrix: str) -> str:
-        kind, in_obsm = finding.kind, matrix.startswith("obsm")
+    def __call__(self, finding: Finding) -> str:
+        kind = finding.kind
+        if kind == "transposed":
+            return self._transpose()
         if kind in ("duplicate_cells", "empty_cells"):
             return f'adata = adata[~adata.obs["artefact_{kind}"]].copy()' * finding.problem
         if kind == "distorted_map":
-            made = "X_geom_ae" in self.adata.obsm and "geom_ae" not in matrix
+            made = "X_geom_ae" in self.adata.obsm and finding.obsm_key != "X_geom_ae"
             return '# read sizes from the "geom_ae" map' if made else "scgeom.tl.geom_ae(adata)"
         if kind == "regular_structure":
             return f'{self._redo(recover=True)}; scgeom.tl.geom_ae(adata, use_rep="X_pca")'
-        if kind == "too_few_genes" and "variable" not in finding.evidence:
+        if kind == "too_few_genes" and not finding.in_selection:
             more = self._raw_has_counts and self.adata.raw.n_vars > self.adata.n_vars
             return f"before = adata; adata = adata.raw.to_adata(); {RECIPE}" if more else RELOAD
-        if kind == "dominant_features" and (in_obsm or not (self.counts_layer or self._raw_has_counts)):
-            return self._standardise(matrix)
+        if kind == "dominant_features" and finding.obsm_key is not None:
+            return f'scgeom.pp.standardize(adata, use_rep="{finding.obsm_key}")'
+        if kind == "dominant_features" and not (self.counts_layer or self._raw_has_counts):
+            return self._standardise()
         return self._redo(recover=kind not in ("quantized", "smoothed")) * finding.problem
 
-    def _standardise(self, matrix: str) -> str:
-        if matrix.startswith("obsm"):
-            return f"scgeom.pp.standardize(adata, use_rep={matrix[5:-1]})"
+    def _standardise(self) -> str:
         which = f'layer="{self.layer}"' if self.layer else 'use_rep="X"'
         again = f"; sc.pp.pca(adata{', ' + which if self.layer else ''})" if "X_pca" in self.adata.obsm else ""
         return f"scgeom.pp.standardize(adata, {which}){again}"
 
+    def _transpose(self) -> str:
+        """Start again from the counts, since all that was computed took genes for cells."""
+        start = "before = adata.to_memory(); " if self.adata.isbacked else "before = adata; "
+        history = self.expression.history if self.expression else None
+        if self.counts_layer:
+            counts, columns = f'before.layers["{self.counts_layer}"]', "before.var"
+        elif self._kind_of_x == "counts":
+            counts, columns = "before.X", "before.var"
+        elif self._raw_has_counts:
+            counts, columns = "before.raw.X", "before.raw.var"
+        elif history is None or np.mean(history.whole & ((history.n_logs > 0) | (abs(history.unit - 1) > 1e-3))) < 0.5:
+            # The rows show no sign of processing, so any was done while they were columns.
+            return f"{start}adata = before.copy().T"
+        elif self._can_recover:
+            start += f"scgeom.pp.recover_counts(before{self._layer_argument}); "
+            counts, columns = 'before.layers["counts"]', "before.var"
+        else:
+            return f"# load the counts again, then: adata = adata.T; {RECIPE}"
+        obs = f'{columns}.drop(columns="highly_variable", errors="ignore")'
+        var = 'before.obs.drop(columns="artefact_transposed")'
+        return f"{start}adata = sc.AnnData({counts}.T.copy(), obs={obs}, var={var}); {RECIPE}"
+
     def _redo(self, *, recover: bool) -> str:
         """Process the counts again, from wherever they can be had."""
-        history = self.expression and self.expression.history
-        kind = (
-            None
-            if self.adata.X is None or not self.adata.n_vars
-            else kind_of_values(sample_cells(read_matrix(self.adata, None)))
-        )
+        kind, spare = self._kind_of_x, self._spare_layers()
         # The recipe refuses to overwrite what may be other counts.
-        keep = 'adata.layers["before"] = adata.X; ' * (kind is not None and "counts" in kind)
-        if self.counts_layer:
+        keep = f'adata.layers["{next(spare)}"] = adata.X; ' if kind in ("counts", "fractional counts") else ""
+        if self.counts_layer and not any(finding.in_counts for finding in self.findings):
             return f'{keep}scgeom.pp.recipe_pbmc(adata, layer="{self.counts_layer}")'
-        if recover and self.layer is None and kind == "counts":
+        # Whole numbers are not all counts if some cells were multiplied.
+        as_it_is = recover and self.layer is None and all(finding.kind != "mixed_scales" for finding in self.findings)
+        as_it_is &= "counts" not in self.adata.layers
+        if as_it_is and kind == "counts":
             return RECIPE
-        if self._raw_has_counts and "counts" not in self.adata.layers and self.adata.raw.var_names.is_unique:
+        moved = next(spare)
+        make_room = f'adata.layers["{moved}"] = adata.layers.pop("counts"); ' * ("counts" in self.adata.layers)
+        if self._raw_has_counts and self._raw_has_these_genes:
             copied = 'adata.layers["counts"] = adata.raw[:, adata.var_names].X.copy(); '
-            return f'{copied}{keep}scgeom.pp.recipe_pbmc(adata, layer="counts")'
-        if recover and history and history.from_counts and self.expression.unscaled is self.expression.x:  # type: ignore[union-attr]
-            which = f', layer="{self.layer}"' if self.layer else ""
-            return f'scgeom.pp.recover_counts(adata{which}); {keep}scgeom.pp.recipe_pbmc(adata, layer="counts")'
-        return RECIPE if recover and kind == "fractional counts" else RELOAD
+            return f"{make_room}{copied}{keep}{RECIPE_FROM_LAYER}"
+        if self.counts and _gives_counts(self.counts):
+            source = moved if self.counts_layer == "counts" else self.counts_layer
+            return f'{make_room}scgeom.pp.recover_counts(adata, layer="{source}"); {keep}{RECIPE_FROM_LAYER}'
+        if recover and self._can_recover:
+            return f"scgeom.pp.recover_counts(adata{self._layer_argument}); {keep}{RECIPE_FROM_LAYER}"
+        # Logs that were normalised again can pass for fractional counts.
+        logged = any(finding.kind == "logged_twice" for finding in self.findings)
+        return RECIPE if as_it_is and kind == "fractional counts" and not logged else RELOAD
+
+    def _spare_layers(self) -> Iterator[str]:
+        """Names under which to keep a matrix that a fix replaces."""
+        names = (f"{number}_before" if number > 1 else "before" for number in count(1))
+        return (name for name in names if name not in self.adata.layers)
+
+    @property
+    def _layer_argument(self) -> str:
+        return f', layer="{self.layer}"' if self.layer else ""
+
+    @cached_property
+    def _can_recover(self) -> bool:
+        """Whether `pp.recover_counts` would work on the examined matrix."""
+        possible = not self.use_raw and "counts" not in self.adata.layers
+        return possible and self.expression is not None and _gives_counts(self.expression)
+
+    @cached_property
+    def _kind_of_x(self) -> Kind | None:
+        if self.adata.X is None or not self.adata.n_vars:
+            return None
+        return kind_of_values(sample_cells(read_matrix(self.adata, None)))
+
+    @property
+    def _raw_has_these_genes(self) -> bool:
+        names = self.adata.raw.var_names
+        return bool(names.is_unique and self.adata.var_names.isin(names).all())
 
     @cached_property
     def _raw_has_counts(self) -> bool:
         return self.adata.raw is not None and kind_of_values(sample_cells(self.adata.raw.X)) == "counts"
+
+
+def _gives_counts(matrix: Expression) -> bool:
+    return matrix.unscaled is matrix.x and matrix.history is not None and matrix.history.gives_counts(matrix.x)

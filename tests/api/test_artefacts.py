@@ -3,6 +3,7 @@
 import anndata as ad
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import scanpy as sc
 from helpers import blobs, counts, counts_adata, pca_adata, reference, snapshot
@@ -104,6 +105,84 @@ def test_streaks_and_distortion_in_maps():
 @pytest.mark.parametrize("n", [3, 20])
 def test_few_cells(n):
     assert problems(faults.logged(simulated()[:n].copy())).empty
+
+
+def run(fix, adata):
+    exec(fix, names := {"adata": adata, "scgeom": scgeom, "sc": sc})
+    return names["adata"]
+
+
+@pytest.mark.parametrize(("first", "second"), [((1e4, 2), (None, 10)), ((1e6, None), (1, None))])
+def test_the_counts_come_back_from_two_rounds_of_normalising_and_logging(first, second):
+    adata = faults.logged(faults.logged(simulated()[:200].copy(), *first), *second)[:, ::2].copy()
+    found = problems(adata)
+    assert found["kind"].tolist() == ["logged_twice"]
+    np.testing.assert_array_equal(run(found["fix"][0], adata).layers["counts"].toarray(), COUNTS[:200, ::2])
+
+
+def test_logs_that_were_normalised_to_small_values_are_not_logged_twice():
+    assert problems(faults.normalised(faults.logged(simulated()[:200].copy(), 1e4), 1)).empty
+
+
+def test_a_logged_sample_among_the_counts_is_mended_and_no_layer_is_lost():
+    adata = simulated()[:200].copy()
+    odd = np.arange(200) >= 150
+    adata.X = sparse.vstack([adata.X[~odd], faults.logged(adata[odd].copy(), 1e4).X], format="csr")
+    adata.layers["before"], mixed = 2.5 * adata.X, adata.X.toarray()
+    found = problems(faults.recipe(adata))
+    assert found[["kind", "matrix"]].to_numpy().tolist() == [["mixed_scales", 'layers["counts"]']]
+    np.testing.assert_array_equal(adata.obs["artefact_mixed_scales"], odd)
+    run(found["fix"][0], adata)
+    np.testing.assert_array_equal(adata.layers["counts"].toarray(), COUNTS[:200])
+    np.testing.assert_array_equal(adata.layers["before"].toarray(), 2.5 * mixed)
+    assert any(np.array_equal(layer.toarray(), mixed) for layer in adata.layers.values())
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_a_transposed_matrix_is_turned_back_after_the_recipe(named):
+    x = COUNTS[:250, COUNTS[:250].any(0)][:, :600]
+    adata = faults.recipe((counts_adata(x) if named else ad.AnnData(x)).T)
+    found = scgeom.tl.artefacts(adata)
+    assert found["kind"].tolist() == ["transposed", "not_checked"] and "transposed" in found["evidence"][0]
+    np.testing.assert_array_equal(run(found["fix"][0], adata).layers["counts"], x)
+
+
+def test_only_cells_that_are_copies_in_raw_are_duplicates():
+    x = COUNTS[:200].copy()
+    x[:20, :40], x[190:] = x[0, :40], x[100:110]
+    adata = faults.logged(counts_adata(sparse.csr_matrix(x)))
+    adata.raw = adata.copy()
+    adata = adata[:, :40].copy()
+    adata.X = sc.pp.scale(np.log1p(x[:, :40]))
+    scgeom.tl.artefacts(adata)
+    np.testing.assert_array_equal(np.flatnonzero(adata.obs["artefact_duplicate_cells"]), np.arange(190, 200))
+
+
+def test_cells_that_lack_a_few_genes_are_neither_copies_nor_empty():
+    rare = COUNTS[:300, (COUNTS.mean(0) > 0.05) & (COUNTS.mean(0) < 0.15)]
+    markers = COUNTS[:300, :150] * (np.arange(300) >= 20)[:, None]
+    for x in (sc.pp.scale(np.log1p(rare[:, :20])), markers):
+        assert not {"duplicate_cells", "empty_cells"} & set(problems(counts_adata(x))["kind"])
+
+
+def test_shallow_cells_in_a_panel_of_abundant_genes_are_not_copies():
+    rng = np.random.default_rng(0)
+    rates = np.r_[300, 100, np.full(58, 3)] * rng.lognormal(0, 0.6, (600, 1)) * rng.lognormal(0, 0.5, (600, 60))
+    assert "duplicate_cells" not in set(problems(counts_adata(rng.poisson(rates).astype("f")))["kind"])
+
+
+def test_a_finding_is_drawn_on_its_own_map_even_if_that_has_nan_or_the_file_is_older():
+    adata = pca_adata(blobs(100)[0])
+    adata.obsm['a"]b'] = z = np.random.default_rng(0).normal(size=(100, 2)).astype("f")
+    z[::2] = np.nan
+    row = ["distorted_map", "note", 100, 'obsm["a"]b"]', "", "evidence", ""]
+    columns = ["kind", "severity", "n_cells", "matrix", "samples", "evidence", "fix"]
+    adata.uns["scgeom_artefacts"], adata.obs["artefact_distorted_map"] = pd.DataFrame([row], columns=columns), True
+    histogram = {"name": "area", "log": False, "edges": np.arange(3), "all": np.ones(2), "flagged": np.ones(2)}
+    for stored in (histogram, histogram | {"map": 'a"]b'}):
+        adata.uns["scgeom_artefacts_evidence"] = {"0": stored}
+        drawn = np.ma.compress_rows(scgeom.pl.artefacts(adata, show=False)[0].collections[-1].get_offsets())
+        np.testing.assert_allclose(np.sort(drawn, axis=0), np.sort(z[1::2], axis=0))
 
 
 def test_bad_input():
