@@ -13,9 +13,9 @@ from .finding import Finding, Measure, robust_spread
 STATES = ["not logged", "logged", "logged twice", "logged three times"]
 SAME_TARGET = 1.5  # a factor; samples scaled to their own medians differ by less if their depth is alike
 FEWEST_GENES = 20
-# The logs of abundant genes are under 12 times the median value, and vary less than a third as much as counts would.
+# In units of the median value, the logs of abundant genes stay low and vary less than their mean. Counts vary more.
 RANGE_OF_LOGS = 12
-NOISE_OF_LOGS = 0.3
+NOISE_OF_LOGS = 0.7
 
 
 def _told(history: History) -> np.ndarray:
