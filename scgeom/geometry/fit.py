@@ -11,6 +11,7 @@ from ..base.trainer import Losses, shuffled_batches, train, warm_then_decay
 from ..ops.device import CPU
 from ..ops.graph import distinct_rows
 from ..ops.matrix import Matrix, random_rows, take_rows, to_tensor
+from ..ops.memory import FEWER_FEATURES, check_dense
 from ..ops.nearest import nearest
 from ..ops.report import warn
 from ..ops.threads import in_blocks, one_thread
@@ -23,6 +24,7 @@ BATCH = 384
 RATE = 0.025
 DEPTH = 4
 PRIOR = 20.0
+CHECKED_VALUES = 2**23  # the early check of wide data takes fewer cells, so that it stays quick
 
 
 class FittedDecoder(NamedTuple):
@@ -44,9 +46,9 @@ def most_training_rows(n_features: int) -> int:
 
 def check_spans(x: Matrix, dims: int) -> None:
     """Raise now what `fit_decoder` would raise about the data, before a map is made for it."""
-    rng = np.random.default_rng(0)
+    rng, most = np.random.default_rng(0), min(2**14, max(256, CHECKED_VALUES // x.shape[1]))
     with one_thread():
-        cells = to_tensor(take_rows(x, random_rows(x.shape[0], min(2**14, most_training_rows(x.shape[1])), rng)))
+        cells = to_tensor(take_rows(x, random_rows(x.shape[0], most, rng)))
         spanning_axes(tamed(cells, rng), dims, rng)
 
 
@@ -58,6 +60,8 @@ def fit_decoder(
     """The smooth function that best takes each cell's place `z` on a map to its data `x`."""
     (n, dims), d = z.shape, x.shape[1]
     rows = random_rows(n, most_training_rows(d), rng)
+    # The cells in the frame's units, and a sample of them before and after centring.
+    check_dense((len(rows), d), 4, FEWER_FEATURES, copies=3, device=device)
     points, cells = to_tensor(z[rows], device), to_tensor(x if len(rows) == n else take_rows(x, rows), device)
     if (points == points[0]).all():
         raise ValueError("All cells lie on one point of the map, so it has no geometry.")

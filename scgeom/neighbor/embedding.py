@@ -15,15 +15,16 @@ from ..base.module import DRModule, like
 from ..ops.checks import check_choice, check_count
 from ..ops.device import resolve_device
 from ..ops.graph import check_distinct, distinct_rows, membership
-from ..ops.knn import METRICS, Neighbors, for_metric, knn
+from ..ops.knn import GRAPH_BYTES, METRICS, Neighbors, for_metric, knn
 from ..ops.matrix import Matrix, to_numpy, to_tensor
-from ..ops.memory import home_of
+from ..ops.memory import FEWER_FEATURES, check_dense, home_of
 from ..ops.ranks import check_alike
 from .reference import Placed
 from .start import given_start, leading_scores, named_start, spectral_start
 
 # From this many cells, similar ones are put together in memory, so that their neighbours are found in the cache.
 SORTED_FROM = 100_000
+ENTROPIC_BYTES = 48  # for each neighbour, measured at the peak of t-SNE
 
 
 class NeighborEmbedding(DRModule):
@@ -53,6 +54,8 @@ class NeighborEmbedding(DRModule):
         check_choice("metric", self.metric, METRICS)
         start = given_start(self.init, n, self.n_components)
         self._settle(n, device)
+        # The cells, the copy that `transform` keeps, and the search's.
+        check_dense(x.shape, 4, FEWER_FEATURES, copies=3 - isinstance(x, np.ndarray | Tensor))
         cells = to_tensor(x, home_of(x.shape, device))
         check_distinct(cells)
         self.cells_ = to_numpy(cells).copy()
@@ -86,11 +89,14 @@ class NeighborEmbedding(DRModule):
     def _entropic_graph(self, x: Tensor, rng: np.random.Generator) -> sparse.csr_matrix:
         """P + Pᵀ: whichever way an edge points, it pulls on both its ends."""
         count, square = math.ceil(3 * self.perplexity_), self.metric != "sqeuclidean"
-        mirrored = entropic_graph(self._neighbors(x, count, rng), self.perplexity_, square=square).T.tocsr()
+        mirrored = entropic_graph(
+            self._neighbors(x, count, rng, ENTROPIC_BYTES), self.perplexity_, square=square
+        ).T.tocsr()
         return mirrored + mirrored.T.tocsr()
 
-    def _neighbors(self, x: Tensor, k: int, rng: np.random.Generator) -> Neighbors:
-        return knn(x, min(k, len(x) - 1), metric=self.metric, rng=rng, device=self._device, progress=self.progress)
+    def _neighbors(self, x: Tensor, k: int, rng: np.random.Generator, graph_bytes: int = GRAPH_BYTES) -> Neighbors:
+        k, device = min(k, len(x) - 1), self._device
+        return knn(x, k, metric=self.metric, rng=rng, device=device, progress=self.progress, graph_bytes=graph_bytes)
 
     def _begin(self, graph: sparse.csr_matrix, start: np.ndarray, scale: float, rng: np.random.Generator) -> Tensor:
         """The start as (dimensions, cells). A little noise parts cells that begin on one spot or one line."""

@@ -15,6 +15,7 @@ from torch import Tensor
 from .checks import check_choice
 from .kmeans import k_means
 from .matrix import random_rows
+from .memory import FEWER_FEATURES, check_dense, check_memory
 from .nearest import nearest, smallest
 from .ranks import check_alike, combined, own
 from .report import logger, progress_bar
@@ -27,6 +28,8 @@ RECALL = 0.99  # on the sample; the margin above 0.98 covers its sampling error
 UNLIMITED = 100_000  # above this many points, the work for each is bounded, at the cost of recall
 SAMPLE = 512
 VOTES = 12
+GRAPH_BYTES = 88  # for each neighbour, measured at the peak of making UMAP's graph on the host
+SEARCH_BYTES = 24  # for each neighbour's distance and index, and their first working copies
 
 
 class Neighbors(NamedTuple):
@@ -47,11 +50,14 @@ def knn(
     rng: np.random.Generator | None = None,
     device: torch.device | None = None,
     progress: bool = False,
+    graph_bytes: int = GRAPH_BYTES,
 ) -> Neighbors:
     """The `k` nearest other rows of each row of `x`. Unless `exact`, about 1% are missed; if many more, it says so.
 
     The result lies beside `x`. If the search is to run on another `device`, it sees one part of `x` at a time.
+    The search is refused if the caller's graph, of `graph_bytes` for each neighbour, would not fit in memory.
     """
+    _check_search_fits(x, k, metric, graph_bytes)
     device = device or x.device
     rng = np.random.default_rng(0) if rng is None else rng
     points, unit = _in_range(for_metric(x, metric))
@@ -87,6 +93,16 @@ def knn_among(
     parts = (for_metric(queries, metric) / unit).split(block_values(device) // 512)
     distances, indices = (torch.cat(part) for part in zip(*in_parallel(search, parts, device)))
     return Neighbors(in_metric(distances.mul_(unit), metric), indices)
+
+
+def _check_search_fits(x: Tensor, k: int, metric: str, graph_bytes: int) -> None:
+    # The search sorts a copy of the points, and angles need two more.
+    copies = 3 if metric in ("cosine", "correlation") else 1
+    check_dense(x.shape, x.element_size(), FEWER_FEATURES, copies=copies, device=x.device)
+    what = f"A graph of {k:,} neighbours for each of {len(x):,} cells"
+    fewer = "Lower n_neighbors, or the perplexity, which takes three times as many neighbours. Or take fewer cells."
+    check_memory(len(x) * k * graph_bytes, what, fewer)
+    check_memory(len(x) * k * SEARCH_BYTES, what, fewer, x.device)
 
 
 def others(found: Tensor, rows: Tensor) -> Tensor:

@@ -1,15 +1,17 @@
-"""One way to read any matrix in blocks of rows: NumPy, torch, SciPy sparse, HDF5, zarr or dask."""
+"""One way to read any matrix in blocks of rows: NumPy, pandas, torch, SciPy sparse, HDF5, zarr or dask."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy import sparse
 from torch import Tensor
 
 from .device import CPU
+from .memory import FEWER_FEATURES, check_dense
 
 T = TypeVar("T")
 Matrix = Any
@@ -28,8 +30,14 @@ def in_memory(x: Matrix) -> bool:
     return isinstance(x, np.ndarray | Tensor) or sparse.issparse(x)
 
 
+def without_labels(x: Matrix) -> Matrix:
+    """A DataFrame's or a Series' values as an array, with NaN for missing ones. Anything else as it is."""
+    return x.to_numpy(precision(x), na_value=np.nan) if isinstance(x, pd.DataFrame | pd.Series) else x
+
+
 def by_rows(x: Matrix) -> Matrix:
     """`x` in a form whose rows are cheap to slice."""
+    x = without_labels(x)
     if sparse.issparse(x):
         return x.tocsr()
     if getattr(x, "format", None) == "csc":
@@ -39,18 +47,29 @@ def by_rows(x: Matrix) -> Matrix:
 
 def to_numpy(x: Matrix, dtype: Any = np.float32) -> np.ndarray:
     """A dense array in C order. It may share memory with `x`, so never write to it."""
+    x = without_labels(x)
+    if isinstance(x, np.ndarray | Tensor) or not getattr(x, "shape", ()):
+        return _dense(x, dtype)
+    check_dense(x.shape, np.dtype(dtype).itemsize, FEWER_FEATURES)
+    if in_memory(x) or len(x.shape) != 2:
+        return _dense(x, dtype)
+    return np.concatenate(list(map_blocks(lambda block, _: _dense(block, dtype), x)))
+
+
+def _dense(x: Matrix, dtype: Any) -> np.ndarray:
     if isinstance(x, Tensor):
         x = x.detach().cpu()
         x = x.float() if x.dtype == torch.bfloat16 else x
-    elif not isinstance(x, np.ndarray) and hasattr(x, "shape") and not in_memory(x):
-        return np.concatenate(list(map_blocks(lambda block, _: to_numpy(block, dtype), x)))
     with np.errstate(over="ignore"):
-        return np.asarray(x.toarray() if sparse.issparse(x) else x, dtype=dtype, order="C")
+        if sparse.issparse(x):
+            return x.astype(dtype, copy=False).toarray(order="C")
+        return np.asarray(x, dtype=dtype, order="C")
 
 
 def precision(x: Matrix) -> Any:
     """Double for doubles, and single for all else."""
-    return np.float64 if str(getattr(x, "dtype", "")).endswith("float64") else np.float32
+    dtypes = set(x.dtypes) if isinstance(x, pd.DataFrame) else [getattr(x, "dtype", "")]
+    return np.float64 if any(str(dtype).lower().endswith("float64") for dtype in dtypes) else np.float32
 
 
 def to_tensor(x: Matrix, device: torch.device = CPU) -> Tensor:
@@ -87,14 +106,14 @@ def map_blocks(function: Callable[[Matrix, slice], T], x: Matrix, *, densifies: 
 
 def take_rows(x: Matrix, rows: np.ndarray) -> Matrix:
     """The given rows, which must ascend, in memory; sparse if `x` is."""
+    x = by_rows(x)
     if in_memory(x):
-        return by_rows(x)[rows]
+        return x[rows]
 
     def pick(block: Matrix, span: slice) -> Matrix:
         first, last = np.searchsorted(rows, [span.start, span.stop])
         return block[rows[first:last] - span.start]
 
-    x = by_rows(x)
     few = 0 < 1000 * len(rows) < x.shape[0] and not is_dask(x)
     parts = [x[row : row + 1] for row in rows.tolist()] if few else list(map_blocks(pick, x))
     return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.concatenate(parts)

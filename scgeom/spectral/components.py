@@ -10,6 +10,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from ..ops.linalg import fix_signs
 from ..ops.matrix import Matrix, in_memory, map_blocks, precision, to_numpy
+from ..ops.memory import check_dense
 
 FEW_FEATURES = 200
 WIDEST_COVARIANCE = 3000  # beyond this, iterating beats decomposing the covariance matrix
@@ -29,6 +30,8 @@ class Moments:
         # Single precision halves the time. Few features take little, and one factor may dominate them.
         few = x.shape[1] <= FEW_FEATURES
         dtype = np.float64 if few and not quick else np.float32
+        # The running scatter, a block's, and their sum.
+        check_dense((x.shape[1],) * 2, 4, "Select genes first, or use PCA with fewer components.", copies=3)
 
         def of_block(block: Matrix, _: slice) -> Moments:
             rows = to_numpy(block, dtype)

@@ -11,7 +11,6 @@ from ..base.module import DRModule, like
 from ..ops.checks import check_count
 from ..ops.device import DeviceLike, resolve_device
 from ..ops.matrix import Matrix, to_numpy
-from ..ops.memory import check_fits
 from .components import Components, Moments
 
 
@@ -103,7 +102,6 @@ class IncrementalPCA(PCA):
     def _add(self, x: Matrix, earlier: _Running | None) -> None:
         d = x.shape[1]
         count = self._count(d, d)
-        check_fits(3 * d, d, torch.empty(0, dtype=torch.float32, device="cpu"), "Select genes first, or use PCA.")
         self.running_ = _Running(Moments.of(x) if earlier is None else earlier.moments + Moments.of(x), count)
         self.n_samples_seen_ = self.running_.moments.n
 
