@@ -12,22 +12,53 @@ from .report import listing, logger
 
 RandomState = int | np.random.Generator | np.random.RandomState | None
 
+# NaN in the same gene of this many cells comes from the gene, or from a sample that lacks it, and not from the cells.
+SHARED_BY = 5
+FEW_CELLS = 0.02  # the largest share of the cells that an error advises removing
+
 
 def check_finite(x: Matrix, name: str = "X", cells: Sequence[str] | None = None) -> None:
-    def bad_rows(block: Matrix, rows: slice) -> np.ndarray:
-        if sparse.issparse(block):
-            entries = np.flatnonzero(~np.isfinite(to_numpy(block.data)))
-            return rows.start + np.unique(np.searchsorted(block.indptr, entries, side="right") - 1)
-        finite = np.isfinite(to_numpy(block))
-        return rows.start + np.flatnonzero([] if finite.all() else ~finite.all(axis=1))
+    """Refuse NaN and infinity, with advice that depends on whether they lie in genes or in cells."""
+    n, d = x.shape
 
-    bad = np.concatenate(list(map_blocks(bad_rows, x, densifies=False)))
-    if len(bad):
-        first = f"row {bad[0]}" if cells is None else f"{cells[bad[0]]!r} (row {bad[0]})"
-        raise ValueError(
-            f"{name} holds NaN or infinity in {len(bad)} cell{'s' * (len(bad) > 1)}; the first is {first}. "
-            "Remove them, as in `adata = adata[keep].copy()`, or redo the step that made them."
+    def survey(block: Matrix, rows: slice) -> tuple[np.ndarray, Any]:
+        """The rows that are not finite, and each column's count of NaN among those rows that have any value."""
+        values = to_numpy(block.data if sparse.issparse(block) else block)
+        if np.isfinite(values).all():
+            return np.empty(0, np.int64), 0
+        if sparse.issparse(block):
+            entries = np.flatnonzero(~np.isfinite(values))
+            row = np.searchsorted(block.indptr, entries, side="right") - 1
+            partly = np.isnan(values[entries]) & (np.bincount(row) < np.diff(block.indptr)[: row[-1] + 1])[row]
+            return rows.start + np.unique(row), np.bincount(block.indices[entries[partly]], minlength=d)
+        finite = np.isfinite(values)
+        return rows.start + np.flatnonzero(~finite.all(1)), np.isnan(values[finite.any(1)]).sum(0)
+
+    bad_rows, missing = [], np.zeros(d, np.int64)
+    for rows, counts in map_blocks(survey, x, densifies=False):
+        bad_rows.append(rows)
+        missing += counts
+    if not len(bad := np.concatenate(bad_rows)):
+        return
+    first = f"row {bad[0]}" if cells is None else f"{cells[bad[0]]!r} (row {bad[0]})"
+    found = f"{name} holds NaN or infinity in {len(bad)} cell{'s' * (len(bad) > 1)}; the first is {first}."
+    genes, few = np.flatnonzero(missing >= min(SHARED_BY, max(n, 2))), len(bad) <= max(1, FEW_CELLS * n)
+    # A small sample of an outer join is few cells too, but lacks many genes.
+    if len(genes) > (1 if few else 0):
+        advice = (
+            f"The cause is {len(genes)} of the {d} genes or features (the first is column {genes[0]}), and not the "
+            "cells. An outer join leaves NaN for genes that a sample lacks: join with "
+            '`anndata.concat(..., join="inner")`, or with `fill_value=0` if those genes had no counts. Otherwise keep '
+            "the complete columns, as in `adata[:, np.isfinite(np.ravel(adata.X.sum(0)))].copy()`."
         )
+    elif few:
+        advice = "Remove them, as in `adata = adata[keep].copy()`, or redo the step that made them."
+    else:
+        advice = (
+            "Redo the step that made it, on all cells: an outer join leaves NaN where a sample lacks a layer or an "
+            "obsm entry. If it is meant for only some cells, pass those alone, as in `part = adata[keep].copy()`."
+        )
+    raise ValueError(f"{found} {advice}")
 
 
 def check_size(shape: tuple[int, ...], name: str = "X") -> None:
