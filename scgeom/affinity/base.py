@@ -11,9 +11,10 @@ from ..base.module import Configured
 from ..ops.checks import check_choice, check_count, check_finite
 from ..ops.device import DeviceLike, resolve_device
 from ..ops.edges import EdgeMatrix
+from ..ops.entry import public_call
 from ..ops.keops import Keops, use_keops
 from ..ops.lazy import LOG_ZERO, Dims, LazyMatrix
-from ..ops.matrix import Matrix, to_numpy
+from ..ops.matrix import Matrix, to_numpy, without_labels
 from ..ops.memory import check_fits
 from ..ops.pairs import Formula
 from ..ops.threads import one_thread
@@ -85,6 +86,7 @@ class Affinity(Configured):
     def __call__(self, X: Matrix) -> Any:
         return self._dense(X, raw=False)
 
+    @public_call
     def lazy(self, X: Matrix, Y: Matrix | None = None, *, n_neighbors: int | None = None) -> LazyMatrix:
         """The matrix as a formula, with `sum`, `logsumexp`, `@` and `dense`; against `Y` if it is `pointwise`."""
         if Y is not None and not self.pointwise:
@@ -94,6 +96,7 @@ class Affinity(Configured):
             check_count("n_neighbors", n_neighbors, 1, len(x) - 1)
         return self._matrix(x, None if Y is None else self._points(Y), n_neighbors=n_neighbors).normalised(self._dims)
 
+    @public_call
     def sparse(self, X: Matrix, n_neighbors: int) -> Any:
         """The affinity on each point's `n_neighbors` nearest others, as a SciPy CSR matrix or a sparse tensor."""
         matrix = self.lazy(X, n_neighbors=check_count("n_neighbors", n_neighbors))
@@ -111,6 +114,7 @@ class Affinity(Configured):
         check_choice("normalization_dim", dims, [0, 1, (0, 1), None])
         return dims
 
+    @public_call
     def _dense(self, X: Matrix, *, raw: bool) -> Any:
         x = self._points(X)
         check_fits(len(x), len(x), x)
@@ -128,6 +132,7 @@ class Affinity(Configured):
             return space.matrix(self.formula(space), log=self.in_logs)
 
     def _points(self, X: Matrix) -> Tensor:
+        X = without_labels(X)
         tensor = isinstance(X, Tensor)
         device = X.device if tensor and self.device == "auto" else resolve_device(self.device)
         double = str(getattr(X, "dtype", "float64")).endswith("float64") and device.type != "mps"

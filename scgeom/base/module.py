@@ -1,5 +1,6 @@
 """The scikit-learn face of every method."""
 
+from inspect import isfunction
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from ..ops.checks import RandomState, check_finite, check_size, make_rng
 from ..ops.device import DeviceLike, resolve_device
+from ..ops.entry import public_call
 from ..ops.matrix import Matrix, by_rows
 from ..ops.threads import one_thread
 
@@ -42,9 +44,17 @@ class DRModule(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Configured):
     device: DeviceLike
     embedding_: np.ndarray
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        # This comes first, so that scikit-learn's own wrapper still sees which output the caller has asked for.
+        for name in {"fit", "partial_fit", "transform", "inverse_transform"} & set(vars(cls)):
+            if isfunction(method := vars(cls)[name]):
+                setattr(cls, name, public_call(method))
+        super().__init_subclass__(**options)
+
     def _fit(self, x: Matrix, device: torch.device, rng: np.random.Generator) -> np.ndarray:
         raise NotImplementedError
 
+    @public_call
     def fit(self, X: Matrix, y: Any = None, **given: Any) -> Self:
         """Fit to the rows of `X`, and keep their map in `embedding_`."""
         device = resolve_device(self.device)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ..base.module import like
+from ..ops.entry import public_call
 from ..ops.matrix import Matrix, map_blocks, to_numpy, to_tensor
 from ..ops.threads import blocks, in_blocks, in_parallel, one_thread
 from .frame import Frame
@@ -36,6 +37,7 @@ class Decoder:
     chart: Frame
     output_metric: OutputMetric = None
 
+    @public_call
     def __call__(self, z: Tensor) -> Tensor:
         return self.frame.leave(self.network(self.chart.enter(z)).flatten(1))
 
@@ -70,12 +72,14 @@ class Decoder:
             raise ValueError("The map points hold NaN or infinity.")
         return points
 
+    @public_call
     @torch.no_grad()
     def inverse_transform(self, Z: Matrix) -> Any:
         """The data that the map points `Z` stand for, in the units of the input."""
         with one_thread():
             return like(to_numpy(in_blocks(self, self.checked(Z))), Z)
 
+    @public_call
     @torch.no_grad()
     def metric(self, z: Matrix) -> Tensor:
         """The pullback metrics at the map points `z`: float64 on the CPU, which holds them in any units."""
@@ -88,6 +92,7 @@ class Decoder:
             )
         return torch.cat(parts).cpu().double() * (self.frame.scale / self.chart.scale) ** 2
 
+    @public_call
     @torch.no_grad()
     def examine(self, z: Matrix, x: Matrix) -> CellGeometry:
         """The geometry at the cells `x`, which lie at `z` on the map."""

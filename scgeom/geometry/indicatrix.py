@@ -7,6 +7,7 @@ import torch
 from scipy.spatial import ConvexHull, Delaunay
 from torch import Tensor
 
+from ..ops.entry import public_call
 from .metric import eigenvalues
 
 ELLIPSES = 170
@@ -20,6 +21,7 @@ class Ellipses(NamedTuple):
     angle: Tensor
 
 
+@public_call
 def indicatrices(metric: Tensor) -> Ellipses:
     """The indicatrices of (n, 2, 2) metrics. A small one means that the map squeezes there."""
     if metric.shape[-2:] != (2, 2):

@@ -6,10 +6,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ..ops.entry import public_call
+
 Function = Callable[[Tensor], Tensor]
 OutputMetric = Tensor | Function | None
 
 
+@public_call
 def jacobian(decoder: Function, z: Tensor) -> Tensor:
     """Jacobians (n, d, l) at the points `z` (n, l), of a decoder that maps each row on its own."""
     if hasattr(decoder, "with_jacobian"):
@@ -40,6 +43,7 @@ def decode_with_metric(decoder: Function, z: Tensor, output_metric: OutputMetric
     return decoded, metric_from_jacobian(jacobian(decoder, z), decoded, output_metric)
 
 
+@public_call
 def pullback_metric(decoder: Function, z: Tensor, output_metric: OutputMetric = None) -> Tensor:
     """The metrics g = JᵀJ, (n, l, l), at the points `z`.
 
@@ -49,6 +53,7 @@ def pullback_metric(decoder: Function, z: Tensor, output_metric: OutputMetric = 
     return decode_with_metric(decoder, z, output_metric)[1]
 
 
+@public_call
 def logdet(metric: Tensor) -> Tensor:
     """Natural log det g. A singular metric gives a very low value, never -inf: training must survive it."""
     info = torch.finfo(metric.dtype)
@@ -72,6 +77,7 @@ def eigenvalues(metric: Tensor) -> Tensor:
     return torch.maximum(values, values[..., -1:] * info.eps + info.tiny)
 
 
+@public_call
 def anisotropy(metric: Tensor) -> Tensor:
     """Long axis over short axis of the indicatrix: the root of g's condition number."""
     values = eigenvalues(metric)

@@ -8,6 +8,7 @@ import itertools
 import torch
 from torch import Tensor
 
+from ..ops.entry import public_call
 from .metric import Function, jacobian
 
 
@@ -24,6 +25,7 @@ def _in_tangents(jac: Tensor, vectors: Tensor) -> Tensor:
     return torch.linalg.solve_ex(metric, jac.mT @ vectors)[0]
 
 
+@public_call
 @torch.no_grad()
 def gaussian_curvature(decoder: Function, z: Tensor) -> Tensor:
     """By the Gauss equation: 1 / r² on a sphere, 0 on a plane or a roll, negative on a saddle."""
@@ -44,6 +46,7 @@ def _carry(vectors: Tensor, here: Tensor, there: Tensor) -> Tensor:
     return moved * (before.norm(dim=1, keepdim=True) / (there @ moved).norm(dim=1, keepdim=True).clamp(min=1e-30))
 
 
+@public_call
 @torch.no_grad()
 def parallel_transport(decoder: Function, path: Tensor, vector: Tensor) -> Tensor:
     """`vector` (l,) at each point of a finely sampled `path`. Round a loop it turns by the curvature enclosed."""
@@ -69,12 +72,14 @@ def shoot(decoder: Function, z: Tensor, frames: Tensor, step: float, count: int)
     return torch.stack(points), torch.stack(carried)
 
 
+@public_call
 @torch.no_grad()
 def arc_lengths(decoder: Function, path: Tensor) -> Tensor:
     """From the start of `path` to each of its points."""
     return torch.nn.functional.pad(decoder(path).flatten(1).diff(dim=0).norm(dim=1).cumsum(0), (1, 0))
 
 
+@public_call
 @torch.no_grad()
 def geodesic(decoder: Function, guess: Tensor, n_points: int = 100, confine: Function | None = None) -> Tensor:
     """The shortest path near the polyline `guess`, whose ends stay; two points will do. `confine` moves points back

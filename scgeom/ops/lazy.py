@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from .entry import public_call
 from .keops import use_keops
+from .matrix import without_labels
 from .memory import check_fits, new_matrix
 from .pairs import Formula, Pairs, Points, SymbolicPairs
 from .threads import all_threads, block_values, in_parallel, spans
@@ -48,21 +51,26 @@ class LazyMatrix:
     def entries(self, pairs: Pairs) -> Any:
         return self._terms(self._linear, pairs)[0]
 
+    @public_call
     def sum(self, dim: int | None = None) -> Tensor:
         """The sum of all entries, of each row (`dim` 1) or of each column (0)."""
         return self.sum(1).sum() if dim is None else self.products(self._linear, None, dim)[0]
 
+    @public_call
     def logsumexp(self, dim: int = 1) -> Tensor:
         """The logarithms of the row or column sums, without underflow."""
         return self._log_sums(dim) if self.log else self.sum(dim).log()
 
+    @public_call
     def times(self, other: Any, dim: int = 1) -> Tensor:
         """This matrix (`dim` 1) or its transpose (0) times a vector or a matrix."""
+        other = other if isinstance(other, Tensor) else np.array(without_labels(other))
         other = torch.as_tensor(other, dtype=self.points.rows.dtype, device=self.points.rows.device)
         return self.products(self._linear, other.reshape(len(other), -1), dim)[0].reshape(-1, *other.shape[1:])
 
     __matmul__ = times
 
+    @public_call
     def products(self, formulas: Formulas, other: Tensor | None, dim: int = 1) -> list[Tensor]:
         """For several other formulas on the same pairs, in one pass: their products with `other`, or their sums."""
         if self.keops:
@@ -84,6 +92,7 @@ class LazyMatrix:
 
         return list(self._tiled(of_tile, torch.sum, dim).unbind(1))
 
+    @public_call
     def normalised(self, dims: Dims) -> Self:
         """Scaled so that the rows (`dims` 1), the columns (0) or all entries ((0, 1)) sum to 1."""
         if dims is None:
@@ -98,6 +107,7 @@ class LazyMatrix:
 
         return replace(self, formula=scaled)
 
+    @public_call
     def dense(self, *, raw: bool = False) -> Tensor:
         """The whole matrix, or an error if it cannot fit."""
         evaluate = self.raw if raw else self.entries
@@ -105,6 +115,7 @@ class LazyMatrix:
             return torch.cat([evaluate(Pairs(self.points, rows)) for rows in self._dense_blocks()])
         return self._filled(lambda pairs, out: out.copy_(evaluate(pairs)))[0]
 
+    @public_call
     def dense_normalised(self, dims: Dims) -> Tensor:
         """`normalised(dims).dense()`. Whole rows are at hand here, so one pass does for the sums and the entries."""
         if dims in (0, None) or self._needs_grad(self.raw):

@@ -5,13 +5,17 @@ each block runs on one thread from start to end, so results do not depend on the
 """
 
 import math
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from .device import CPU
@@ -21,8 +25,10 @@ R = TypeVar("R")
 
 MOST_THREADS = 8  # more would only wait for Python's lock
 CACHED_ROWS = 2048  # a block of this many rows stays in a CPU's cache through a whole network
+FORKED_WITHOUT_EXEC = 0x40  # among Linux's flags of a process
 
 _local = threading.local()
+_importing_process = os.getpid()
 
 # glibc keeps as much freed memory for reuse as twice the largest block that it has seen freed, up to this size.
 # Until it has seen one, each step's temporaries go back to the system, and touching them anew doubles the step's time.
@@ -46,6 +52,27 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+@cache
+def _is_forked(process: int) -> bool:
+    """Linux also knows of a fork from before this module was imported."""
+    status = Path("/proc/self/stat")
+    flags = int(status.read_bytes().rpartition(b")")[2].split()[6]) if status.exists() else 0
+    return process != _importing_process or bool(flags & FORKED_WITHOUT_EXEC)
+
+
+@contextmanager
+def safe_after_fork() -> Iterator[None]:
+    """A fork copies OpenMP's record of its threads but not the threads, so it would wait for them for ever.
+
+    A forked process therefore uses only the threads of `in_parallel`.
+    """
+    if not _is_forked(os.getpid()):
+        yield
+        return
+    with one_thread(), threadpool_limits(1, "openmp"):
+        yield
+
+
 def _start_helper() -> None:
     torch.set_num_threads(1)
     _local.helpers = 0
@@ -55,7 +82,8 @@ def _start_helper() -> None:
 def all_threads() -> Iterator[None]:
     """Within `one_thread`, give the threads back to a library that shares out one large operation itself."""
     before = torch.get_num_threads()
-    torch.set_num_threads(max(before, getattr(_local, "helpers", 0) + 1))
+    if not _is_forked(os.getpid()):
+        torch.set_num_threads(max(before, getattr(_local, "helpers", 0) + 1))
     try:
         yield
     finally:
