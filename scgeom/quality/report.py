@@ -10,15 +10,18 @@ from scipy.stats import rankdata
 from torch import Tensor
 
 from ..ops.checks import check_finite, check_size
+from ..ops.entry import public_call
 from ..ops.graph import check_distinct
 from ..ops.knn import ALWAYS_EXACT, knn, knn_among, others
 from ..ops.matrix import Matrix, to_numpy, to_tensor
+from ..ops.memory import FEWER_FEATURES, check_dense
 from ..ops.threads import one_thread
 from .labels import label_metrics
 from .pairwise import Distances, pairwise_metrics
 
 NEIGHBOURS = 15
 RECALL_ROWS = 2000
+SORTED_COLUMNS = 50  # of the data, which with the maps' own are enough to tell cells apart
 RANKED = {"knn": -1, "trust": -1, "spearman": -1, "kl_0.1": 1, "kl_100": 1, "stress_fit": 1}
 
 
@@ -33,6 +36,7 @@ def score(x: Matrix, z: Matrix, rows: Any = None, *, labels: Any = None) -> dict
     return score_maps(x, [z], rows, labels=labels, all_cells=labels is not None)[0].metrics
 
 
+@public_call
 @torch.no_grad()
 @one_thread()
 def score_maps(
@@ -46,7 +50,10 @@ def score_maps(
             raise ValueError(f"{name} must have a row for each of the {n} cells, not shape {tuple(part.shape)}.")
         check_finite(part, name)
         check_distinct(part)
-    rows, codes = _chosen_rows(n, rows), None if labels is None else _codes(labels, n)
+    rows = _default_rows(n) if rows is None else _shuffled(_checked_rows(n, rows), points)
+    codes = None if labels is None else _codes(labels, n)
+    # The rows in double precision, centred, and scaled.
+    check_dense((len(rows), x.shape[1]), 8, f"Pass fewer rows. {FEWER_FEATURES}", copies=4)
     data, *on_maps = (Distances(to_numpy(part[rows], np.float64)) for part in points)
     true, results = _neighbours(points[0], rows[:RECALL_ROWS], all_cells=all_cells), []
     for z, metrics in zip(points[1:], pairwise_metrics(data, on_maps)):
@@ -82,9 +89,17 @@ def _neighbours(points: Tensor, exact_rows: np.ndarray, *, all_cells: bool) -> n
     return found
 
 
-def _chosen_rows(n: int, rows: Any) -> np.ndarray:
-    if rows is None:
-        return np.random.default_rng(0).permutation(n)[: max(2000, min(7000, n // 10))]
+def _default_rows(n: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(n)[: max(2000, min(7000, n // 10))]
+
+
+def _shuffled(rows: np.ndarray, points: Sequence[Tensor]) -> np.ndarray:
+    """`rows` in a random order that depends only on the cells' values: `spearman` and `knn15` take the first ones."""
+    keys = np.concatenate([to_numpy(part[rows, :SORTED_COLUMNS]) for part in points], axis=1)
+    return np.random.default_rng(0).permutation(rows[np.lexsort(keys.T[::-1])])
+
+
+def _checked_rows(n: int, rows: Any) -> np.ndarray:
     rows = np.asarray(rows)
     rows = np.flatnonzero(rows) if rows.dtype == bool and rows.shape == (n,) else rows
     if (

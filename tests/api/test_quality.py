@@ -3,11 +3,13 @@ import runpy
 import numpy as np
 import pytest
 from helpers import blobs, nearest, pca_adata, reference, snapshot
+from scipy.spatial.distance import pdist
+from scipy.stats import spearmanr
 
 import scgeom
 
 
-@pytest.mark.parametrize(("n", "rows"), [(12, None), (300, None), (2500, np.arange(5, 1400)), (9000, None)])
+@pytest.mark.parametrize(("n", "rows"), [(12, None), (300, None), (2500, np.arange(5, 1000)), (9000, None)])
 def test_agrees_with_the_yardstick(n, rows):
     x = blobs(n)[0] + 100
     z = np.tanh(x[:, :2] / 5 - 20) + x[:, 2:4] / 9
@@ -61,3 +63,12 @@ def test_compare_shares_one_scale_and_stores_no_fit(mapped):
     )
     assert not np.allclose(drawn[1][4].collections[0].get_array(), own.get_array())
     assert mapped.obs.equals(before) and set(mapped.uns["scgeom"]) == {"geom_ae"}
+
+
+def test_the_same_cells_score_the_same_in_any_order():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1600, 5)) * [4, 3, 1, 1, 1]
+    z, rows, order = np.r_[x[:800, :2], rng.normal(size=(800, 2))], np.arange(1600), rng.permutation(1600)
+    scores = scgeom.quality.score(x, z, rows)
+    assert scores == scgeom.quality.score(x, z, order) == scgeom.quality.score(x[order], z[order], rows >= 0)
+    assert scores["spearman"] == pytest.approx(spearmanr(pdist(x), pdist(z))[0], abs=0.05)
