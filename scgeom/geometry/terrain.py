@@ -28,10 +28,12 @@ class Terrain:
     def __init__(self, decoder: Decoder, z: np.ndarray) -> None:
         assert isinstance(decoder.network, Network)
         self.decoder, self.scale, self.network = decoder, decoder.frame.scale, deepcopy(decoder.network).double()
+        self.metric_root: Tensor | None = None
         if isinstance(decoder.output_metric, Tensor):
             if self.network.squashed:
                 raise ValueError("This needs a decoder without both a sigmoid and an output metric. Run tl.geometry.")
-            self.network.put_before(torch.linalg.cholesky(decoder.output_metric.double()))
+            self.metric_root = torch.linalg.cholesky(decoder.output_metric.double())
+            self.network.put_before(self.metric_root)
         self.kept, self.place = distinct_rows(z)
         self.codes = self.enter(z[self.kept])
 
@@ -107,8 +109,18 @@ class Terrain:
         path = surface.geodesic(self.network, guess, n_points, self._confine if on_cells else None)
         if not on_cells:
             straight = surface.geodesic(self.network, guess[[0, -1]], n_points)
-            path = min(path, straight, key=lambda points: float(surface.arc_lengths(self.network, points)[-1]))
-        return self.leave(path), surface.arc_lengths(self.network, path).numpy() * self.scale
+            path = min(path, straight, key=lambda points: self._lengths_in_data(points)[-1])
+        return self.leave(path), self._lengths_in_data(path)
+
+    def _lengths_in_data(self, path: Tensor) -> np.ndarray:
+        """The network sees gaps between islands shortened, so lengths are measured after leaving its frame."""
+        network = deepcopy(self.decoder.network).double()
+
+        def decode(codes: Tensor) -> Tensor:
+            cells = self.decoder.frame.leave(network(codes))
+            return cells if self.metric_root is None else cells @ self.metric_root
+
+        return surface.arc_lengths(decode, path).numpy()
 
     def outside(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """Each point's nearest cell, and its distance from it in units of that cell's reach on the map."""

@@ -7,8 +7,10 @@ import pytest
 import torch
 from scipy.integrate import dblquad
 
+import scgeom
 from scgeom import geometry
 from scgeom.geometry.surface import shoot
+from scgeom.geometry.terrain import Terrain
 
 
 def plane(z):
@@ -73,3 +75,13 @@ def test_shooting_follows_a_great_circle():
     direction = points([1, 1]) / 8**0.5
     path = shoot(sphere, points([0, 0]), direction[..., None], 0.05, 60)[0][:, 0]
     np.testing.assert_allclose(sphere(path)[-1], [2 * np.cos(1.5), *[2**0.5 * np.sin(1.5)] * 2], atol=5e-3)
+
+
+@pytest.mark.parametrize("stretch", [None, 3])
+def test_a_geodesic_across_a_gap_is_in_the_units_of_the_data(stretch):
+    x = np.random.default_rng(0).normal(size=(200, 2)).astype(np.float32)
+    x[100:, 0] += 100
+    metric = stretch and stretch**2 * np.eye(2)
+    model = scgeom.GeometricAutoencoder(n_epochs=30, output_metric=metric).fit(x)
+    along = Terrain(model.decoder_, model.embedding_).path(0, 199, 30, on_cells=False)[1]
+    assert along[-1] == pytest.approx((stretch or 1) * np.linalg.norm(x[0] - x[199]), rel=0.05)
