@@ -1,7 +1,7 @@
 """The scatter of cells that all map plots are drawn on."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from matplotlib.lines import Line2D
 from .._adata.keys import key_of
 from .._adata.maps import StoredMap
 from .._adata.options import check_keywords
+from ..ops.checks import check_finite
 from ._crowds import can_thin, dot_size, uncovered
 from ._figure import Drawn, as_text, check_save, finish, panels
 from ._panels import Panel, plan_panels
@@ -50,6 +51,7 @@ def draw_map(
     three_d = options.get("projection") == "3d"
     if z.shape[1] < 2 + three_d:
         raise ValueError(f'This plot needs a {2 + three_d}-D map, but obsm["{slot}"] is {z.shape[1]}-D.')
+    z = _checked_map(z, slot, adata.obs_names)
     cells, plan = plan_panels(adata, options, values)
     cells.obsm["map"] = z
     titles = [titles] if isinstance(titles, str) else list(titles or [])
@@ -72,6 +74,15 @@ def draw_map(
     if not adata.is_view:
         adata.uns.update(cells.uns)
     return finish(axes, **output)
+
+
+def _checked_map(z: np.ndarray, slot: str, names: Sequence[str]) -> np.ndarray:
+    """NaN in any coordinate marks a cell that the map leaves out."""
+    left_out = np.isnan(z).any(1, keepdims=True)
+    if left_out.all():
+        raise ValueError(f'obsm["{slot}"] has coordinates for 0 cells of these {len(z)}. Draw cells that it maps.')
+    check_finite(np.where(left_out, 0, z), f'obsm["{slot}"]', names)
+    return np.where(left_out, np.nan, z)
 
 
 def _check_keywords(options: Mapping[str, Any]) -> None:
@@ -141,6 +152,9 @@ def _scatter(cells: AnnData, panel: Panel, ax: Axes, options: Mapping[str, Any])
         cells, masked = (cells, True) if categorical else (cells[shown].copy(), False)
     written = len(ax.texts)
     sc.pl.embedding(cells, "map", color=panel.color, mask_obs=shown if masked else None, ax=ax, show=False, **own)
+    for text in ax.texts[written:]:
+        if np.isnan(text.get_position()).any():  # the label of a group that the map leaves out
+            text.remove()
     for text in (*ax.texts[written:], *(legend.get_texts() if (legend := ax.get_legend()) else ())):
         text.set_parse_math(False)
     if beside and panel.has_legend and column is not None:

@@ -7,6 +7,7 @@ from matplotlib.colors import Normalize
 
 from .._adata.keys import STORE, find_slots, key_of, read_coordinates
 from .._adata.maps import read_map, read_record, require_2d
+from .._adata.options import tool
 from .._adata.origin import shared_source
 from .._adata.representation import choose
 from ..ops.report import warn
@@ -20,6 +21,7 @@ from ._indicatrices import draw_ellipses
 ROWS = ("cells", "equal circles in the data", "area shown")
 
 
+@tool
 def compare(
     adata: AnnData,
     basis: str | Sequence[str] | None = None,

@@ -26,6 +26,9 @@ def can_thin(z: np.ndarray, options: Mapping[str, Any]) -> bool:
 
 def uncovered(z: np.ndarray, shown: np.ndarray, height: np.ndarray | None) -> np.ndarray:
     """The rows of the cell on top in each square of a fine grid. On top is shown, then highest, then last."""
+    if not (mapped := ~np.isnan(z[:, 0])).all():
+        rows = np.flatnonzero(mapped)
+        return rows[uncovered(z[rows], shown[rows], None if height is None else height[rows])]
     low, high = np.quantile(z[:: len(z) // 20_000 + 1, :2], [0.001, 0.999], axis=0)
     square = np.floor((z[:, :2] - low) * (SQUARES / ((high - low).max() or 1)))
     outside = (np.abs(square - SQUARES / 2) >= SQUARES).any(1)

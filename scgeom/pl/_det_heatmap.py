@@ -7,6 +7,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, Normalize, TwoSlopeNorm
 
 from .._adata.maps import StoredMap, read_map
+from .._adata.options import tool
 from ..geometry.summary import Summary
 from ..ops.checks import check_choice
 from ._cells import draw_map
@@ -17,6 +18,7 @@ AREA_COLOURS = LinearSegmentedColormap.from_list("area", ["#08306b", "#3f8fc5", 
 DOUBLING = 2 * np.log(2)  # the log-determinant of a twofold area
 
 
+@tool
 def det_heatmap(
     adata: AnnData,
     basis: str = "geom_ae",

@@ -6,12 +6,14 @@ from anndata import AnnData
 
 from .._adata.keys import find_slot, key_of, read_coordinates
 from .._adata.maps import read_map
+from .._adata.options import tool
 from .._adata.representation import obsm_matrix
 from ..ops.matrix import to_numpy
 from ._cells import draw_map
 from ._figure import Drawn
 
 
+@tool
 def embedding(
     adata: AnnData,
     basis: str = "geom_ae",
@@ -21,7 +23,7 @@ def embedding(
     mark_worst: float = 0,
     **kwargs: Any,
 ) -> Drawn:
-    """Draw the cells of any map at equal aspect.
+    """Draw the cells of any map at equal aspect. Cells whose coordinates are NaN are left out, as in scanpy.
 
     Parameters
     ----------
@@ -43,5 +45,5 @@ def embedding(
         with suppress(KeyError, ValueError):
             stored = read_map(adata, basis, check_input=False)
     picks_axes = kwargs.get("components") or kwargs.get("dimensions") or kwargs.get("projection") == "3d"
-    z = to_numpy(obsm_matrix(adata, slot)) if picks_axes else read_coordinates(adata, slot)
+    z = to_numpy(obsm_matrix(adata, slot)) if picks_axes else read_coordinates(adata, slot, allow_nan=True)
     return draw_map(adata, slot, z, stored, kwargs | {"color": color, "split_by": split_by, "mark_worst": mark_worst})

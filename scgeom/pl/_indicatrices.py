@@ -8,6 +8,7 @@ from matplotlib.collections import EllipseCollection
 from matplotlib.patheffects import withStroke
 
 from .._adata.maps import StoredMap, read_map, require_2d
+from .._adata.options import tool
 from ..geometry import indicatrix
 from ..ops.checks import check_number
 from ._cells import draw_map
@@ -15,6 +16,7 @@ from ._crowds import dot_size
 from ._figure import Drawn
 
 
+@tool
 def indicatrices(
     adata: AnnData,
     basis: str = "geom_ae",

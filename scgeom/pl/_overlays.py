@@ -12,6 +12,7 @@ from matplotlib.patheffects import withStroke
 from .. import tl
 from .._adata.loadings import read_genes
 from .._adata.maps import read_map, require_2d
+from .._adata.options import tool
 from ..geometry.graticule import graticule
 from ..geometry.indicatrix import nodes_on_cells
 from ..geometry.terrain import Terrain
@@ -27,6 +28,7 @@ def _note(ax: Axes, text: str) -> None:
     ax.text(0.02, 0.02, text, transform=ax.transAxes, fontsize="small", path_effects=HALO)
 
 
+@tool
 def grid(
     adata: AnnData, basis: str = "geom_ae", *, spacing: float | None = None, origin: Any = None, **kwargs: Any
 ) -> Drawn:
@@ -58,6 +60,7 @@ def grid(
     return draw_map(adata, stored.slot, stored.coordinates, stored, kwargs, overlay=overlay)
 
 
+@tool
 def geodesic(
     adata: AnnData,
     basis: str = "geom_ae",
@@ -108,6 +111,7 @@ def geodesic(
     return draw_map(adata, stored.slot, stored.coordinates, stored, kwargs, overlay=overlay)
 
 
+@tool
 def gene_gradient(
     adata: AnnData,
     basis: str = "geom_ae",

@@ -139,3 +139,17 @@ def test_selected_cells_lie_on_top_and_alone_in_the_legend(mapped):
 def test_save_needs_a_real_path(mapped, save):
     with pytest.raises((TypeError, ValueError), match="save="):
         scgeom.pl.embedding(mapped, save=save)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"split_by": "type"}, {"groups": "b"}, {"legend_loc": "on data"}, {"size": 9, "crowd": True}]
+)
+def test_cells_that_a_map_leaves_out(mapped, options, monkeypatch):
+    if options.pop("crowd", False):
+        monkeypatch.setattr("scgeom.pl._crowds.MOST_DRAWN", 100)
+    z = mapped.obsm["part"] = np.c_[np.arange(300) % 20, np.arange(300) // 20].astype(float)
+    z[::4], z[1, 1] = np.nan, np.nan
+    ax = scgeom.pl.embedding(mapped, "part", color="type", return_fig=True, **options).axes[0]
+    drawn = np.ma.filled(ax.collections[0].get_offsets(), np.nan)
+    assert {*map(tuple, drawn[~np.isnan(drawn).any(1)])} == {*map(tuple, z[~np.isnan(z).any(1)])}
+    assert [text.get_text() for text in ax.texts] == (["b", "c", "d"] if "legend_loc" in options else [])
