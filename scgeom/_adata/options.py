@@ -8,7 +8,9 @@ from typing import Any, ParamSpec, TypeVar
 
 from anndata import AnnData
 
+from ..ops.entry import public_call
 from ..ops.report import listing
+from .multimodal import call_on_joint_slots, is_mudata
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -29,9 +31,16 @@ def check_keywords(function: str, given: Collection[str], known: Collection[str]
 
 
 def tool(function: Callable[P, R]) -> Callable[P, R]:
-    """Accept scanpy 1.13's `use=`, `out=` and `rng=`, and answer a misspelt keyword with the list of real ones."""
-    known = list(inspect.signature(function).parameters)
+    """Make a public function of one that takes an AnnData.
 
+    It accepts a MuData and scanpy 1.13's `use=`, `out=` and `rng=`, and answers a misspelt keyword with the list of
+    real ones. A function with `**kwargs` checks those itself.
+    """
+    parameters = inspect.signature(function).parameters
+    known = list(parameters)
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+
+    @public_call
     @wraps(function)
     def resolved(*args: Any, **keywords: Any) -> Any:
         for alias in ("use", "out", "rng"):
@@ -41,13 +50,16 @@ def tool(function: Callable[P, R]) -> Callable[P, R]:
             if name in keywords:
                 raise TypeError(f"{function.__name__}: pass {alias}= or {name}=, not both.")
             keywords[name] = value
-        check_keywords(function.__name__, keywords, known)
+        if not takes_any:
+            check_keywords(function.__name__, keywords, known)
         adata = args[0] if args else keywords.get("adata")
-        if not isinstance(adata, AnnData):
+        if not (isinstance(adata, AnnData) or is_mudata(adata)):
             raise TypeError(
-                f"{function.__name__} takes an AnnData, not {type(adata).__name__}. "
+                f"{function.__name__} takes an AnnData or a MuData, not {type(adata).__name__}. "
                 "For arrays, use the estimators, such as scgeom.GeometricAutoencoder."
             )
+        if any(map(is_mudata, (*args, *keywords.values()))):
+            return call_on_joint_slots(function, args, keywords)
         return function(*args, **keywords)
 
     return resolved

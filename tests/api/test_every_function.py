@@ -14,8 +14,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from callers import unusual_settings
 from helpers import counts, counts_adata, snapshot
-from public_calls import CALLS, POINTS
+from public_calls import CALLS, POINTS, numbers
 from scipy import sparse
 
 import scgeom
@@ -191,7 +192,46 @@ def not_finite(call, path):
     adata.X = adata.X.toarray()
     spoilt = adata.obsm["X_pca"] if call.has("pcs") else adata.obsm["X_geom_ae"] if call.has("map") else adata.X
     spoilt[[7, 50], 1] = np.nan, np.inf
-    call.refuses(adata, "2 cells.*cell7")
+    call.refuses(adata, "1 cell.*cell50" if call.has("pl.embedding") else "2 cells.*cell7")
+
+
+@row("counts", "logs")
+def genes_missing_after_an_outer_join(call, path):
+    adata = fresh(call)
+    adata.X = adata.X.toarray()
+    call.refuses(ad.concat([adata[:100, :240], adata[100:]], join="outer"), '10 of the 250 genes.*join="inner"')
+
+
+@row(unless=["pl.artefacts"])
+def the_caller_s_settings(call, path):
+    adata, expected = fresh(call), _expected(call.name)
+    with unusual_settings():
+        np.testing.assert_array_equal(call(adata), expected)
+
+
+@row(unless=["pl.artefacts"])
+def joint_slots_of_a_mudata(call, path):
+    adata = fresh(call)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=FutureWarning, module="mudata")
+        mdata = pytest.importorskip("mudata").MuData({"rna": adata})
+    mdata.obs, mdata.uns = adata.obs.copy(), dict(adata.uns)
+    mdata.obsm.update(adata.obsm)
+    options = call.options | ({"show": False} if call.has("pl") else {})
+    if call.has("counts", "logs", "expression"):
+        with pytest.raises((KeyError, ValueError), match=r'mdata.mod\["rna"\]'):
+            call.function(mdata, **options)
+        return
+    plain = ad.AnnData(obs=adata.obs.copy(), obsm=dict(adata.obsm), uns=dict(adata.uns))
+    if call.has("tl.ingest"):
+        np.testing.assert_array_equal(call(mdata), call(plain))
+        return
+    np.testing.assert_array_equal(*(numbers(call.function(data, **options)) for data in (mdata, plain)))
+    assert set(mdata.uns) == set(plain.uns) and mdata.obsm["rna"].all()
+    pd.testing.assert_frame_equal(mdata.obs, plain.obs)
+    for slot in ("obsm", "obsp"):
+        for key, values in getattr(plain, slot).items():
+            np.testing.assert_array_equal(numbers(getattr(mdata, slot)[key]), numbers(values))
 
 
 @row("counts", "logs")
