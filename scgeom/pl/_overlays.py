@@ -13,6 +13,7 @@ from .. import tl
 from .._adata.genes import read_genes
 from .._adata.maps import read_map, require_2d
 from .._adata.writer import own_columns
+from .._adata.options import tool
 from ..geometry.graticule import graticule
 from ..geometry.indicatrix import nodes_on_cells
 from ..geometry.terrain import Terrain
@@ -28,6 +29,7 @@ def _note(ax: Axes, text: str) -> None:
     ax.text(0.02, 0.02, text, transform=ax.transAxes, fontsize="small", path_effects=HALO)
 
 
+@tool
 def grid(
     adata: AnnData, basis: str = "geom_ae", *, spacing: float | None = None, origin: Any = None, **kwargs: Any
 ) -> Drawn:
@@ -59,6 +61,7 @@ def grid(
     return draw_map(adata, stored.slot, stored.coordinates, stored, kwargs, overlay=overlay)
 
 
+@tool
 def geodesic(
     adata: AnnData,
     basis: str = "geom_ae",
@@ -109,6 +112,7 @@ def geodesic(
     return draw_map(adata, stored.slot, stored.coordinates, stored, kwargs, overlay=overlay)
 
 
+@tool
 def gene_gradient(
     adata: AnnData,
     basis: str = "geom_ae",
