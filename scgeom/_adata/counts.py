@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from ..artefacts.orientation import named_as_transposed
 from ..ops.checks import check_finite, check_size
 from ..ops.hashing import row_hashes
 from ..ops.matrix import Matrix, by_rows, in_memory
@@ -53,6 +54,8 @@ def read_counts(adata: AnnData, layer: str | None, batch_key: str | None, mask_v
         )
     if not summary.library_sizes.any():
         raise ValueError(f"{name} has no counts at all. Check the input, or pass layer=.")
+    if named_as_transposed(adata.obs_names, adata.var_names):
+        warn(f"{name} seems transposed: its columns are named as cells are. If so, use adata.T.")
     if kind != "counts" and (share := values.share_logged_among_counts):
         warn(
             f"About {share:.0%} of the cells in {name} hold logged values among the others' counts, so they will lie "

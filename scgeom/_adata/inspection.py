@@ -11,11 +11,11 @@ from ..artefacts.examine import Points
 from ..artefacts.expression import Expression
 from ..ops.checks import check_finite, check_size
 from ..ops.matrix import Matrix, by_rows, to_numpy
-from ..preprocessing.values import kind_of_values, sample_cells
 from .graphs import graph_source
 from .origin import current_geometry
 from .representation import choose_source
-from .source import Source, expression, layer_names
+from .source import Source, classified, expression, layer_names
+from .writer import drop_columns, free_column, put
 
 FINDINGS = "scgeom_artefacts"
 EVIDENCE = "scgeom_artefacts_evidence"
@@ -27,10 +27,8 @@ def _examined(adata: AnnData, name: str, x: Matrix, var: pd.DataFrame) -> Expres
     check_size(x.shape, name)
     check_finite(x, name, adata.obs_names)
     selected = var["highly_variable"].to_numpy(dtype=bool) if "highly_variable" in var else None
-    scaling = (
-        tuple(var[column].to_numpy(dtype=float) for column in ("mean", "std")) if {"mean", "std"} <= set(var) else None
-    )
-    return Expression(name, x, list(var.index), selected if selected is not None and selected.any() else None, scaling)
+    selected = selected if selected is not None and selected.any() else None
+    return Expression(x, classified(x, var).noted_scaling, name=name, genes=list(var.index), selected=selected)
 
 
 def read_expression(adata: AnnData, layer: str | None, *, use_raw: bool) -> Expression | None:
@@ -57,11 +55,10 @@ def counts_layer(adata: AnnData) -> str | None:
     """The layer named "counts" if some of its cells hold any, else the first of whole numbers that is not a part of
     the counts."""
     for name in sorted(layer_names(adata), key=lambda name: (name != "counts", "count" not in name.lower())):
-        cells = sample_cells(expression(adata, name), 100)
-        kind = kind_of_values(cells)
+        values = classified(expression(adata, name))
+        kind = values.kind
         if name == "counts":
-            fractions = (cells != cells.rint()).getnnz(axis=1)
-            if kind in ("counts", "fractional counts") or ((fractions == 0) & (cells.getnnz(axis=1) > 0)).any():
+            if kind in ("counts", "fractional counts") or values.has_cells_of_counts:
                 return name
         elif kind == "counts" and not name.endswith(("spliced", "ambiguous", "before")):
             return name
@@ -90,14 +87,16 @@ def maps_with_geometry(adata: AnnData) -> list[tuple[str, np.ndarray, np.ndarray
     ]
 
 
+def flag_column(adata: AnnData, kind: str) -> str:
+    """The `obs` column that marks the cells of a finding."""
+    return free_column(adata, "artefacts", FLAG + kind)
+
+
 def write_findings(
     adata: AnnData, table: pd.DataFrame, flags: Mapping[str, np.ndarray], evidence: Mapping[str, Any]
 ) -> None:
     """Flags of the last examination go, so that a mended fault leaves none."""
-    earlier = adata.uns.get(FINDINGS)
-    for kind in set(earlier["kind"]) if isinstance(earlier, pd.DataFrame) else ():
-        if FLAG + kind in adata.obs:
-            del adata.obs[FLAG + kind]
+    drop_columns(adata, "artefacts")
     for kind, cells in flags.items():
-        adata.obs[FLAG + kind] = cells
+        put(adata, "obs", flag_column(adata, kind), cells, "artefacts")
     adata.uns[FINDINGS], adata.uns[EVIDENCE] = pd.DataFrame(table, copy=True), dict(evidence)

@@ -10,7 +10,7 @@ from ..ops.matrix import by_rows
 from ..ops.report import logger
 from .fingerprint import Fingerprint
 from .graphs import graph_fault, graph_source
-from .keys import key_of, read_coordinates
+from .keys import STORE, key_of, read_coordinates
 from .maps import (
     DamagedRecordError,
     Geometry,
@@ -40,15 +40,19 @@ def current_record(adata: AnnData, slot: str, *, strict: bool = False) -> Mappin
         if strict:
             raise
         return None
-    # Format 1 has only the decoder to show whether the map is still the same.
-    from_format_1 = record is not adata.uns["scgeom"][key_of(slot)]
-    return None if from_format_1 and "decoder" in record and _geometry(adata, slot) is None else record
+    # In format 1, only the decoder shows whether the map is still the same.
+    upgraded = record is not adata.uns[STORE][key_of(slot)]
+    if "decoder" in record and (strict or upgraded) and _geometry(adata, slot, strict=strict) is None and upgraded:
+        return None
+    return record
 
 
-def _geometry(adata: AnnData, slot: str) -> StoredMap | None:
+def _geometry(adata: AnnData, slot: str, *, strict: bool = False) -> StoredMap | None:
     try:
         return read_map(adata, slot, check_input=False)
-    except (KeyError, ValueError):
+    except (KeyError, ValueError) as error:
+        if strict and isinstance(error, DamagedRecordError):
+            raise
         return None
 
 

@@ -5,59 +5,21 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 
 import numpy as np
-from scipy import sparse
 
 from ..ops.matrix import Mapped, Matrix, by_rows, map_blocks, spread_rows, take_rows, to_numpy
-from ..preprocessing.history import UNKNOWN, History
-from ..preprocessing.values import as_csr, sample_cells
+from ..preprocessing.classify import Classified
+from ..preprocessing.history import UNKNOWN
+from ..preprocessing.values import as_csr
 from ..spectral.components import Components, column_moments
 
-SAMPLE = 2000
 
-
-@dataclass(frozen=True)
-class Expression:
-    """`selected` marks the variable genes. `scaling` is the mean and deviation that a scaling step left on record."""
+@dataclass(frozen=True, kw_only=True)
+class Expression(Classified):
+    """`selected` marks the variable genes."""
 
     name: str
-    x: Matrix
     genes: Sequence[str]
     selected: np.ndarray | None = None
-    scaling: tuple[np.ndarray, np.ndarray] | None = None
-
-    @cached_property
-    def stored_sample(self) -> sparse.csr_matrix:
-        return sample_cells(self.x, min(SAMPLE, 2 + 10**7 // self.x.shape[1]) if self._dense else SAMPLE)
-
-    @property
-    def _dense(self) -> bool:
-        return sample_cells(self.x, 20).nnz > 10 * self.x.shape[1]
-
-    @cached_property
-    def unscaled(self) -> Matrix | None:
-        """The matrix before any scaling of genes, if it has no negative values then."""
-        steps: list[_Unscale | None] = [None]
-        if self.scaling is not None:
-            (mean, deviation), top = self.scaling, float(self.stored_sample.max())
-            steps += [_Unscale(shift, deviation, top) for shift in (mean, 0 * mean)]
-        some = self.stored_sample[:: 1 + self.stored_sample.shape[0] // 200]
-        for step in steps:
-            cells = some if step is None else step(some)
-            if cells.data.min(initial=0) >= 0 and (History.of(cells).transform != UNKNOWN).mean() > 0.5:
-                return self.x if step is None else Mapped(by_rows(self.x), step, some.shape[1])
-        return self.x if self.stored_sample.nnz and self.stored_sample.data.min() >= 0 else None
-
-    @cached_property
-    def sample(self) -> sparse.csr_matrix:
-        return (
-            self.stored_sample
-            if self.unscaled is None or self.unscaled is self.x
-            else sample_cells(self.unscaled, SAMPLE)
-        )
-
-    @cached_property
-    def history(self) -> History | None:
-        return None if self.unscaled is None or self.sample.data.min() < 0 else History.of(self.unscaled)
 
     @property
     def is_sequencing(self) -> bool:
@@ -114,15 +76,3 @@ class Expression:
             ):
                 return True
         return False
-
-
-@dataclass(frozen=True)
-class _Unscale:
-    mean: np.ndarray
-    deviation: np.ndarray
-    top: float
-    """Values that were clipped here are lost."""
-
-    def __call__(self, block: Matrix) -> sparse.csr_matrix:
-        values = to_numpy(block) * to_numpy(self.deviation) + to_numpy(self.mean)
-        return as_csr(values * ((np.abs(values) > 1e-5 * to_numpy(np.abs(self.mean))) & (to_numpy(block) < self.top)))

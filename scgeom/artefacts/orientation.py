@@ -20,6 +20,11 @@ GENE_SPREAD = 0.8
 CELL_SPREAD = (0.05, 0.8)
 
 
+def named_as_transposed(rows: Sequence[str], columns: Sequence[str]) -> bool:
+    """A test that is quick enough for every call: only the columns are named as cells are."""
+    return _mostly(CELL_NAME, columns) and not _mostly(CELL_NAME, rows)
+
+
 def transposed(x: Matrix, rows: Sequence[str], columns: Sequence[str]) -> Finding | None:
     """The names decide. Where they say nothing, the totals do."""
     if _mostly(CELL_NAME, rows) or _are_genes(columns):

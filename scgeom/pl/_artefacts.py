@@ -6,9 +6,9 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .._adata.inspection import EVIDENCE, FINDINGS, FLAG
+from .._adata.inspection import EVIDENCE, FINDINGS, FLAG, flag_column
 from .._adata.keys import find_slot, read_coordinates
-from .._adata.options import unknown
+from .._adata.options import tool, unknown
 from ..artefacts.finding import MAP_KINDS, obsm_name
 from ._cells import draw_map
 from ._figure import Drawn, Save, as_text, check_save, finish, panels
@@ -16,6 +16,7 @@ from ._figure import Drawn, Save, as_text, check_save, finish, panels
 FLAGGED, OTHER = "#d7301f", "#c8c8c8"
 
 
+@tool
 def artefacts(
     adata: AnnData,
     basis: str = "geom_ae",
@@ -71,13 +72,17 @@ def _map_of_older_finding(adata: AnnData, row: Any) -> str:
 
 
 def _draw_cells(adata: AnnData, slot: str, row: Any, options: dict[str, Any]) -> None:
-    z, flagged = read_coordinates(adata, slot, allow_nan=True), adata.obs[FLAG + row.kind].to_numpy(dtype=bool)
+    # A column that the user has edited, or whose cells were renamed, no longer counts as scgeom's.
+    column = next((name for name in (flag_column(adata, row.kind), FLAG + row.kind) if name in adata.obs), None)
+    if column is None:
+        raise KeyError(f'obs["{FLAG + row.kind}"] is gone. Run scgeom.tl.artefacts(adata) again.')
+    z, flagged = read_coordinates(adata, slot, allow_nan=True), adata.obs[column].to_numpy(dtype=bool)
     options = {"title": f"{row.severity}: {row.kind}\n{flagged.sum():,} of {adata.n_obs:,} cells"} | options
     if flagged.all() and options.get("color") is not None:
         draw_map(adata, slot, z, None, options)
         return
-    column = pd.Categorical.from_codes(flagged.astype(int), ["other", "flagged"])
-    cells = AnnData(obs=pd.DataFrame({"flag": column}, index=np.arange(len(z)).astype(str)))
+    flags = pd.Categorical.from_codes(flagged.astype(int), ["other", "flagged"])
+    cells = AnnData(obs=pd.DataFrame({"flag": flags}, index=np.arange(len(z)).astype(str)))
     style = {"color": "flag", "palette": ["grey", FLAGGED], "groups": "flagged", "na_color": OTHER, "legend_loc": None}
     draw_map(cells, slot, z, None, options | style)
 

@@ -12,8 +12,8 @@ from matplotlib.patheffects import withStroke
 from .. import tl
 from .._adata.genes import read_genes
 from .._adata.maps import read_map, require_2d
-from .._adata.writer import own_columns
 from .._adata.options import tool
+from .._adata.writer import own_columns
 from ..geometry.graticule import graticule
 from ..geometry.indicatrix import nodes_on_cells
 from ..geometry.terrain import Terrain

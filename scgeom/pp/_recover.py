@@ -3,11 +3,9 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._adata.options import check_writable, tool, writable
-from .._adata.source import Source, expression
+from .._adata.source import Source, classified, expression
 from ..ops.checks import check_finite, check_size
 from ..ops.matrix import by_rows, map_blocks
-from ..preprocessing.history import History
-from ..preprocessing.values import sample_cells
 
 
 @tool
@@ -28,14 +26,14 @@ def recover_counts(adata: AnnData, *, layer: str | None = None, copy: bool = Fal
         raise ValueError('layers["counts"] exists and would be lost. Use it, or rename it first.')
     check_size(x.shape, name)
     check_finite(x, name, adata.obs_names)
-    counts = None
-    if sample_cells(x).data.min(initial=0) >= 0 and (history := History.of(x)).from_counts:
-        counts = sparse.vstack(list(map_blocks(history.counts, x, densifies=False)), format="csr")
-    if counts is None or not (np.abs(counts.data - np.rint(counts.data)) < 0.02 + 1e-3 * counts.data).all():
+    values = classified(x)
+    history = values.history if values.unscaled is values.x else None
+    if history is None or not history.gives_counts(x):
         raise ValueError(
             f"The counts cannot be read off {name}: it was scaled, rounded or corrected, or they never were whole "
             "numbers. Load the counts again."
         )
+    counts = sparse.vstack(list(map_blocks(history.counts, x, densifies=False)), format="csr")
     np.rint(counts.data, out=counts.data)
 
     adata = writable(adata, copy=copy)

@@ -98,6 +98,12 @@ class Classified:
         return float(logged.mean()) if min((logged & history.whole).sum(), plain.sum()) >= 3 else 0.0
 
     @property
+    def has_cells_of_counts(self) -> bool:
+        """Whether any cell holds nothing but whole numbers."""
+        cells = _few(self.stored_sample)
+        return bool((((cells != cells.rint()).getnnz(axis=1) == 0) & (cells.getnnz(axis=1) > 0)).any())
+
+    @property
     def is_counts(self) -> bool:
         """Whole numbers, or estimates as from salmon or kallisto; not normalised counts, and not intensities."""
         if self.kind != "fractional counts":

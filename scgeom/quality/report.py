@@ -50,7 +50,8 @@ def score_maps(
             raise ValueError(f"{name} must have a row for each of the {n} cells, not shape {tuple(part.shape)}.")
         check_finite(part, name)
         check_distinct(part)
-    rows = _default_rows(n) if rows is None else _shuffled(_checked_rows(n, rows), points)
+    usual = _default_rows(n)  # in random order already
+    rows = usual if rows is None or np.array_equal(rows, usual) else _shuffled(_checked_rows(n, rows), points)
     codes = None if labels is None else _codes(labels, n)
     # The rows in double precision, centred, and scaled.
     check_dense((len(rows), x.shape[1]), 8, f"Pass fewer rows. {FEWER_FEATURES}", copies=4)

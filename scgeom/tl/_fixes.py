@@ -6,10 +6,13 @@ from itertools import count
 import numpy as np
 from anndata import AnnData
 
+from .._adata.counts import raw_kind
+from .._adata.inspection import flag_column
+from .._adata.source import classified
 from .._adata.source import expression as read_matrix
 from ..artefacts.expression import Expression
 from ..artefacts.finding import Finding
-from ..preprocessing.values import Kind, kind_of_values, sample_cells
+from ..preprocessing.values import Kind
 
 RECIPE = "scgeom.pp.recipe_pbmc(adata)"
 RECIPE_FROM_LAYER = 'scgeom.pp.recipe_pbmc(adata, layer="counts")'
@@ -33,7 +36,7 @@ class Fixes:
         if kind == "transposed":
             return self._transpose()
         if kind in ("duplicate_cells", "empty_cells"):
-            return f'adata = adata[~adata.obs["artefact_{kind}"]].copy()' * finding.problem
+            return f'adata = adata[~adata.obs["{flag_column(self.adata, kind)}"]].copy()' * finding.problem
         if kind == "distorted_map":
             made = "X_geom_ae" in self.adata.obsm and finding.obsm_key != "X_geom_ae"
             return '# read sizes from the "geom_ae" map' if made else "scgeom.tl.geom_ae(adata)"
@@ -72,7 +75,7 @@ class Fixes:
         else:
             return f"# load the counts again, then: adata = adata.T; {RECIPE}"
         obs = f'{columns}.drop(columns="highly_variable", errors="ignore")'
-        var = 'before.obs.drop(columns="artefact_transposed")'
+        var = f'before.obs.drop(columns="{flag_column(self.adata, "transposed")}")'
         return f"{start}adata = sc.AnnData({counts}.T.copy(), obs={obs}, var={var}); {RECIPE}"
 
     def _redo(self, *, recover: bool) -> str:
@@ -120,7 +123,7 @@ class Fixes:
     def _kind_of_x(self) -> Kind | None:
         if self.adata.X is None or not self.adata.n_vars:
             return None
-        return kind_of_values(sample_cells(read_matrix(self.adata, None)))
+        return classified(read_matrix(self.adata, None)).kind
 
     @property
     def _raw_has_these_genes(self) -> bool:
@@ -129,7 +132,7 @@ class Fixes:
 
     @cached_property
     def _raw_has_counts(self) -> bool:
-        return self.adata.raw is not None and kind_of_values(sample_cells(self.adata.raw.X)) == "counts"
+        return raw_kind(self.adata) == "counts"
 
 
 def _gives_counts(matrix: Expression) -> bool:

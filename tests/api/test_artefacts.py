@@ -17,6 +17,8 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::numba.core.errors.NumbaPerformanceWarning",
     "ignore:Some cells have zero counts",
     "ignore:zero-centering a sparse",
+    "ignore:X seems transposed",
+    "ignore:About .* hold logged values",
 )
 COUNTS = counts(600, 2500)
 

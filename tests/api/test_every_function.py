@@ -212,6 +212,8 @@ def the_caller_s_settings(call, path):
 @row()
 def joint_slots_of_a_mudata(call, path):
     adata = fresh(call)
+    if call.has("pl.artefacts"):
+        scgeom.tl.artefacts(adata)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=FutureWarning, module="mudata")
         mdata = pytest.importorskip("mudata").MuData({"rna": adata})

@@ -88,9 +88,8 @@ def test_missing_genes_that_held_most_counts_do_not_make_cells_novel(prepare):
         step(reference)
     query = counts_adata(x[330:])[:, 15:].copy()
     scgeom.tl.ingest(query, mapped(reference), obs="type")
-    assert (query.obs["type_transferred"] == query.obs["type"]).all() and (
-        query.obs["geom_ae_novelty"] > 1
-    ).mean() < 0.15
+    assert (query.obs["type_transferred"] == query.obs["type"]).all()
+    assert (query.obs["geom_ae_novelty"] > 1).mean() < 0.15
 
 
 def test_markers_follow_their_layer_and_their_scaling():
@@ -151,6 +150,11 @@ def test_advice_for_logs_leads_to_the_counts():
         recipe(adata)
     recipe(adata := adata.raw.to_adata())
     np.testing.assert_array_equal(adata.layers["counts"], COUNTS)
+
+
+def test_cells_as_columns_are_reported():
+    with pytest.warns(UserWarning, match="transposed"):
+        recipe(counts_adata(COUNTS.copy()).T, n_top_genes=100)
 
 
 def test_a_logged_sample_among_counts_is_reported():
