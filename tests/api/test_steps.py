@@ -154,7 +154,7 @@ def test_advice_for_logs_leads_to_the_counts():
 
 def test_cells_as_columns_are_reported():
     with pytest.warns(UserWarning, match="transposed"):
-        recipe(counts_adata(COUNTS.copy()).T, n_top_genes=100)
+        recipe(counts_adata(COUNTS + 1).T, n_top_genes=100)
 
 
 def test_a_logged_sample_among_counts_is_reported():
