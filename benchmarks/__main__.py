@@ -4,6 +4,7 @@ from importlib import import_module
 NAMES = [
     "everything",
     "autoencoder",
+    "true_sizes",
     "earth",
     "interface",
     "neighbors",

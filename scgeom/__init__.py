@@ -21,7 +21,7 @@ _EXPORTS = {
     "affinity": """Affinity LogAffinity GaussianAffinity StudentAffinity ScalarProductAffinity
         NormalizedGaussianAffinity NormalizedStudentAffinity SinkhornAffinity DoublyStochasticQuadraticAffinity
         EntropicAffinity SymmetricEntropicAffinity SelfTuningAffinity MAGICAffinity UMAPAffinityIn UMAPAffinityOut""",
-    "autoencoder": "GeometricAutoencoder convolutional_pair geometric_regularizer",
+    "autoencoder": "GeometricAutoencoder Term convolutional_pair geometric_regularizer",
     "base": "DRModule",
     "neighbor": "AffinityMatcher SNE TSNE TSNEkhorn InfoTSNE UMAP LargeVis PaCMAP",
     "ops.ranks": "distributed",

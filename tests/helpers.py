@@ -25,6 +25,24 @@ def blobs(n=300, d=10, groups=4, seed=0):
     return x.astype(np.float32), labels
 
 
+def size(points):
+    """The root mean square area of the triangles that the inner nine tenths of `points` span."""
+    away = np.linalg.norm(points - np.median(points, axis=0), axis=1)
+    values = np.linalg.eigvalsh(np.cov(points[away <= np.quantile(away, 0.9)].T))
+    return np.sqrt(np.triu(np.outer(values, values), 1).sum())
+
+
+def discs(count, cells_each=60, apart=15, seed=0):
+    """Flat discs in random planes of 20 dimensions: the cells, their disc, an isometric map, and the radii."""
+    rng, labels = np.random.default_rng(seed), np.arange(count * cells_each) % count
+    radii, angles = rng.uniform(1, 3, count), rng.uniform(0, 2 * np.pi, len(labels))
+    flat = (radii[labels] * np.sqrt(rng.random(len(labels))))[:, None] * np.c_[np.cos(angles), np.sin(angles)]
+    planes = np.linalg.qr(rng.normal(size=(count, 20, 2)))[0]
+    x = rng.normal(size=(count, 20))[labels] * apart / 6 + np.einsum("ndk,nk->nd", planes[labels], flat)
+    x += 0.03 * rng.normal(size=x.shape)
+    return x.astype("f4"), labels, (flat + 8 * np.c_[labels // 8, labels % 8]).astype("f4"), radii
+
+
 def counts(n=300, genes=1200, seed=0):
     rng = np.random.default_rng(seed)
     rates = np.exp(rng.normal(-1.5, 1.5, genes) + rng.normal(0, 1.2, (3, genes)) * (rng.random(genes) < 0.3))

@@ -52,6 +52,8 @@ def upgrade_map(adata: AnnData, slot: str, record: Mapping[str, Any]) -> dict[st
     if "stamps" in record and not np.isin(first_bits, record["stamps"]).all():
         fingerprint = replace(fingerprint, results=np.zeros_like(z))
     upgraded = {name: value for name, value in record.items() if name != "stamps"}
+    if "summary" in record:
+        upgraded["summary"] = {**record["summary"], "variance_explained_within": np.nan}
     if "encoder" in record:
         frame, chart = record["decoder"]["frame"], record["decoder"]["chart"]
         upgraded["encoder"] = {"network": record["encoder"], "frame": frame, "scale": chart["scale"]}

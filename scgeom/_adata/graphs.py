@@ -7,7 +7,7 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
-from ..neighbor.recognise import distances_fit, joins_the_nearest, longest_edges, short_rows
+from ..neighbor.recognise import can_measure, distances_fit, joins_the_nearest, longest_edges, short_rows
 from ..ops.knn import METRICS
 from ..ops.matrix import Matrix, by_rows
 from ..ops.report import logger, warn
@@ -93,9 +93,8 @@ def graph_source(adata: AnnData, neighbors_key: str | None = None) -> Source | N
     usual = scanpy_source(adata, params)
     if params.get("use_rep") or params.get("layer") or (measured := _measured(adata, entry)) is None:
         return usual
-    # An entry of X_pca's shape may be its copy from before a correction, which is no longer the data.
-    shape = adata.obsm["X_pca"].shape if "X_pca" in adata.obsm else None
-    others = [Source(key) for key, values in adata.obsm.items() if _is_numeric(values) and values.shape != shape]
+    # Beside X_pca, another entry that fits may be its copy from before a correction, which is no longer the data.
+    others = [] if "X_pca" in adata.obsm else [Source(key) for key, values in adata.obsm.items() if _is_numeric(values)]
     for source in (usual, Source(), *others):
         wide_enough = source.exists_in(adata) and source.whole.read(adata).shape[1] >= (source.n_pcs or 1)
         if wide_enough and distances_fit(*measured, by_rows(source.read(adata))):
@@ -121,7 +120,7 @@ def read_graph(adata: AnnData, neighbors_key: str | None, source: Source, x: Mat
         logger.warning("The neighbour graph is laid out as it is. If cells were dropped since, build it again.")
     else:
         warn(
-            f"{cause} since the neighbour graph was built. It is no plain kNN graph, so it is laid out as it is; "
+            f"{cause} since the neighbour graph was built. scgeom cannot build its like, so it is laid out as it is; "
             "build it again with the tool that made it."
         )
     return adata.obsp[name]
@@ -141,13 +140,13 @@ def graph_fault(adata: AnnData, neighbors_key: str | None, source: Source, x: Ma
             return GraphFault(input_changed=not fingerprint.matches(x if present is None else present, edges))
     if (measured := _measured(adata, entry)) is None:
         return GraphFault()
-    params = entry["params"]
+    params, ours = entry["params"], measured[1] in METRICS
     as_scanpy = set(params) <= PLAIN_PARAMS and not isinstance(params.get("use_rep"), Mapping)
     if not distances_fit(*measured, x):
         # Another tool's distances, as over several modalities, need not be those of any one matrix.
-        return GraphFault(input_changed=as_scanpy or "use_rep" in plain(params), replaceable=as_scanpy)
+        return GraphFault(input_changed=as_scanpy or "use_rep" in plain(params), replaceable=as_scanpy and ours)
     if short_rows(measured[0], int(np.ravel(params["n_neighbors"])[0]), x):
-        return GraphFault(cut=True, replaceable=joins_the_nearest(*measured, x))
+        return GraphFault(cut=True, replaceable=not ours or joins_the_nearest(*measured, x))
     return GraphFault()
 
 
@@ -159,7 +158,7 @@ def _distances(adata: AnnData, entry: Mapping[str, Any]) -> sparse.csr_matrix | 
 def _measured(adata: AnnData, entry: Mapping[str, Any]) -> tuple[sparse.csr_matrix, str] | None:
     """The distances and the metric of a kNN graph, if they can be measured again."""
     params = entry.get("params", {})
-    known = {"n_neighbors", "method"} <= set(params) and plain(params).get("metric") in METRICS
+    known = {"n_neighbors", "method"} <= set(params) and can_measure(plain(params).get("metric"))
     distances = _distances(adata, entry) if known else None
     return None if distances is None else (distances, str(params["metric"]))
 

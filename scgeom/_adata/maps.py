@@ -31,6 +31,7 @@ class Geometry:
 
     decoder: Decoder
     cells: CellGeometry
+    summary: Summary
     history: Mapping[str, np.ndarray]
 
 
@@ -54,9 +55,7 @@ def map_record(
     }
     if geometry is None:
         return record
-    if not all(np.isfinite(values).all() for values in geometry.cells):
-        raise ValueError("The decoder diverged. Lower the learning rate, or use the defaults.")
-    summary = Summary.of(z, geometry.cells)._asdict()
+    summary = geometry.summary._asdict()
     return record | {"decoder": geometry.decoder.to_arrays(), "history": dict(geometry.history), "summary": summary}
 
 

@@ -9,7 +9,7 @@ from ..ops.matrix import to_numpy
 from ..preprocessing.steps import Alike, Cells, match_names, prepare_alike
 from .representation import Representation
 from .source import Source, layer_names
-from .steps import Expression, Origin, read_steps, recorded_scaling
+from .steps import Expression, Origin, read_steps, recorded_scaling, shared_scaling
 
 SHARED = "Put both data sets in one space, as with scVI or Harmony, map that, and pass it with use_rep=."
 FEW_FEATURES = 200  # cytometry has fewer; in wider data, negative values come from a step that was fitted to the cells
@@ -32,7 +32,7 @@ def read_query(
         alike = Alike.exact(_shared_representation(adata, reference, source, use_rep), data.matrix)
     elif (origin := read_steps(reference, source, features)) is not None:
         layer = _query_layer(adata, origin, use_rep) if layer is None else layer
-        alike = prepare_alike(origin.steps, _query_cells(adata, layer, origin), origin.cells, data.matrix)
+        alike = prepare_alike(origin.steps, _query_cells(adata, reference, layer, origin), origin.cells, data.matrix)
     elif source.use_rep == "X_pca":
         raise ValueError(
             f'The reference\'s X and varm["PCs"] do not reproduce its X_pca, so new cells cannot follow. {SHARED}'
@@ -73,21 +73,26 @@ def _query_layer(adata: AnnData, origin: Origin, use_rep: str | None) -> str | N
             f'where the same values are, with layer= or use_rep="X". The query\'s layers are {layer_names(adata)}.'
         )
     # Logs in X can follow the reference's own X more closely than counts can, if genes were dropped from it.
-    wanted = from_counts and (origin.values is None or adata.X is None)
+    wanted = from_counts and (adata.X is None or (origin.values is None and not origin.other_counts))
     return "counts" if wanted and "counts" in adata.layers else None
 
 
-def _query_cells(adata: AnnData, layer: str | None, origin: Origin) -> Cells:
+def _query_cells(adata: AnnData, reference: AnnData, layer: str | None, origin: Origin) -> Cells:
     """The query, with all that must be undone before the reference's steps can be taken."""
     name = f"The query's {Source(layer=layer)}"
     check_finite(Source(layer=layer).read(adata), name, adata.obs_names)
-    found = Expression.read(adata, layer)
+    found = Expression.read(adata, layer, shared_scaling(adata, reference, layer))
     if origin.steps.normalization is None:
         _check_same_treatment(found, origin)
         return found.cells(None)
     values = found.values
     if values.kind == "counts":
         return found.cells(None)
+    if values.share_logged_among_counts:
+        raise ValueError(
+            f"{name} holds logs for some cells and counts for others. scgeom.pp.recover_counts(adata) puts the counts "
+            'of all in layers["counts"]; pass those with layer="counts".'
+        )
     if values.normalization is not None:
         return found.cells(values.normalization.log_base)
     negative = values.unscaled is None

@@ -73,6 +73,18 @@ def recorded_scaling(adata: AnnData, source: Source) -> Standardized | None:
     return Standardized(Source.from_record(record["input"]), scaling) if fits else None
 
 
+def shared_scaling(adata: AnnData, reference: AnnData, layer: str | None) -> Scaling | None:
+    """The reference's scaling, if the cells of `adata` had it too, before the two were parted."""
+    record = reference.uns.get(STANDARDIZE, {}).get(layer or "X", {})
+    if "fingerprint" not in record:
+        return None
+    fingerprint = Fingerprint.from_record(Source(layer=layer), record["fingerprint"])
+    if (x := fingerprint.read_input(adata)) is None or not fingerprint.matches(x):
+        return None
+    position = match_names(adata.var_names, fingerprint.features)
+    return Scaling(np.asarray(record["mean"]), np.asarray(record["scale"])).of_columns(position)
+
+
 class Expression(NamedTuple):
     """X or a layer: the scaling that it has had, and the classifier's reading of what came before."""
 
@@ -82,10 +94,11 @@ class Expression(NamedTuple):
     values: Classified
 
     @classmethod
-    def read(cls, adata: AnnData, layer: str | None) -> "Expression":
-        x = by_rows(expression(adata, layer))
-        if (step := recorded_scaling(adata, Source(layer=layer))) is not None:
-            return cls(x, adata.var_names, step.scaling, classified(Mapped(x, step.scaling.undo, x.shape[1])))
+    def read(cls, adata: AnnData, layer: str | None, scaling: Scaling | None = None) -> "Expression":
+        """`scaling` is one that the matrix is known to have had, although `adata` has no record of it."""
+        x, step = by_rows(expression(adata, layer)), recorded_scaling(adata, Source(layer=layer))
+        if (scaling := step.scaling if step else scaling) is not None:
+            return cls(x, adata.var_names, scaling, classified(Mapped(x, scaling.undo, x.shape[1])))
         values = classified(x, adata.var)
         return cls(x, adata.var_names, values.scaling, values)
 
@@ -101,6 +114,8 @@ class Origin(NamedTuple):
     source: Source
     values: Classified | None = None
     """Set if the first steps were read off these values, and not from a record."""
+    other_counts: bool = False
+    """Whether the layer named "counts" holds other counts than those that the steps began with."""
 
 
 def read_steps(adata: AnnData, source: Source, features: pd.Index | None = None) -> Origin | None:
@@ -119,10 +134,10 @@ def read_steps(adata: AnnData, source: Source, features: pd.Index | None = None)
     if before.use_rep != "X_pca":
         return None
     unscaled = scores if step is None else Mapped(scores, step.scaling.undo, scores.shape[1])
-    found = _recipe_steps(adata, unscaled) or _pca_steps(adata, unscaled)
-    if found is None or step is None:
-        return found
-    return found._replace(steps=replace(found.steps, score_scaling=step.scaling))
+    if step is not None and (found := _recipe_steps(adata, unscaled) or _pca_steps(adata, unscaled)):
+        return found._replace(steps=replace(found.steps, score_scaling=step.scaling))
+    # In format 1, the record of a scaling may have outlived the scores.
+    return _recipe_steps(adata, scores) or _pca_steps(adata, scores)
 
 
 def _gives(origin: Origin, scores: Matrix) -> bool:
@@ -167,7 +182,7 @@ def _pca_steps(adata: AnnData, scores: Matrix) -> Origin | None:
 
 
 def _recipe_steps(adata: AnnData, scores: Matrix) -> Origin | None:
-    """The recipe's steps, if the `scores` are still theirs: by their fingerprint, or else by taking them again."""
+    """The recipe's steps, if the `scores` are still theirs: by taking them again, or else by their fingerprint."""
     if (record := adata.uns.get(RECIPE)) is None:
         return None
     missing = {"format_version", "target_sum", "genes", "selected", "mean", "axes"} - set(record)
@@ -178,15 +193,16 @@ def _recipe_steps(adata: AnnData, scores: Matrix) -> Origin | None:
     pca = Components(np.asarray(record["mean"]), to_numpy(record["axes"]), np.empty(0), 0)
     steps = Steps(pd.Index(record["genes"]), normalization, np.asarray(record["selected"]), pca=pca)
     origins = [Origin(steps, cells, source) for cells in _recipe_cells(adata, record, source.layer)]
-    if "fingerprint" in record and Fingerprint.from_record(Source("X_pca"), record["fingerprint"]).matches(scores):
-        return origins[0] if origins else Origin(steps, None, source)
     for origin in origins:
         assert origin.cells is not None
         present = match_names(steps.features, origin.cells.features) >= 0
-        if present[steps.selected].all() and _gives(
-            origin._replace(steps=steps.on_features(present, normalization.target)), scores
-        ):
-            return origin
+        cut = origin._replace(steps=steps.on_features(present, normalization.target))
+        if present[steps.selected].all() and _gives(cut, scores):
+            # Counts that give the scores only from X show that the layer named "counts" holds others.
+            whole = present.all() and origin is not origins[0]
+            return origin._replace(other_counts=bool(whole and source.layer is None))
+    if "fingerprint" in record and Fingerprint.from_record(Source("X_pca"), record["fingerprint"]).matches(scores):
+        return Origin(steps, origins[0].cells if origins else None, source)
     return None
 
 

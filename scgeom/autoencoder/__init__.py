@@ -2,6 +2,6 @@
 
 from .convolutional import convolutional_pair
 from .estimator import GeometricAutoencoder
-from .terms import geometric_regularizer
+from .terms import Term, geometric_regularizer
 
-__all__ = ["GeometricAutoencoder", "convolutional_pair", "geometric_regularizer"]
+__all__ = ["GeometricAutoencoder", "Term", "convolutional_pair", "geometric_regularizer"]

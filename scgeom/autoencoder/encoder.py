@@ -14,6 +14,7 @@ from ..geometry.network import Network
 from ..ops.device import CPU
 from ..ops.matrix import Matrix, map_blocks, spread_rows, take_rows, to_numpy, to_tensor
 from ..ops.threads import in_blocks, one_thread
+from .experts import WithExperts
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,10 @@ class Encoder:
         return bool(np.abs(self(take_rows(x, rows)) - z[rows]).max() < 1e-3 * self.scale)
 
     def to_arrays(self) -> dict[str, Any]:
-        assert isinstance(self.network, Network)
+        assert isinstance(self.network, Network | WithExperts)
         return {"network": self.network.to_arrays(), "frame": self.frame.to_arrays(), "scale": self.scale}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
-        return cls(Network.from_arrays(arrays["network"]), Frame.from_arrays(arrays["frame"]), float(arrays["scale"]))
+        network = (WithExperts if "experts" in arrays["network"] else Network).from_arrays(arrays["network"])
+        return cls(network, Frame.from_arrays(arrays["frame"]), float(arrays["scale"]))

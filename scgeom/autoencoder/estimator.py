@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from ..base.module import DRModule, like
 from ..base.trainer import train
 from ..geometry.decoder import Decoder
+from ..geometry.fit import with_enough_capacity
 from ..geometry.frame import Frame
 from ..geometry.metric import OutputMetric, logdet
 from ..geometry.network import Network
@@ -24,17 +25,20 @@ from ..ops.matrix import Matrix, random_rows, take_rows, to_tensor
 from ..ops.report import logger
 from ..ops.threads import in_blocks
 from .encoder import Encoder
+from .experts import WithExperts
 from .fast import FastRecipe
 from .recipes import Parts, Recipe
-from .terms import RECONSTRUCTIONS, VARIANTS
+from .terms import RECONSTRUCTIONS, VARIANTS, Term
 
 PRESETS = {"fast": FastRecipe, "paper": Recipe}
+CLEAR_GAIN = 0.5  # the trained decoder gives way to local experts only if they leave at most this share of its error
 
 
 class GeometricAutoencoder(DRModule):
     """An autoencoder whose decoder magnifies all areas alike (Nazari, Damrich & Hamprecht 2023).
 
-    The map is scaled so that the mean log-determinant is 0: a unit of map area is a unit of data area.
+    By default it also draws each population at its size in the data, however many cells it has.
+    The map is scaled so that the mean log-determinant is 0: a unit of map area is a unit of decoded area.
 
     Parameters
     ----------
@@ -43,8 +47,9 @@ class GeometricAutoencoder(DRModule):
     preset
         "fast" is scgeom's recipe, which does not depend on the data's units. "paper" is the paper's.
     variant
-        The term beside reconstruction: "geometric" (Var[log det g]), "isometric", "topological", "umap" or
-        "vanilla" (none). The fast preset adds its terms for shape and layout to the geometric one only.
+        The term beside reconstruction: "geometric" (Var[log det g]), "isometric", "topological", "umap", "vanilla"
+        (none), or a :class:`scgeom.Term` of your own. The fast preset adds its terms for sizes, shapes, neighbours
+        and distances to the geometric one only.
     alpha
         That term's weight. The paper's 0.1 for log10 is 0.01886 in our natural logs. The fast preset takes it
         relative to the reconstruction error; its value is about 0.05.
@@ -75,7 +80,7 @@ class GeometricAutoencoder(DRModule):
         n_components: int = 2,
         *,
         preset: str = "fast",
-        variant: str = "geometric",
+        variant: str | Term = "geometric",
         alpha: float | None = None,
         reconstruction: str = "mse",
         output_metric: Any = None,
@@ -90,16 +95,14 @@ class GeometricAutoencoder(DRModule):
     ) -> None:
         self._keep(locals())
 
-    def _recipe(self, n: int, device: torch.device) -> tuple[Recipe, int]:
+    def _recipe(self, n: int) -> tuple[Recipe, int]:
         check_choice("preset", self.preset, PRESETS)
-        check_choice("variant", self.variant, VARIANTS)
         check_choice("reconstruction", self.reconstruction, RECONSTRUCTIONS)
         if (self.encoder is None) != (self.decoder is None):
             raise ValueError("Pass both encoder and decoder, or neither.")
         self.preset_ = "paper" if self.encoder is not None or self.reconstruction == "cross_entropy" else self.preset
-        recipe = PRESETS[self.preset_].for_cells(n, device)
-        if self.alpha is not None:
-            recipe.alpha = check_number("alpha", self.alpha)
+        alpha = None if self.alpha is None else check_number("alpha", self.alpha)
+        recipe = PRESETS[self.preset_](n, self._term(), alpha)
         if self.learning_rate is not None:
             recipe.learning_rate = check_number("learning_rate", self.learning_rate, positive=True)
         if self.batch_size is not None:
@@ -111,10 +114,17 @@ class GeometricAutoencoder(DRModule):
             return recipe, recipe.steps(n)
         return recipe, check_count("n_epochs", self.n_epochs) * (n // recipe.batch_size)
 
+    def _term(self) -> Term | None:
+        if isinstance(self.variant, Term):
+            return deepcopy(self.variant)
+        check_choice("variant", self.variant, VARIANTS)
+        kind = VARIANTS[self.variant]
+        return None if kind is None else kind()
+
     def _fit(self, x: Matrix, device: torch.device, rng: np.random.Generator) -> np.ndarray:
         n, d = x.shape
         check_count("n_components", self.n_components)
-        recipe, steps = self._recipe(n, device)
+        recipe, steps = self._recipe(n)
         most = max(recipe.most_rows(d), recipe.batch_size)
         cells = to_tensor(x if n <= most else take_rows(x, random_rows(n, int(most), rng)), device)
         frame = recipe.frame(cells, rng)
@@ -122,38 +132,44 @@ class GeometricAutoencoder(DRModule):
         measure = _checked_metric(self.output_metric, cells)
         basis = recipe.subspace(cells, rng) if measure is None and self.reconstruction == "mse" else None
         cells = cells if basis is None else cells @ basis
-        encoder, decoder = self._networks(recipe, cells, rng)
+        axes, spread = spanning_axes(cells, self.n_components, rng)
+        terms = recipe.terms(cells, measure, rng)
+        encoder, decoder = self._networks(recipe, cells, axes, spread, rng)
         unscaled = Decoder(decoder, frame, Frame.identity(self.n_components).to(device), measure)
-        term = VARIANTS[self.variant](cells, rng)
-        trained = [p for part in (encoder, decoder, term) for p in part.parameters() if p.requires_grad]
+        parts = Parts(cells, encoder, decoder, terms, self.reconstruction, unscaled.inner_metric)
+        modules = [encoder, decoder, *(weighted.term.to(device) for weighted in terms)]
+        trained = [parameter for module in modules for parameter in module.parameters() if parameter.requires_grad]
         # The user's networks may draw from torch's generator, as dropout does.
         with torch.random.fork_rng([device] * (device.type == "cuda")):
             generator = torch.cuda.default_generators[cells.device.index] if cells.is_cuda else torch.default_generator
             generator.manual_seed(int(rng.integers(2**31)))
             self.history_ = train(
-                partial(
-                    recipe.losses, Parts(cells, encoder, decoder, term, self.reconstruction, unscaled.inner_metric)
-                ),
-                recipe.batches(cells, steps, rng),
+                partial(recipe.losses, parts),
+                recipe.batches(parts, steps, rng),
                 recipe.optimizer(trained),
                 recipe.rates(steps),
                 label="The autoencoder",
                 progress=self.progress,
-                replayable=self.storable and term.replayable and self.n_components == 2,
+                replayable=self.storable and all(each.term.replayable for each in terms) and self.n_components == 2,
             )
+        recipe.finish(parts)
         decoder.requires_grad_(False).eval()
-        if isinstance(encoder, Network) and isinstance(decoder, Network) and basis is not None:
+        if isinstance(encoder, Network | WithExperts) and isinstance(decoder, Network) and basis is not None:
             encoder.put_behind(basis)
             decoder.put_before(basis.T / basis[:, 0].square().sum())
         codes = Encoder(encoder.requires_grad_(False).eval(), frame)(x, device)
-        metric = unscaled.metric(codes[random_rows(n, 2**17, rng)])
+        unscaled = unscaled.to(CPU)
+        if self.preset_ == "fast" and self.variant == "geometric" and measure is None:
+            unscaled = with_enough_capacity(unscaled, codes, x, rng, CLEAR_GAIN)[0]
+        metric = unscaled.to(device).metric(codes[random_rows(n, 2**17, rng)])
         zoom = float((logdet(metric).mean() / (2 * self.n_components)).exp())
         self.encoder_ = Encoder(encoder.cpu(), frame.to(CPU), zoom)
-        self.decoder_ = replace(unscaled.to(CPU), chart=Frame.identity(self.n_components, zoom))
+        self.decoder_ = replace(unscaled, chart=Frame.identity(self.n_components, zoom))
         return codes * np.float32(zoom)
 
-    def _networks(self, recipe: Recipe, cells: Tensor, rng: np.random.Generator) -> tuple[nn.Module, nn.Module]:
-        axes, spread = spanning_axes(cells, self.n_components, rng)
+    def _networks(
+        self, recipe: Recipe, cells: Tensor, axes: Tensor, spread: float, rng: np.random.Generator
+    ) -> tuple[nn.Module, nn.Module]:
         squashed = self.reconstruction == "cross_entropy"
         if squashed and not 0 <= cells.min() <= cells.max() <= 1:
             raise ValueError('reconstruction="cross_entropy" needs data from 0 to 1. Scale it, or use "mse".')

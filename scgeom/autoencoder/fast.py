@@ -1,89 +1,66 @@
-"""scgeom's own way to train."""
+"""scgeom's own recipe. Its settings are constants or smooth functions of the data, the same on every device."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from itertools import count
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..base.optimizers import Adam, Soap
-from ..base.trainer import Losses, shuffled_batches, warm_then_decay
+from ..base.trainer import shuffled_batches, warm_then_decay
 from ..geometry.fit import most_training_rows, robust_squared_error
 from ..geometry.frame import Frame
-from ..geometry.metric import metric_from_jacobian
+from ..geometry.metric import OutputMetric, metric_from_jacobian
 from ..geometry.network import WIDTH, Network
-from ..ops.knn import knn
 from ..ops.linalg import principal_axes
-from ..ops.matrix import random_rows, to_tensor
+from ..ops.matrix import random_rows, to_numpy, to_tensor
 from ..ops.threads import all_threads
-from .layout import layout_gradient
-from .rare import rare_draws
-from .recipes import Parts, Recipe
-from .terms import RECONSTRUCTIONS, Batch, UnevenArea, uneven_shape
+from ..populations.clusters import POPULATION_LEAK, even_weights, find_populations
+from ..populations.neighbourhoods import neighbourhoods
+from ..populations.size import Groups
+from ..populations.survey import Survey
+from .experts import WithExperts
+from .pair_terms import DistanceOrder, NearNeighbours
+from .recipes import Parts, Recipe, WeightedTerm
+from .size_term import SizeTargets, TrueSizes, resize_islands
+from .terms import RECONSTRUCTIONS, Batch, MapScale, Term, UnevenArea, UnevenShape
 from .unfold import start_from, surface_chart
 
-WEIGHTS = {"isometry": 0.05, "topology": 2.0, "umap": 2.0}
+FLOOR = 0.03  # added to the reconstruction error, so that a term still counts where a surface fits the data exactly
+LEAKS = (
+    0.5,
+    0.38,
+    POPULATION_LEAK,
+    0.02,
+)  # of experts, of the groups whose size is held, and of islands
+INSISTENCE = 0.2  # how fast a population's lasting error of size adds to its weight
+DEPTH = 3
+MOST_BY_POPULATION = 192  # cells of a batch that are drawn so that all populations count alike; the rest, evenly
+PAIRED = 128  # of the evenly drawn cells, those whose pairs are compared at each step
+PROBED = 32  # cells at which the metric is measured at each step
 
 
-@dataclass
+def _tightening(done: np.ndarray) -> np.ndarray:
+    """Lax geometry at first lets the cells find their places; strict geometry at the end evens the map."""
+    return 0.5 + 2.3 * done**2
+
+
 class FastRecipe(Recipe):
     """Starts from PCA, on data of unit scale, with a second-order optimiser.
 
-    The weights of all terms are relative to the reconstruction error, so that they mean the same on any data.
+    All weights are relative to the reconstruction error, so that they mean the same on any data. The geometric
+    variant also has terms for sizes, shapes, neighbours and distances, and an expert for each population.
     """
 
-    batch_size: int = 256
-    learning_rate: float = 0.02
-    pace: float = 39
-    """Steps for each cube root of the number of cells."""
-    most_steps: int = 1120
-    paired: int = 256
-    """Cells of each batch for the layout terms."""
-    probed: int = 32
-    """Cells of each batch for the metric."""
-    hold: float = 0
-    depth: int = 3
-    detail: float = 0
-    area: float = 0.05
-    shape: float = 0.07
-    strictest: float = 2.5
-    near: float = 0.3
-    far: float = 0.4
-    zoom: float = 20
-    noise: float = 0.22
-    mates: bool = False
-    """Whether half of each batch are true neighbours of the other half."""
-    rare: float = 0
-    """The share of each batch that is kept for cells of rare types."""
-
-    @classmethod
-    def for_cells(cls, n: int, device: torch.device) -> "Recipe":
-        """More cells support a deeper, more detailed network, which few cells would be memorised by."""
-        if n < 5000:
-            return cls()
-        if n < 20_000:
-            return cls(
-                pace=41,
-                depth=4,
-                detail=3,
-                area=0.04,
-                shape=0.025,
-                strictest=1.5,
-                near=0.2,
-                far=0.2,
-                zoom=32,
-                mates=True,
-            )
-        many = cls(hold=0.3, depth=4, detail=8, area=0.062, shape=0.11, strictest=1.5, near=0.07, far=0.06, zoom=16)
-        if device.type == "cuda":
-            # A GPU's step costs the same for any batch, so it takes fewer and larger ones.
-            return replace(many, batch_size=2048, paired=512, probed=128, pace=18, most_steps=800, rare=1 / 16)
-        return replace(many, batch_size=1024, learning_rate=0.014, pace=28, rare=1 / 12)
+    def __init__(self, n_cells: int, term: Term | None, alpha: float | None) -> None:
+        super().__init__(n_cells, term, alpha)
+        self.many = float(np.interp(np.log(n_cells), np.log([3000, 60_000]), [0, 1]))
+        """From 0 for a few thousand cells, which a detailed network would learn by heart, to 1 for an atlas."""
+        self.batch_size, self.learning_rate = int(256 * 2.5**self.many**2), 0.02 - 0.005 * self.many
+        self.survey: Survey | None = None
 
     def steps(self, n: int) -> int:
-        return int(np.clip(self.pace * n ** (1 / 3), 300, self.most_steps))
+        return int(np.clip(31 * n ** (1 / 3), 300, 950))
 
     def most_rows(self, n_features: int) -> float:
         return most_training_rows(n_features)
@@ -100,69 +77,95 @@ class FastRecipe(Recipe):
             variances, axes = principal_axes(sample - sample.mean(0), WIDTH, rng)
         return axes * variances.mean().rsqrt()
 
-    def networks(self, x: Tensor, axes: Tensor, spread: float, rng: np.random.Generator) -> tuple[Network, Network]:
+    def terms(self, x: Tensor, output_metric: OutputMetric, rng: np.random.Generator) -> list[WeightedTerm]:
+        if self.term is None:
+            return []
+        self.term.prepare(x, rng)
+        weight = self.term.relative_weight if self.alpha is None else self.alpha
+        if type(self.term) is not UnevenArea:
+            return [WeightedTerm(self.term, weight, floor=FLOOR)]
+        self.survey = survey = Survey.of(x, rng)
+        self.experts, fine, coarse, self.islands = find_populations(survey, LEAKS, rng)
+        self.weights = weights = even_weights(coarse)
+        count, even = self.experts.max() + 1, self.batch_size - self._drawn_by_population
+        paired, crowding = slice(max(0, even - PAIRED), None), count / 10
+        # More populations need finer neighbourhoods. Without any, hubs are all that neighbours would show.
+        neighbours = NearNeighbours(paired, 25 * crowding**0.25, 0.2 + 0.8 * np.exp((1 - count) / 3))
+        terms = [
+            WeightedTerm(self.term, weight, _tightening, FLOOR),
+            WeightedTerm(UnevenShape(), 0.06, _tightening, FLOOR),
+            WeightedTerm(MapScale(), 0.05, floor=FLOOR),
+            # These two, and the term for sizes, vanish on data that a surface fits exactly.
+            WeightedTerm(neighbours, 0.4 * crowding**0.375 * 0.4**self.many, floor=0),
+            WeightedTerm(DistanceOrder(slice(paired.start, even)), 0.5 * 0.3**self.many, floor=0),
+        ]
+        if callable(output_metric):  # it varies from place to place, so a population has no one size
+            return terms
+        cells = to_numpy(survey.x if output_metric is None else survey.x @ torch.linalg.cholesky(output_metric.cpu()))
+        targets = [
+            SizeTargets(Groups.of_labels(coarse), cells, weights, share=0.25, insistence=INSISTENCE),
+            SizeTargets(Groups.of_labels(fine), cells, weights, share=0.15, insistence=INSISTENCE),
+            # A sample's size is noisy, and insisting on it would learn that noise.
+            SizeTargets(neighbourhoods(survey, self.experts, weights, rng), cells, weights, share=0.8, insistence=0),
+        ]
+        return [*terms, WeightedTerm(TrueSizes(survey, targets, x.device), 0.33, floor=0)]
+
+    def finish(self, parts: Parts) -> None:
+        if self.survey is not None and isinstance(parts.encoder, WithExperts) and parts.output_metric is None:
+            resize_islands(parts.encoder, parts.decoder, self.survey, self.islands, self.experts)
+
+    @property
+    def _drawn_by_population(self) -> int:
+        return 0 if self.survey is None else min(int(self.batch_size * 0.6), MOST_BY_POPULATION)
+
+    def networks(self, x: Tensor, axes: Tensor, spread: float, rng: np.random.Generator) -> tuple[nn.Module, Network]:
         surface = surface_chart(x, axes.shape[1], rng)
-        encoder = Network.beside_linear(axes / spread, self.depth, rng).to(x.device)
+        encoder = Network.beside_linear(axes / spread, DEPTH, rng).to(x.device)
         # A detailed decoder can follow a tear in a thin surface, and so would keep it.
-        decoder = Network.beside_linear(axes.T * spread, self.depth, rng, detail=0 if surface else self.detail)
+        detail = 0 if surface else 8**self.many
+        decoder = Network.beside_linear(axes.T * spread, DEPTH, rng, detail=detail).to(x.device)
         if surface:
-            start_from(encoder, decoder.to(x.device), *surface)
-        return encoder, decoder.to(x.device)
+            start_from(encoder, decoder, *surface)
+        if self.survey is None or surface:  # experts could tear a thin surface
+            return encoder, decoder
+        return WithExperts.around(encoder, self.survey.x, self.experts, rng).to(x.device), decoder
 
     def optimizer(self, parameters: Iterable[Tensor]) -> Adam:
         return Soap(parameters)
 
     def rates(self, steps: int) -> np.ndarray:
-        return warm_then_decay(self.learning_rate, steps, self.hold)
+        return warm_then_decay(self.learning_rate, steps, 0.3 * self.many)
 
-    def batches(self, x: Tensor, steps: int, rng: np.random.Generator) -> Iterator[tuple[Tensor, ...]]:
-        """Rows, noise for the encoder's input, the weight of geometry, and a shift of the last rows."""
-        # Few cells need more noise.
-        strength = self.noise * min(1, (2000 / len(x)) ** 0.5)
-        table = to_tensor(strength * rng.standard_normal((self.batch_size + 256, x.shape[1]), np.float32), x.device)
-        # Lax geometry at first lets the cells find their places; strict geometry at the end evens the map.
-        strictness = to_tensor(0.5 + (self.strictest - 0.5) * np.linspace(0, 1, steps) ** 2, x.device)
+    def draws(self, x: Tensor, steps: int, rng: np.random.Generator) -> Iterator[tuple[Tensor, ...]]:
+        """The rows; the places in the survey of the last of them; and noise for the encoder's input."""
+        strength = 0.22 * min(1, (2000 / len(x)) ** 0.5)  # few cells need more noise
+        noise = to_tensor(strength * rng.standard_normal((self.batch_size + 256, x.shape[1]), np.float32), x.device)
         self.error = x.new_zeros(())
-        mates = self.mates * (min(self.batch_size, self.paired) // 2)
-        near = knn(x, 8, rng=rng).indices.T.contiguous() if mates else None
-        extra = int(self.rare * self.batch_size)
-        rare, shift = rare_draws(x, steps, extra, rng) if extra else None, x[:0]
-        for rows, step in zip(shuffled_batches(len(x), self.batch_size - mates - extra, rng, x.device), count()):
-            if rare is not None:
-                added, shift = next(rare)
-                rows = torch.cat([rows, added])
-            if near is not None:
-                rows = torch.cat([rows, near[step % len(near)].index_select(0, rows[-mates:])])
-            yield rows, table[step % 256 :][: self.batch_size], strictness[step], shift
+        surveyed = rows = np.zeros((steps, 0), dtype=np.int64)
+        if self.survey is not None:
+            # A third are true neighbours of others, since chance alone would put few neighbours in a batch.
+            count, neighbours = self._drawn_by_population // 3, self.survey.neighbours.numpy()[:, :8]
+            drawn = rng.choice(len(neighbours), (steps, self._drawn_by_population - count), p=self.weights)
+            surveyed = np.c_[
+                drawn, neighbours[drawn[:, :count], rng.integers(neighbours.shape[1], size=(steps, count))]
+            ]
+            rows = self.survey.rows[surveyed]
+        evenly = shuffled_batches(len(x), self.batch_size - surveyed.shape[1], rng, x.device)
+        for step, (own, place) in enumerate(zip(*(torch.from_numpy(part).to(x.device) for part in (rows, surveyed)))):
+            yield torch.cat([next(evenly), own]), place, noise[step % 256 :][: self.batch_size]
 
-    def losses(self, parts: Parts, rows: Tensor, *extra: Tensor) -> Losses:
-        (noise, strictness, shift), x, term = extra, parts.x.index_select(0, rows), parts.term
-        if len(shift):
-            x[-len(shift) :] += shift
-        # Noise and layout terms scale with the error: both vanish on data that a surface fits exactly.
+    def run(self, parts: Parts, *drawn: Tensor) -> tuple[Batch, Tensor]:
+        (rows, surveyed, noise), x = drawn, parts.x.index_select(0, drawn[0])
         z = parts.encoder(torch.addcmul(x, noise, self.error.sqrt()))
         y, metric = self._decode_with_metric(parts, z)
         error = robust_squared_error(y, x) if parts.reconstruction == "mse" else RECONSTRUCTIONS["l1"](y, x)
         self.error.copy_(error.detach())
-        if not term.name:
-            return {"total": error, "reconstruction": error}
-        value, weight = term(Batch(rows, x, z, parts.encoder, metric)), error.detach() + 0.03
-        losses = {"reconstruction": error, term.name: value}
-        if not isinstance(term, UnevenArea):
-            return {
-                "total": error + weight * (WEIGHTS[term.name] if self.alpha is None else self.alpha) * value
-            } | losses
-        shape, area = uneven_shape(metric), self.area if self.alpha is None else self.alpha
-        paired = z[-self.paired :]
-        gradient = layout_gradient(x[-self.paired :], paired, self.near, self.far, self.zoom)
-        layout = ((paired - paired.detach()) * gradient).sum()  # zero, with that gradient
-        total = error + weight * strictness * (area * value + self.shape * shape) + error.detach() * layout
-        return {"total": total, "shape": shape} | losses
+        return Batch(rows, x, z, parts.encoder, metric, surveyed), error
 
     def _decode_with_metric(self, parts: Parts, z: Tensor) -> tuple[Tensor, Tensor]:
         """The metric of a few cells from secants, which ride in the same pass as the batch."""
-        n, dims, step = min(self.probed, len(z)), z.shape[1], 0.02
-        shifted = z[:n, None] + step * torch.eye(dims, dtype=z.dtype, device=z.device)
-        y, beside = parts.decoder(torch.cat([z, shifted.flatten(0, 1)])).split([len(z), n * dims])
-        jac = ((beside.view(n, dims, -1) - y[:n, None]) / step).mT
-        return y, metric_from_jacobian(jac, y[:n], parts.output_metric)
+        probed, dims, step = slice(None, None, max(1, len(z) // PROBED)), z.shape[1], 0.02
+        shifted = z[probed, None] + step * torch.eye(dims, dtype=z.dtype, device=z.device)
+        y, beside = parts.decoder(torch.cat([z, shifted.flatten(0, 1)])).split([len(z), len(shifted) * dims])
+        jac = ((beside.view(len(shifted), dims, -1) - y[probed, None]) / step).mT
+        return y, metric_from_jacobian(jac, y[probed], parts.output_metric)

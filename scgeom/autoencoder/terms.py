@@ -17,6 +17,8 @@ from ..ops.graph import row_sums, weighted_draws
 from ..ops.knn import knn
 from ..ops.matrix import to_tensor
 
+FEWEST_PIXELS = 256
+
 RECONSTRUCTIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "mse": F.mse_loss,
     "l1": F.l1_loss,
@@ -36,41 +38,86 @@ def geometric_regularizer(decoder: Function, z: Tensor, output_metric: OutputMet
 
 @dataclass
 class Batch:
-    """The cells `x`, which are `rows` of the data, their codes `z`, and the decoder's metric at some codes."""
+    """The cells `x`, which are `rows` of the data, their codes `z`, and the decoder's `metric` at some codes."""
 
     rows: Tensor
     x: Tensor
     z: Tensor
     encoder: Function
     metric: Tensor
+    surveyed: Tensor
+    """The default recipe draws the last cells by population; these are their places in its survey."""
 
 
 class Term(nn.Module):
-    """The vanilla autoencoder's term: none. `weight` is a term's default, on the data as it is."""
+    """A loss term of an autoencoder. Subclass it, write `forward`, and pass an instance as `variant=`.
 
-    name: ClassVar[str] = ""
-    weight: ClassVar[float] = 0.0
+    `forward` takes a batch with the cells `x`, their `rows` in the data, their codes `z` and the `encoder`; and, if
+    `needs_metric` is set, the decoder's `metric` at some of the codes. It returns a number. A term's own parameters
+    are trained too.
+
+    Examples
+    --------
+    >>> class Compact(scgeom.Term):
+    ...     name = "compact"
+    ...
+    ...     def forward(self, batch):
+    ...         return batch.z.square().mean()
+    >>> model = scgeom.GeometricAutoencoder(variant=Compact(), alpha=0.1)
+    """
+
+    name: ClassVar[str] = "term"
+    """In `history_` and in `pl.loss`."""
+    weight: ClassVar[float] = 1.0
+    """The default `alpha` of the paper's preset, on the data as it is."""
+    relative_weight: ClassVar[float] = 1.0
+    """The default `alpha` of the fast preset, relative to the reconstruction error."""
     needs_metric: ClassVar[bool] = False
-    replayable: ClassVar[bool] = True
-    """False if it computes on the host, which a CUDA graph cannot repeat."""
+    replayable: ClassVar[bool] = False
+    """Set it if `forward` only queues work on tensors, which a CUDA graph can then repeat."""
 
-    def __init__(self, x: Tensor, rng: np.random.Generator) -> None:
-        super().__init__()
+    def prepare(self, x: Tensor, rng: np.random.Generator) -> None:
+        """Called once, with the cells that will be trained on."""
+
+    def before_step(self, step: int, encoder: Function) -> None:
+        """Called before each step, for work that does not belong to one batch."""
 
 
 class UnevenArea(Term):
     """Var[log det g] (Nazari et al. 2023). Their weight of 0.1 goes with log10."""
 
-    name, weight, needs_metric = "area", 0.1 / np.log(10) ** 2, True
+    name, weight, relative_weight = "area", 0.1 / np.log(10) ** 2, 0.05
+    needs_metric = replayable = True
 
     def forward(self, batch: Batch) -> Tensor:
         return logdet(batch.metric).var()
 
 
+class UnevenShape(Term):
+    """Log of the arithmetic over the geometric mean of g's eigenvalues: zero if indicatrices are round."""
+
+    name = "shape"
+    needs_metric = replayable = True
+
+    def forward(self, batch: Batch) -> Tensor:
+        mean_eigenvalue = batch.metric.diagonal(dim1=1, dim2=2).mean(1)
+        return ((mean_eigenvalue + 1e-20).log() - logdet(batch.metric) / batch.z.shape[1]).mean()
+
+
+class MapScale(Term):
+    """Keeps the codes at the unit scale that the decoder resolves. No other term minds if they drift."""
+
+    name, replayable = "scale", True
+
+    def forward(self, batch: Batch) -> Tensor:
+        return (batch.z.var(0).mean() + 1e-12).log().square()
+
+
 class ScaledIsometry(Term):
     """E Σ_i (log λ_i - log E[mean λ])² over the eigenvalues of g (Lee et al. 2022)."""
 
-    name, weight, needs_metric = "isometry", 0.01, True
+    name, weight, relative_weight = "isometry", 0.01, 0.05
+    needs_metric = replayable = True
 
     def forward(self, batch: Batch) -> Tensor:
         values = eigenvalues(batch.metric)
@@ -80,16 +127,19 @@ class ScaledIsometry(Term):
 class Topological(Term):
     """The mismatch of distances on the minimum spanning trees of a batch and of its codes (Moor et al. 2020)."""
 
-    name, weight, replayable = "topology", 0.5, False
+    name, weight, relative_weight = "topology", 0.5, 2.0
 
-    def __init__(self, x: Tensor, rng: np.random.Generator) -> None:
-        super().__init__(x, rng)
+    def prepare(self, x: Tensor, rng: np.random.Generator) -> None:
         self.unit = nn.Parameter(x.new_ones(1))
+        # The authors divide the distances of images by the diameter of the cube from -1 to 1, and those of other data
+        # by the batch's largest. For MNIST the first makes the term 14 times weaker.
+        images = x.shape[1] >= FEWEST_PIXELS and bool(x.abs().max() <= 1)
+        self.diameter = 2 * x.shape[1] ** 0.5 if images else None
 
     def forward(self, batch: Batch) -> Tensor:
         x, z = batch.x - batch.x.mean(0), batch.z
         apart = torch.cdist(x, x)
-        apart = apart / (apart.max() + 1e-20)
+        apart = apart / (self.diameter or apart.max() + 1e-20)
         edges = [_spanning_tree(distances) for distances in (apart, torch.cdist(z.detach(), z.detach()))]
         i, j = torch.from_numpy(np.concatenate(edges, axis=1)).to(z.device)
         shown = ((z[i] - z[j]).square().sum(1) + 1e-12).sqrt() / self.unit
@@ -116,11 +166,10 @@ def _upper(n: int) -> tuple[np.ndarray, ...]:
 class UMAPCrossEntropy(Term):
     """UMAP's loss on one edge and five random pairs for each cell (Sainburg et al. 2021)."""
 
-    name, weight, replayable = "umap", 1.0, False
+    name, weight, relative_weight = "umap", 1.0, 2.0
     NEGATIVES, DRAWS, ZOOM = 5, 32, 4.0
 
-    def __init__(self, x: Tensor, rng: np.random.Generator) -> None:
-        super().__init__(x, rng)
+    def prepare(self, x: Tensor, rng: np.random.Generator) -> None:
         graph = fuzzy_graph(knn(x, min(14, len(x) - 1), rng=rng))
         self.x, self.rng, self.degree = x, rng, to_tensor(row_sums(graph) / row_sums(graph).mean(), x.device)
         self.partners = torch.from_numpy(weighted_draws(graph, self.DRAWS, rng).T.copy()).to(x.device)
@@ -135,16 +184,10 @@ class UMAPCrossEntropy(Term):
         return (losses * self.degree.index_select(0, batch.rows)).mean() / (1 + self.NEGATIVES)
 
 
-VARIANTS: dict[str, type[Term]] = {
+VARIANTS: dict[str, type[Term] | None] = {
     "geometric": UnevenArea,
-    "vanilla": Term,
+    "vanilla": None,
     "isometric": ScaledIsometry,
     "topological": Topological,
     "umap": UMAPCrossEntropy,
 }
-
-
-def uneven_shape(metric: Tensor) -> Tensor:
-    """Log of the arithmetic over the geometric mean of g's eigenvalues: zero if indicatrices are round."""
-    mean_eigenvalue = metric.diagonal(dim1=1, dim2=2).mean(1)
-    return ((mean_eigenvalue + 1e-20).log() - logdet(metric) / metric.shape[1]).mean()

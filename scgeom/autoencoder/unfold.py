@@ -7,16 +7,18 @@ import torch
 import torch.nn.functional as F
 from scipy import sparse
 from scipy.linalg import eigh
-from scipy.sparse.csgraph import minimum_spanning_tree, shortest_path
+from scipy.sparse.csgraph import connected_components, minimum_spanning_tree, shortest_path
 from torch import Tensor, nn
 
 from ..base.optimizers import Soap
 from ..base.trainer import Losses, train, warm_then_decay
 from ..ops.linalg import fix_signs
 from ..ops.matrix import random_rows, to_tensor
+from ..populations.survey import local_dimension
 
 LANDMARKS = 700
 NEIGHBOURS = 8
+MOST_PARTS = 12  # Isomap strings separate parts on a tree, which crushes them if they are many
 
 
 def surface_chart(x: Tensor, dims: int, rng: np.random.Generator) -> tuple[Tensor, Tensor] | None:
@@ -27,12 +29,12 @@ def surface_chart(x: Tensor, dims: int, rng: np.random.Generator) -> tuple[Tenso
         return None
     distances = torch.cdist(landmarks, landmarks).cpu().add_(1e-6)
     near, index = (part[:, 1:] for part in distances.topk(NEIGHBOURS + 1, largest=False))
-    # The maximum-likelihood estimate of Levina & Bickel (2004).
-    dimension = 1 / (near[:, -1:] / near[:, :-1]).log().mean()
-    if dimension > dims + 1:
+    if local_dimension(near) > dims + 1:
         return None
     starts = np.arange(0, near.numel() + 1, NEIGHBOURS)
     graph = sparse.csr_matrix((near.numpy().ravel(), index.numpy().ravel(), starts), shape=(n, n))
+    if connected_components(graph, directed=False)[0] > MOST_PARTS:
+        return None
     squared = shortest_path(graph.maximum(minimum_spanning_tree(distances.numpy())), directed=False) ** 2
     squared -= squared.mean(0)
     variances, axes = eigh(squared.mean(1, keepdims=True) - squared, subset_by_index=[n - dims, n - 1])

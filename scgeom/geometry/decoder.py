@@ -15,7 +15,8 @@ from ..ops.entry import public_call
 from ..ops.matrix import Matrix, map_blocks, to_numpy, to_tensor
 from ..ops.threads import blocks, in_blocks, in_parallel, one_thread
 from .frame import Frame
-from .metric import OutputMetric, anisotropy, logdet, pullback_metric
+from .local import LocalExperts
+from .metric import OutputMetric, anisotropy, jacobian, logdet, pullback_metric
 from .network import Network
 
 
@@ -40,6 +41,9 @@ class Decoder:
     @public_call
     def __call__(self, z: Tensor) -> Tensor:
         return self.frame.leave(self.network(self.chart.enter(z)).flatten(1))
+
+    def with_jacobian(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        return self(z), jacobian(self.network, self.chart.enter(z)) * (self.frame.scale / self.chart.scale)
 
     @property
     def device(self) -> torch.device:
@@ -90,7 +94,7 @@ class Decoder:
         points, measure = self.checked(z), self.inner_metric
         with one_thread():
             # torch.func, which other networks need, is not safe in threads.
-            run = partial(in_parallel, device=self.device) if isinstance(self.network, Network) else map
+            run = partial(in_parallel, device=self.device) if isinstance(self.network, Network | LocalExperts) else map
             parts = list(
                 run(lambda part: pullback_metric(self.network, self.chart.enter(part), measure), blocks(points))
             )
@@ -124,12 +128,14 @@ class Decoder:
             return CellGeometry(to_numpy(logdet(metric)), to_numpy(anisotropy(metric)), to_numpy(residual), explained)
 
     def to_arrays(self) -> dict[str, Any]:
-        assert isinstance(self.network, Network)
-        parts = {"network": self.network.to_arrays(), "frame": self.frame.to_arrays(), "chart": self.chart.to_arrays()}
+        assert isinstance(self.network, Network | LocalExperts)
+        kind = "network" if isinstance(self.network, Network) else "experts"
+        parts = {kind: self.network.to_arrays(), "frame": self.frame.to_arrays(), "chart": self.chart.to_arrays()}
         return parts if self.output_metric is None else parts | {"output_metric": to_numpy(self.output_metric)}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
-        network, frame = Network.from_arrays(arrays["network"]), Frame.from_arrays(arrays["frame"])
+        frame, local = Frame.from_arrays(arrays["frame"]), "experts" in arrays
+        network = LocalExperts.from_arrays(arrays["experts"]) if local else Network.from_arrays(arrays["network"])
         measure = to_tensor(arrays["output_metric"]) if "output_metric" in arrays else None
         return cls(network, frame, Frame.from_arrays(arrays["chart"]), measure)

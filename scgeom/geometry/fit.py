@@ -1,5 +1,6 @@
 """A decoder for a map that was made without one."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +13,10 @@ from ..ops.device import CPU
 from ..ops.graph import distinct_rows
 from ..ops.matrix import Matrix, random_rows, take_rows, to_tensor
 from ..ops.memory import FEWER_FEATURES, check_dense
-from ..ops.nearest import nearest
-from ..ops.report import warn
 from ..ops.threads import in_blocks, one_thread
 from .decoder import Decoder
 from .frame import Frame, tamed
+from .local_fit import find_islands, place_experts, solve_experts
 from .network import Network
 from .span import spanning_axes
 
@@ -24,6 +24,11 @@ BATCH = 384
 RATE = 0.025
 DEPTH = 4
 PRIOR = 20.0
+CLEAR_GAIN = 0.95  # local experts replace the network if they leave at most this share of its error
+NEGLIGIBLE = 2e-4  # a smaller gain, as a share of the variance, is not worth the network's smoothness
+EXPERT_CELLS = 2**15  # local experts gain nothing from more
+FEWEST_FOR_EXPERTS = 100
+LONGEST_MAP = 4  # a map that is more elongated than this was stretched
 CHECKED_VALUES = 2**23  # the early check of wide data takes fewer cells, so that it stays quick
 
 
@@ -74,11 +79,47 @@ def fit_decoder(
     spanning_axes(cells, dims, rng)
     whiten = _whitening(points)
     points = points @ whiten
-    _warn_if_unrelated(points, cells, rng)
     network = Network.beside_linear(points.T @ cells / len(points), DEPTH, rng).to(device)
     history = _train(network, points, cells, rng, progress)
     network.requires_grad_(False).put_behind(whiten)
-    return FittedDecoder(Decoder(network, frame, chart).to(CPU), history)
+    decoder, tried = with_enough_capacity(Decoder(network, frame, chart).to(CPU), z, x, rng, CLEAR_GAIN)
+    return FittedDecoder(decoder, tried or history)
+
+
+@one_thread()
+@torch.no_grad()
+def with_enough_capacity(
+    decoder: Decoder, z: np.ndarray, x: Matrix, rng: np.random.Generator, gain: float
+) -> FittedDecoder:
+    """`decoder`, or local experts in its place if their error on held-out cells is below `gain` times its own.
+
+    One network gives the steadiest metric, but cannot hold dozens of islands, or follow a tear.
+    """
+    rows = random_rows(len(z), min(EXPERT_CELLS, 2**25 // x.shape[1] + 100), rng)
+    points, cells = (
+        decoder.chart.enter(to_tensor(z[rows])),
+        in_blocks(decoder.frame.enter, to_tensor(take_rows(x, rows))),
+    )
+    kept = distinct_rows(points)[0]
+    if len(kept) < FEWEST_FOR_EXPERTS or z.shape[1] > 3:
+        return FittedDecoder(decoder, {})
+    transform = _unstretching(points := points[kept])
+    island, cells = find_islands(points @ transform, cells[kept]), cells[kept]
+    settled = np.flatnonzero(island >= 0)
+    points, cells, island = points[settled], cells[settled], island[settled]
+    experts = place_experts(points @ transform, island, transform, rng)
+    tried = solve_experts(experts, points @ transform, cells, rng)
+    error = float((in_blocks(decoder.network, points) - cells).square().mean())
+    if not tried["reconstruction"].min() < gain * error - NEGLIGIBLE:
+        return FittedDecoder(decoder, {})
+    return FittedDecoder(replace(decoder, network=experts), tried)
+
+
+def _unstretching(points: Tensor) -> Tensor:
+    """The matrix that undoes an extreme stretch of a map, as by its units, and otherwise only turns it."""
+    variances, axes = torch.linalg.eigh(points.double().T.cov().view(points.shape[1], -1))
+    excess = (variances[-1] / variances.clamp(min=1e-30) / LONGEST_MAP**2).clamp(min=1)
+    return (axes * (excess * excess.clamp(max=LONGEST_MAP**2)).sqrt()).float()
 
 
 def _whitening(points: Tensor) -> Tensor:
@@ -89,23 +130,6 @@ def _whitening(points: Tensor) -> Tensor:
         raise ValueError("The map is flat along one direction, so its geometry is undefined. Check the basis.")
     skew = (centred @ axes).pow(3).sum(0)
     return (axes * variances.rsqrt().where(skew >= 0, -variances.rsqrt())).float().to(points.device)
-
-
-def _warn_if_unrelated(points: Tensor, cells: Tensor, rng: np.random.Generator) -> None:
-    """Judged by the map's neighbours and not by the decoder, which could learn a few cells by heart."""
-    if len(points) < 30:
-        return
-    rows = random_rows(len(points), 2000, rng)
-    centred = cells[rows] - cells.mean(0)
-    beside = nearest(points[rows], points[rows], 6, zeros=1)[1]
-    others = beside != torch.arange(len(rows), device=points.device)[:, None]
-    likeness = sum((centred * centred[column]).sum(1) * other for column, other in zip(beside.T, others.T))
-    share = likeness / (5 * centred.square().sum(1).mean())
-    if share.mean() < max(0.03, 4 * float(share.std()) / len(rows) ** 0.5):
-        warn(
-            f"The map has too little relation to the data for its geometry to mean anything: its neighbours share "
-            f"{max(float(share.mean()), 0):.0%} of the variance. Pass the data that it was made from with use_rep=."
-        )
 
 
 def _train(

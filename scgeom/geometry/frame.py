@@ -14,7 +14,6 @@ from ..ops.matrix import random_rows, to_numpy, to_tensor
 from ..ops.threads import in_blocks
 
 SURVEY_ROWS = 1000
-MOST_ISLANDS = 32
 GAP = 2.5  # islands lie further apart than this many island radii, and are moved to just that distance
 CLIP = 5.0  # a cell further than this many radii from its island is pulled in
 
@@ -42,13 +41,26 @@ class Frame:
     @classmethod
     def fit(cls, x: Tensor, rng: np.random.Generator) -> Self:
         survey = _survey(x, rng)
+        frame = cls._around(survey, x.device)
+        if len(frame.centres) == 1 or len(x) <= len(survey):
+            return frame
+        # Among many islands the survey may miss some, whose cells would be pulled in like outliers.
+        cells = x[random_rows(len(x), 2**15, rng)]
+        away = (cells - frame.centres[_nearest(cells, frame.centres)]).norm(dim=1)
+        missed = cells[away > GAP * frame.limit * frame.scale / CLIP]
+        if len(missed) < 10:
+            return frame
+        return cls._around(np.r_[survey, to_numpy(missed[random_rows(len(missed), SURVEY_ROWS // 4, rng)])], x.device)
+
+    @classmethod
+    def _around(cls, survey: np.ndarray, device: torch.device) -> Self:
         island, radius = _find_islands(survey)
         members = [survey[island == label] for label in np.argsort(-np.bincount(island), kind="stable")]
         centres = np.stack([part.mean(0) for part in members])
         scale = np.sqrt(sum(np.square(part - part.mean(0)).sum() for part in members) / survey.size)
         places = _close_gaps(centres, GAP * radius) / scale
         places -= np.average(places, axis=0, weights=[len(part) for part in members])
-        return cls(to_tensor(centres, x.device), to_tensor(places, x.device), float(scale), CLIP * radius / scale)
+        return cls(to_tensor(centres, device), to_tensor(places, device), float(scale), CLIP * radius / scale)
 
     def enter(self, x: Tensor) -> Tensor:
         island = _nearest(x, self.centres)
@@ -84,7 +96,7 @@ def tamed(x: Tensor, rng: np.random.Generator) -> Tensor:
 def _nearest(x: Tensor, points: Tensor) -> Tensor | slice:
     if len(points) == 1:
         return slice(None)
-    return torch.stack([(x.detach() - point).square().sum(1) for point in points], dim=1).argmin(1)
+    return torch.cdist(x.detach(), points.to(x), compute_mode="donot_use_mm_for_euclid_dist").argmin(1)
 
 
 def _survey(x: Tensor, rng: np.random.Generator) -> np.ndarray:
@@ -111,7 +123,7 @@ def _find_islands(points: np.ndarray) -> tuple[np.ndarray, float]:
     tree = linkage(torch.cdist(centred, centred).numpy()[np.triu_indices(len(points), 1)], "single")
     gaps = tree[::-1, 2]
     # Among a handful of cells any close pair would pass for an island.
-    for count in range(min(MOST_ISLANDS, len(points) // 4), 1, -1):
+    for count in range(len(points) // 3, 1, -1):
         if gaps[count - 2] > 1.2 * gaps[count - 1]:
             island = fcluster(tree, count, "maxclust") - 1
             radius = _radius(points, island)

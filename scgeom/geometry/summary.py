@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ops.graph import distinct_rows
-from ..ops.matrix import spread_rows
+from ..ops.matrix import Matrix, spread_rows
+from ..populations.explained import explained_within
 from .decoder import CellGeometry
 from .indicatrix import grid_spacing
 
@@ -19,9 +20,11 @@ class Summary(NamedTuple):
     grid_spacing: float
     ellipse_scale: float
     """The factor that lets the indicatrices of nine cells in ten fit between the grid's nodes."""
+    variance_explained_within: float
+    """Within populations. With distinct types, nearly all variance lies between them, and is easily explained."""
 
     @classmethod
-    def of(cls, z: np.ndarray, cells: CellGeometry) -> "Summary":
+    def of(cls, z: np.ndarray, x: Matrix, cells: CellGeometry) -> "Summary":
         kept = distinct_rows(z)[0]  # a heap of copies is one place on the map
         z, logdet = z[kept], cells.logdet[kept].astype(np.float64)
         low, high = np.quantile(logdet, [0.05, 0.95]).tolist()
@@ -30,4 +33,11 @@ class Summary(NamedTuple):
             spacing = grid_spacing(z[spread_rows(len(z), 20_000)])
             long_axis = np.exp(-logdet / 4) * np.sqrt(cells.anisotropy[kept])
             scale = spacing * min(0.48 / np.quantile(long_axis, 0.9), 0.3 / np.exp(-np.median(logdet) / 4))
-        return cls(cells.variance_explained, float(logdet.mean()), low, high, spacing, float(scale))
+        within = explained_within(x, cells.residual)
+        return cls(cells.variance_explained, float(logdet.mean()), low, high, spacing, float(scale), within)
+
+    @property
+    def explained(self) -> str:
+        """In words. Format 1 did not measure the share within populations."""
+        total, within = f"{max(self.variance_explained, 0):.0%} of the variance", self.variance_explained_within
+        return total if np.isnan(within) else f"{total}, {max(within, 0):.0%} within populations"

@@ -15,6 +15,7 @@ from ..ops.matrix import to_numpy, to_tensor
 from ..ops.threads import in_blocks, in_parallel, spans
 from . import surface
 from .decoder import Decoder
+from .local import LocalExperts
 from .network import Network
 
 NEIGHBOURS = 20
@@ -26,11 +27,11 @@ class Terrain:
     """Works in the network's own coordinates and double precision; it takes and gives the user's units."""
 
     def __init__(self, decoder: Decoder, z: np.ndarray) -> None:
-        assert isinstance(decoder.network, Network)
+        assert isinstance(decoder.network, Network | LocalExperts)
         self.decoder, self.scale, self.network = decoder, decoder.frame.scale, deepcopy(decoder.network).double()
         self.metric_root: Tensor | None = None
         if isinstance(decoder.output_metric, Tensor):
-            if self.network.squashed:
+            if not isinstance(self.network, Network) or self.network.squashed:
                 raise ValueError("This needs a decoder without both a sigmoid and an output metric. Run tl.geometry.")
             self.metric_root = torch.linalg.cholesky(decoder.output_metric.double())
             self.network.put_before(self.metric_root)

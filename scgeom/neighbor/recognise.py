@@ -2,6 +2,8 @@
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial import distance
+from torch import Tensor
 
 from ..ops.graph import first_twins
 from ..ops.knn import METRICS, for_metric, in_metric, knn_among
@@ -10,6 +12,7 @@ from ..ops.threads import spans
 
 CHECKED_VALUES = 2**25  # one edge of every cell is measured, as long as their rows hold no more values than this
 SEARCHED_CELLS = 200
+SCIPY_METRICS = ("braycurtis", "canberra", "chebyshev")  # scanpy offers these too, and they need no parameters
 
 
 def longest_edges(distances: sparse.csr_matrix) -> np.ndarray:
@@ -26,13 +29,24 @@ def distances_fit(distances: sparse.csr_matrix, metric: str, x: Matrix) -> bool:
     # A hundred cells go first, since most wrong inputs show there.
     for part in (spread_rows(len(cells), 100), *spans(len(cells), CHECKED_VALUES // x.shape[1] // 4)):
         rows, position = np.unique(np.r_[cells[part], distances.indices[entries[part]]], return_inverse=True)
-        a, b = for_metric(to_tensor(take_rows(x, rows)), metric).double()[position].tensor_split(2)
-        measured = in_metric((a - b).norm(p=METRICS[metric], dim=1), metric).numpy()
-        # Searches that multiply matrices in single precision lose digits to the cells' own lengths.
-        rounding = in_metric(1e-3 * a.norm(dim=1), metric).numpy() if metric in ("cosine", "correlation") else 0
-        if not (np.abs(measured - stored[part]) <= 1e-3 * (stored[part] + typical) + rounding).all():
+        cells_at_ends = to_tensor(take_rows(x, rows))[position]
+        gaps = np.abs(_paired_distances(cells_at_ends, metric) - stored[part])
+        # Angles in single precision have an error that does not shrink with the angle.
+        if not (gaps <= 1e-3 * (stored[part] + typical) + 1e-6 * (metric in ("cosine", "correlation"))).all():
             return False
     return True
+
+
+def can_measure(metric: object) -> bool:
+    return metric in METRICS or metric in SCIPY_METRICS
+
+
+def _paired_distances(ends: Tensor, metric: str) -> np.ndarray:
+    """Between each row of the first half and its partner in the second."""
+    if metric in SCIPY_METRICS:
+        return np.array([getattr(distance, metric)(a, b) for a, b in zip(*np.split(ends.double().numpy(), 2))])
+    a, b = for_metric(ends, metric).double().tensor_split(2)
+    return in_metric((a - b).norm(p=METRICS[metric], dim=1), metric).numpy()
 
 
 def short_rows(distances: sparse.csr_matrix, n_neighbors: int, x: Matrix) -> bool:

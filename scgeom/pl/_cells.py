@@ -190,7 +190,7 @@ def _label(ax: Axes, key: str, stored: StoredMap | None) -> None:
     if ax.name != "3d":
         ax.set_box_aspect(1)
     if stored is not None:
-        note = f"decoder explains {max(stored.summary.variance_explained, 0):.0%} of the variance"
+        note = f"decoder explains {stored.summary.explained}"
         style: Any = {"ha": "center", "va": "top", "fontsize": "small", "color": "0.35", "textcoords": "offset points"}
         below = 1.9 * ax.xaxis.label.get_fontproperties().get_size_in_points() if ax.axison else 3
         ax.annotate(note, (0.5, 0), xytext=(0, -below), xycoords="axes fraction", **style)

@@ -7,7 +7,7 @@ from .._adata.maps import read_map, reading
 from .._adata.options import tool
 from ._figure import Drawn, Save, as_text, finish, panels
 
-NAMES = {"area": "uneven area, Var[log det g]", "shape": "uneven shape"}
+NAMES = {"area": "uneven area, Var[log det g]", "shape": "uneven shape", "size": "error of sizes"}
 
 
 @tool
@@ -21,18 +21,28 @@ def loss(
     return_fig: bool | None = None,
     save: Save = None,
 ) -> Drawn:
-    """Draw each loss term of a map's fit, unweighted, as a running mean over 2% of the steps."""
+    """Draw each loss term of a map's fit, unweighted, as a running mean over 2% of the steps.
+
+    A decoder of local experts is solved in one go. For it, this draws the held-out error at each smoothness tried.
+    """
     stored = read_map(adata, basis, check_input=False)
     with reading(stored.key, "history"):
         history = pd.DataFrame(dict(stored.record["history"]))
-        history = history[["reconstruction", *sorted(set(history) - {"reconstruction", "total"})]]
+        smoothness = history.pop("smoothness") if "smoothness" in history else None
+        history = history[["reconstruction", *sorted(set(history) - {"reconstruction", "total", "scale"})]]
     smooth = history.rolling(max(1, len(history) // 50), min_periods=1, center=True).mean()
     with panels(1, ax, margin=1.0) as (axis,):
         for name, values in smooth.items():
-            axis.plot(np.arange(1, len(values) + 1), values, label=NAMES.get(str(name), name))
+            axis.plot(
+                np.arange(1, len(values) + 1) if smoothness is None else smoothness,
+                values,
+                label=NAMES.get(str(name), name),
+            )
         # A fit starts from a linear map, whose unevenness is zero but for rounding.
         settled = smooth.iloc[len(smooth) // 10 :].min().min()
         axis.set(yscale="log", xlabel="step", ylabel="loss", title=as_text(stored.key) if title is None else title)
+        if smoothness is not None:
+            axis.set(xscale="log", xlabel="smoothness", ylabel="held-out error")
         axis.set_ylim(bottom=max(settled, 1e-12) / 2)
         axis.spines[["top", "right"]].set_visible(False)
         axis.legend(frameon=False)

@@ -8,6 +8,7 @@ from scipy import sparse
 from torch import Tensor
 
 from ..geometry.decoder import Decoder
+from ..geometry.local import LocalExperts
 from ..geometry.network import Network
 from ..ops.matrix import Matrix, to_numpy
 from ..ops.threads import in_blocks
@@ -20,13 +21,14 @@ RIDGE = 1e-3  # on features of unit variance; it keeps the fit from bending at a
 class GeneModel:
     """Expression is `features(z) @ weights + offset`: the decoder's output, and its last hidden layer.
 
-    That layer's 64 functions are smooth and suit the map, so fitting any gene to them is one linear solve.
+    That layer's functions are smooth and suit the map, so fitting any gene to them is one linear solve.
     """
 
     decoder: Decoder
     weights: np.ndarray
     offset: np.ndarray
     r2: np.ndarray
+    outputs: int
 
     @classmethod
     def fit(
@@ -48,12 +50,10 @@ class GeneModel:
         weights[:outputs] = loadings.T * through
         explained = np.einsum("fg,fg->g", weights, 2 * cross - gram @ weights)
         r2 = np.divide(explained, variance, out=np.full(len(mean), np.nan), where=variance > 1e-12 * mean**2)
-        return cls(decoder, weights, mean - centre @ weights, r2)
+        return cls(decoder, weights, mean - centre @ weights, r2, outputs)
 
     def _at(self, z: np.ndarray) -> np.ndarray:
-        assert isinstance(self.decoder.network, Network)
-        hidden = self.decoder.network.layers[-1][0].shape[0] + self.decoder.n_components
-        return _features(self.decoder, z, len(self.weights) - hidden)
+        return _features(self.decoder, z, self.outputs)
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
         return to_numpy(self._at(z) @ self.weights + self.offset)
@@ -68,7 +68,7 @@ class GeneModel:
 @torch.no_grad()
 def _features(decoder: Decoder, z: np.ndarray, outputs: int) -> np.ndarray:
     network = decoder.network
-    assert isinstance(network, Network)
+    assert isinstance(network, Network | LocalExperts)
 
     def of_block(points: Tensor) -> Tensor:
         codes = decoder.chart.enter(points)

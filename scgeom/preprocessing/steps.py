@@ -157,13 +157,13 @@ def _check_enough(steps: Steps, present: np.ndarray) -> None:
     have, need = int(present.sum()), len(present)
     if steps.pca is None and need > MOST_REGRESSED:
         raise ValueError(
-            f"The map was made from {need:,} features without a PCA, so the query needs all of them, normalised "
-            f"alike; it has {have:,}. Make the reference's map from the features that both have, or from a PCA."
+            f"The map was made from {need:,} features without a PCA, so the query needs all of them (it has "
+            f"{have:,}), normalised and logged as the reference was. Do that, or make the reference's map from a PCA."
         )
     if have < min(need / 2, ENOUGH_GENES):
         raise ValueError(
             f"The query has only {have:,} of the {need:,} genes that the reference's map rests on. "
-            "Check that both name their genes alike."
+            f"Name its genes as the reference's were named when it was prepared, such as {steps.features[0]!r}."
         )
     if have < need:
         report = warn if have < need / 2 else logger.warning

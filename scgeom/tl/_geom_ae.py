@@ -5,7 +5,7 @@ from torch import nn
 
 from .._adata.options import check_writable, tool
 from .._adata.representation import choose
-from ..autoencoder import GeometricAutoencoder
+from ..autoencoder import GeometricAutoencoder, Term
 from ..ops.checks import RandomState
 from ..ops.device import DeviceLike
 from ._make_map import make_map
@@ -17,7 +17,7 @@ def geom_ae(
     *,
     n_components: int = 2,
     preset: str = "fast",
-    variant: str = "geometric",
+    variant: str | Term = "geometric",
     alpha: float | None = None,
     reconstruction: str = "mse",
     output_metric: Any = None,
@@ -35,7 +35,7 @@ def geom_ae(
     progress: bool = True,
     copy: bool = False,
 ) -> AnnData | None:
-    """Map the cells with a geometric autoencoder, so that equal areas on the map are equal areas in the data.
+    """Map the cells with a geometric autoencoder, which draws each population at its size in the data.
 
     Sets `obsm["X_geom_ae"]`; `obs["geom_ae_logdet"]`, `obs["geom_ae_anisotropy"]` and
     `obs["geom_ae_residual"]`; and the model in `uns["scgeom"]["geom_ae"]`.

@@ -7,7 +7,10 @@ from .._adata.maps import Geometry, claim_geometry
 from .._adata.options import check_writable, tool, writable
 from .._adata.origin import recorded_source, report_earlier_input, write_geometry
 from .._adata.representation import choose
+from ..geometry.decoder import Decoder
 from ..geometry.fit import fit_decoder
+from ..geometry.relation import warn_if_unrelated
+from ..geometry.summary import Summary
 from ..ops.checks import RandomState, make_rng
 from ..ops.device import DeviceLike, resolve_device
 from ..ops.matrix import Matrix
@@ -31,7 +34,8 @@ def geometry(
     """Fit a decoder to any map in `obsm`, so that every plot can show where that map distorts.
 
     Sets `obs["{key}_logdet"]`, `obs["{key}_anisotropy"]`, `obs["{key}_residual"]` and `uns["scgeom"][key]`, whose
-    `summary` holds the share of the variance that the decoder explains. The map itself stays as it is,
+    `summary` holds the share of the variance that the decoder explains, in all and within populations.
+    The map itself stays as it is,
     and so does an autoencoder's encoder. Warns if the map has too little relation to the data.
 
     Parameters
@@ -62,6 +66,16 @@ def geometry(
 
 def fit_geometry(z: np.ndarray, x: Matrix, random_state: RandomState, device: torch.device, progress: bool) -> Geometry:
     decoder, history = fit_decoder(z, x, make_rng(random_state), device, progress=progress)
+    return examine(decoder, history, z, x, device)
+
+
+def examine(
+    decoder: Decoder, history: dict[str, np.ndarray], z: np.ndarray, x: Matrix, device: torch.device
+) -> Geometry:
     cells = decoder.to(device).examine(z, x)
-    logger.info(f"The decoder explains {cells.variance_explained:.0%} of the variance.")
-    return Geometry(decoder, cells, history)
+    if not all(np.isfinite(values).all() for values in cells):
+        raise ValueError("The decoder diverged. Lower the learning rate, or use the defaults.")
+    warn_if_unrelated(decoder, z, x)
+    summary = Summary.of(z, x, cells)
+    logger.info(f"The decoder explains {summary.explained}.")
+    return Geometry(decoder, cells, summary, history)

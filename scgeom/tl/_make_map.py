@@ -6,7 +6,7 @@ import numpy as np
 from anndata import AnnData
 
 from .._adata.keys import claim_slot, claim_uns
-from .._adata.maps import Geometry, claim_geometry, map_record, replace_map, write_record
+from .._adata.maps import claim_geometry, map_record, replace_map, write_record
 from .._adata.options import plain, writable
 from .._adata.representation import Representation
 from ..autoencoder import GeometricAutoencoder
@@ -16,7 +16,7 @@ from ..neighbor import TSNE, UMAP
 from ..ops.checks import check_count, check_finite
 from ..ops.device import resolve_device
 from ..ops.matrix import to_numpy
-from ._geometry import fit_geometry
+from ._geometry import examine, fit_geometry
 
 SCANPY_PARAMS = {
     UMAP: ("a", "b", "random_state"),
@@ -50,7 +50,7 @@ def make_map(
     z = _fit(model, data, given)
     fitted, parts = None, {}
     if own_decoder:
-        fitted = Geometry(model.decoder_, model.decoder_.to(where).examine(z, data.matrix), model.history_)
+        fitted = examine(model.decoder_, model.history_, z, data.matrix, where)
         parts = {"encoder": model.encoder_.to_arrays()}
     elif geometry:
         fitted = fit_geometry(z, data.matrix, settings["random_state"], where, settings["progress"])

@@ -97,8 +97,10 @@ def test_genes_go_through_the_pca_only_while_it_holds():
     scgeom.tl.geom_ae(adata, n_epochs=60)
     z, x, selected = adata.obsm["X_geom_ae"], adata.X.toarray(), adata.var["highly_variable"].to_numpy()
     table = scgeom.get.decoded(adata, z)
-    through = scgeom.get.model(adata).inverse_transform(z) @ adata.varm["PCs"].T + x.mean(0)
-    np.testing.assert_allclose(table.to_numpy()[:, selected], through[:, selected], atol=0.05)
+    through = scgeom.get.model(adata).inverse_transform(z) @ adata.varm["PCs"].T
+    np.testing.assert_allclose(
+        table.to_numpy()[:, selected], (through - through.mean(0) + x.mean(0))[:, selected], atol=1e-3
+    )
     assert [route == "decoder" for route in table.attrs["route"].values()] == selected.tolist()
     r2, varies = np.array(list(table.attrs["r2"].values())), x.var(0) > 0
     np.testing.assert_allclose(r2[varies], 1 - (x - table.to_numpy()).var(0)[varies] / x.var(0)[varies], atol=1e-3)

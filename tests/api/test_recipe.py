@@ -208,7 +208,7 @@ def test_standardize_keeps_counts_sparsity_and_constant_features():
 
 def test_following_a_graph_from_before_the_recipe_is_reported(caplog):
     adata = counts_adata()
-    adata.obsm["X_harmony"] = np.random.default_rng(0).random((300, 5))
+    adata.obsm["X_harmony"] = np.random.default_rng(0).random((300, 5)) * [5, 3, 1, 1, 1]
     scgeom.pp.neighbors(adata, use_rep="X_harmony")
     scgeom.pp.recipe_pbmc(adata)
     assert not caplog.text

@@ -101,10 +101,19 @@ def test_a_graph_is_not_used_once_its_input_has_moved(build, moved, caplog):
     adata = pca_adata(X.copy())
     build(adata, use_rep="X_pca")
     adata.uns["neighbors"]["params"].pop("use_rep")  # as scanpy leaves it by default
-    adata.obsm["X_pca_before"] = X.copy()
+    adata.obsm["X_pca_before"] = np.c_[X, 0 * X]
     adata.obsm["X_pca"][moved] += 0.05
     np.testing.assert_array_equal(umap(adata), umap(pca_adata(adata.obsm["X_pca"])))
     assert "has changed" in caplog.text
+
+
+def test_a_graph_in_a_metric_that_scgeom_lacks_is_checked_too():
+    adata = pca_adata()
+    sc.pp.neighbors(adata, use_rep="X_pca", metric="chebyshev")
+    umap(adata)
+    adata.obsm["X_pca"] = X[::-1].copy()
+    with pytest.warns(UserWarning, match="has changed"):
+        umap(adata)
 
 
 def test_a_change_to_one_cell_is_noticed_in_a_map(mapped):

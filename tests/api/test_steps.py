@@ -99,7 +99,9 @@ def test_markers_follow_their_layer_and_their_scaling():
         reference = mapped(scgeom.pp.standardize(whole, copy=True, **options), **options)
         assert own_places(whole[:30], reference)
         scaled = scgeom.pp.standardize(whole[:30], copy=True, **options)
-        assert own_places(scaled, reference)
+        assert own_places(scaled, reference) and own_places(
+            ad.AnnData(reference.X[:30], layers=reference[:30].layers), reference
+        )
     with pytest.raises(ValueError, match='layers."asinh".*query lacks'):
         own_places(ad.AnnData(x[:30]), reference)
 
@@ -162,3 +164,13 @@ def test_a_logged_sample_among_counts_is_reported():
     x[::4] = np.log1p(1e4 * x[::4] / x[::4].sum(1, keepdims=True))
     with pytest.warns(UserWarning, match="logged values among"):
         recipe(counts_adata(x))
+    recipe(reference := counts_adata(COUNTS.copy()))
+    with pytest.raises(ValueError, match="recover_counts"):
+        own_places(counts_adata(x), mapped(reference))
+
+
+def test_a_layer_of_other_counts_is_not_taken_for_the_recipe_s_input():
+    whole = counts_adata(COUNTS.copy())
+    whole.layers.update(cleaned=COUNTS.copy(), counts=COUNTS + (np.arange(600) % 7 == 0))
+    recipe(reference := whole.copy())
+    assert own_places(whole[:30], mapped(reference))

@@ -4,15 +4,14 @@ import numpy as np
 import pytest
 import torch
 from helpers import blobs, recall
-from scipy.spatial import KDTree
 from sklearn.decomposition import PCA
 
 from scgeom import GeometricAutoencoder, geometry
-from scgeom.autoencoder import layout
 from scgeom.autoencoder.recipes import Parts, Recipe
 from scgeom.autoencoder.terms import UnevenArea
 from scgeom.base.optimizers import Adam
 from scgeom.geometry.network import Network
+from scgeom.ops import batch_pairs
 
 X = blobs(600)[0]
 
@@ -52,10 +51,10 @@ def test_tensors_give_tensors_and_pickle_works(model):
 
 def test_paper_steps_equal_the_obvious_implementation():
     rng, x = np.random.default_rng(0), torch.from_numpy(X[:125])
-    ours = Recipe().networks(x, torch.zeros(10, 2), 1.0, rng)
+    ours = (recipe := Recipe(125, UnevenArea(), None)).networks(x, torch.zeros(10, 2), 1.0, rng)
     theirs = [Network.from_arrays(network.to_arrays()).requires_grad_(True) for network in ours]
     assert [tuple(w.shape) for w, _ in ours[1].layers] == [(2, 100), (100, 100), (100, 100), (100, 100), (100, 10)]
-    optimizer = Recipe().optimizer([p for network in ours for p in network.parameters()])
+    optimizer = recipe.optimizer([p for network in ours for p in network.parameters()])
     adam = torch.optim.Adam([p for network in theirs for p in network.parameters()], 1e-3, weight_decay=1e-5)
     assert type(optimizer) is Adam
     for step in range(1, 6):
@@ -66,7 +65,8 @@ def test_paper_steps_equal_the_obvious_implementation():
         expected.backward()
         adam.step()
         optimizer.prepare(step, 1e-3)
-        loss = Recipe().losses(Parts(x, *ours, UnevenArea(x, None), "mse", None), torch.arange(len(x)))["total"]
+        parts = Parts(x, *ours, recipe.terms(x, None, rng), "mse", None)
+        loss = recipe.losses(parts, *next(recipe.batches(parts, 1, rng)))["total"]
         optimizer.step(torch.autograd.grad(loss, optimizer.parameters))
         assert loss.item() == pytest.approx(expected.item(), rel=1e-4)
     torch.testing.assert_close(ours[0](x), theirs[0](x), atol=2e-3, rtol=0)
@@ -79,16 +79,24 @@ def test_the_regulariser_evens_the_area():
     assert len(geometric.history_["total"]) == 40 * (600 // 125)
 
 
-def test_layout_gradient_is_that_of_its_formula():
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["compiled loop", "torch"])
+@pytest.mark.parametrize("dims", [2, 3])
+def test_the_pair_losses_are_their_formulas(dtype, dims):
     x = torch.from_numpy(X[:60]).double()
-    z = torch.from_numpy(np.random.default_rng(0).standard_normal((60, 2))).requires_grad_()
-    ours = layout.layout_gradient(x, z, 0.3, 0.7, 16)
+    z = torch.from_numpy(np.random.default_rng(0).standard_normal((60, dims))).requires_grad_()
     dx, dz, others = torch.cdist(x, x) ** 2, (z[:, None] - z).square().sum(2), ~torch.eye(60, dtype=torch.bool)
-    wanted = dx[others].view(60, 59) ** -(2.0**layout.SHARPNESS)
-    kernel = 1 / (1 + 16**2 * dz[others].view(60, 59) / dz.mean())
+    wanted, kernel = dx[others].view(60, 59) ** -16, 1 / (1 + 9 * dz[others].view(60, 59))
     near = -(wanted / wanted.sum(1, keepdim=True) * (kernel / kernel.sum(1, keepdim=True)).log()).sum(1).mean()
     far = 1 - torch.corrcoef(torch.stack([dx.sqrt().flatten(), (dz + 1e-9).sqrt().flatten()]))[0, 1]
-    torch.testing.assert_close(ours, torch.autograd.grad(0.3 * near + 0.7 * far, z)[0], atol=1e-6, rtol=1e-4)
+    codes = z.detach().to(dtype)
+    found = (
+        batch_pairs.neighbour_loss(dx.where(others, torch.inf).to(dtype), codes, torch.tensor(9.0)),
+        batch_pairs.distance_loss(dx.to(dtype).clone(), codes),
+    )
+    for expected, (value, gradient) in zip((near, far), found):
+        assert value.item() == pytest.approx(expected.item(), rel=5e-3)
+        wanted_gradient = torch.autograd.grad(expected, z, retain_graph=True)[0]
+        torch.testing.assert_close(gradient.double(), wanted_gradient, atol=1e-6, rtol=1e-3)
 
 
 def test_every_tensor_is_made_on_the_chosen_device():
@@ -102,13 +110,3 @@ def test_fits_where_gradients_are_switched_off(context):
     with context():
         z = GeometricAutoencoder(n_epochs=2).fit_transform(X)
     np.testing.assert_array_equal(z, GeometricAutoencoder(n_epochs=2).fit_transform(X))
-
-
-def test_a_rare_type_gets_its_own_place_at_its_true_size():
-    rng, labels = np.random.default_rng(1), np.arange(25_000) % 8
-    labels[:25] = 8
-    x = 2 * rng.standard_normal((9, 30))[labels] + rng.standard_normal((25_000, 30))
-    z = GeometricAutoencoder(progress=False).fit_transform(x)
-    radii = [np.median(np.linalg.norm(z[labels == k] - np.median(z[labels == k], 0), axis=1)) for k in range(9)]
-    assert radii[8] == pytest.approx(np.median(radii), rel=0.4)
-    assert (labels[KDTree(z).query(z[:25], 6)[1]] == 8).mean() > 0.9

@@ -52,6 +52,7 @@ class Trace(TorchDispatchMode):
 def test_a_step_is_the_same_every_time_and_never_waits(estimator, monkeypatch):
     """So a CUDA graph of one step is a true step later too."""
     repeated = []
+    monkeypatch.setattr("scgeom.ops.compiled.DEVICES", ())  # take the torch operations that a GPU takes
 
     def traced(replay, *tensors, key=None):
         with Trace() as trace:

@@ -21,12 +21,34 @@ def test_the_topological_term_is_its_definition():
     x, z = torch.from_numpy(X[:40]), torch.from_numpy(X[40:80, :2])
     dx, dz = cdist(x, x) / cdist(x, x).max(), cdist(z, z)
     expected = sum(((dx - dz)[minimum_spanning_tree(d).nonzero()] ** 2).sum() for d in (dx, dz)) / 40
-    assert Topological(x, RNG(0))(Batch(None, x, z, None, None)).item() == pytest.approx(expected, rel=1e-4)
+    (term := Topological()).prepare(x, RNG(0))
+    assert term(Batch(None, x, z, None, None, None)).item() == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_topological_term_measures_images_by_their_cube():
+    x, term = torch.eye(400)[:40], Topological()
+    term.prepare(x, RNG(0))
+    value = term(Batch(None, x, torch.zeros(40, 2), None, None, None))
+    assert value.item() == pytest.approx(2 * 39 * (2**0.5 / 40) ** 2 / 40, rel=1e-3)
+
+
+@pytest.mark.parametrize("preset", ["fast", "paper"])
+def test_a_term_of_one_s_own(preset):
+    class FirstAxis(sg.Term):
+        name = "first axis"
+
+        def forward(self, batch):
+            return (batch.z[:, 0] - batch.x[:, 7] / batch.x[:, 7].std()).square().mean()
+
+    adata = pca_adata()
+    sg.tl.geom_ae(adata, variant=FirstAxis(), alpha=50, preset=preset, n_epochs=80)
+    assert np.corrcoef(adata.obsm["X_geom_ae"][:, 0], X[:, 7])[0, 1] > 0.99
+    assert "first axis" in adata.uns["scgeom"]["geom_ae"]["history"]
 
 
 def test_scaled_isometry_is_its_definition():
     metric = torch.diag_embed(torch.tensor([[1.0, 3], [2, 2]]))
-    value = ScaledIsometry(metric, RNG(0))(Batch(None, None, None, None, metric))
+    value = ScaledIsometry()(Batch(None, None, None, None, metric, None))
     assert value.item() == pytest.approx((np.log(1 / 2) ** 2 + np.log(3 / 2) ** 2) / 2, rel=1e-5)
 
 

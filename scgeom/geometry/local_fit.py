@@ -1,0 +1,156 @@
+"""Fitting local experts to a map: placing them, and solving for them in closed form."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import sparse
+from scipy.linalg import cho_factor, cho_solve
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from ..ops.device import CPU
+from ..ops.graph import membership
+from ..ops.kmeans import k_means
+from ..ops.matrix import to_numpy, to_tensor
+from ..ops.threads import in_parallel, spans
+from .local import LocalExperts
+
+MOST_EXPERTS = 400  # beside one for each island; the solve takes their cube
+BLENDED = 16  # experts at any point; further ones would weigh under a thousandth
+JUMP = 4  # an edge this many times longer than its ends' usual ones, on the map or in the data, crosses a gap
+SMALLEST_ISLAND = 8
+OVERLAP = 0.6  # an expert's width, over its distance to the next ones
+SMOOTHNESS = 10.0 ** np.arange(-2, 6)
+REFITS = 2
+TOLERANCE = 0.002  # of the held-out error, for the sake of a smoother fit
+
+
+def find_islands(u: Tensor, x: Tensor) -> np.ndarray:
+    """Each cell's island of the map; -1 for strays. Neighbours on the map are joined unless a gap lies between."""
+    n, k = len(u), min(10, len(u) - 1)
+    on_map, near = KDTree(u.numpy()).query(u.numpy(), range(2, k + 2))
+    ends = torch.from_numpy(near)
+    in_data = torch.cat(in_parallel(lambda rows: (x[ends[rows]] - x[rows, None]).norm(dim=2), spans(n, 512))).numpy()
+    joined = np.ones(near.shape, dtype=bool)
+    for lengths in (on_map, in_data):
+        usual = np.median(lengths, axis=1)
+        joined &= lengths <= JUMP * np.minimum(usual[:, None], usual[near])
+    graph = sparse.csr_matrix((np.ones(joined.sum()), near[joined], np.r_[0, joined.sum(1).cumsum()]), (n, n))
+    island = connected_components(graph, directed=False)[1]
+    settled = np.bincount(island)[island] >= SMALLEST_ISLAND
+    return np.where(settled, island, -1) if settled.mean() > 0.5 else np.zeros(n, dtype=int)
+
+
+def place_experts(u: Tensor, island: np.ndarray, transform: Tensor, rng: np.random.Generator) -> LocalExperts:
+    """Experts without coefficients, on the points `u`, none of which is a stray."""
+    count = int(np.clip(min(1.5 * np.sqrt(len(u)), len(u) / 15), 1, MOST_EXPERTS))
+    piece = k_means(u, count, rng, CPU)[1][:, 0].numpy()
+    member = membership(island.astype(np.int64) * count + piece)
+    sizes, points = np.asarray(member.sum(0)).ravel(), u.numpy()
+    centres, islands = member.T @ points / sizes[:, None], np.zeros(len(sizes), dtype=int)
+    islands[member.indices] = island
+    radii = np.sqrt(member.T @ np.square(points - centres[member.indices]).sum(1) / sizes) + 1e-6
+    apart = np.linalg.norm(centres[:, None] - centres, axis=2)
+    apart[islands[:, None] != islands] = np.inf
+    nearest = np.sort(apart, axis=1)[:, 1:5]
+    spacing = np.where(np.isfinite(nearest), nearest, 0).sum(1) / np.isfinite(nearest).sum(1).clip(1)
+    widths = np.maximum(OVERLAP * spacing, radii)
+    # An expert weighs most at another's cells if their edge is few of its own widths away.
+    order = ((apart - 2 * radii[:, None]) / widths - 1e9 * np.eye(len(sizes))).argsort(1)[:, :BLENDED]
+    neighbours = np.where(np.isfinite(np.take_along_axis(apart, order, 1)), order, -1)
+    sites, homes = _sites(points, member.indices, centres, islands)
+    floats = {"centres": centres, "widths": widths, "sites": sites, "smoothness": np.ones(1)}
+    return LocalExperts(
+        transform=transform,
+        neighbours=torch.from_numpy(neighbours),
+        homes=torch.from_numpy(homes),
+        coefficients=u.new_zeros(len(sizes), 1 + u.shape[1], 0),
+        **{name: to_tensor(values) for name, values in floats.items()},
+    )
+
+
+def _sites(
+    points: np.ndarray, own: np.ndarray, centres: np.ndarray, islands: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The centres, and as many cells as it takes for each cell's nearest site to be on its own island."""
+    sites, homes = centres, np.arange(len(centres))
+    for _ in range(8):
+        found = KDTree(sites).query(points)[1]
+        wrong = np.flatnonzero(islands[homes[found]] != islands[own])
+        if not len(wrong):
+            break
+        added = wrong[np.unique(found[wrong] * len(centres) + own[wrong], return_index=True)[1]]
+        sites, homes = np.r_[sites, points[added]], np.r_[homes, own[added]]
+    return sites, homes
+
+
+class Equations(NamedTuple):
+    """The normal equations of Σ |x - y|² + smoothness Σ_k w_k |expert k's own value - y|², summed over cells.
+
+    The second sum is zero wherever the experts agree, so a plane costs nothing, however smooth the fit.
+    """
+
+    gram: np.ndarray
+    disagreement: np.ndarray
+    cross: np.ndarray
+    squares: float
+
+    @classmethod
+    def of(cls, experts: LocalExperts, u: Tensor, x: Tensor) -> "Equations":
+        (count, terms), home = experts.coefficients.shape[:2], experts.home(u)
+        gram, own = np.zeros((count * terms,) * 2), np.zeros((count, terms, terms))
+        cross, (home, order) = np.zeros((count * terms, x.shape[1])), home.sort(stable=True)
+        _, weights, linear = (part.numpy() for part in experts.basis(u[order].double(), home))
+        values, ends = x[order].numpy(), home.bincount(minlength=count).cumsum(0).tolist()
+        for blended, start, end in zip(experts.neighbours.numpy(), [0, *ends], ends):
+            blended = blended[blended >= 0]
+            plain = linear[start:end, : len(blended)]
+            shares = weights[start:end, : len(blended), None] * plain
+            columns, flat = (
+                (blended[:, None] * terms + np.arange(terms)).ravel(),
+                shares.reshape(-1, len(blended) * terms),
+            )
+            gram[np.ix_(columns, columns)] += flat.T @ flat
+            cross[columns] += flat.T @ values[start:end]
+            own[blended] += shares.transpose(1, 2, 0) @ plain.transpose(1, 0, 2)
+        disagreement, diagonal = -gram, np.arange(count)
+        disagreement.reshape(count, terms, count, terms)[diagonal, :, diagonal] += own
+        return cls(gram, disagreement, cross, float(x.double().square().sum()))
+
+    def plus(self, other: "Equations") -> "Equations":
+        return Equations(*(a + b for a, b in zip(self, other)))  # type: ignore[operator, arg-type]
+
+    def matrix(self, smoothness: float) -> np.ndarray:
+        """A faint ridge holds the experts that no cell reaches, and outweighs rounding in the weights."""
+        matrix = self.gram + smoothness * self.disagreement
+        matrix[np.diag_indices_from(matrix)] += 1e-9 * (1 + smoothness) * (1 + matrix.diagonal() / (1 + smoothness))
+        return matrix
+
+    def solve(self, smoothness: float) -> np.ndarray:
+        """What each solution leaves is fitted again and added, which takes the shrinkage out of broad features."""
+        factor = cho_factor(self.matrix(smoothness), overwrite_a=True, check_finite=False)
+        solution = cho_solve(factor, self.cross, check_finite=False)
+        for _ in range(REFITS):
+            solution += cho_solve(factor, self.cross - self.gram @ solution, check_finite=False)
+        return solution
+
+    def error(self, coefficients: np.ndarray) -> float:
+        return self.squares + float(np.vdot(coefficients, self.gram @ coefficients - 2 * self.cross))
+
+
+def solve_experts(experts: LocalExperts, u: Tensor, x: Tensor, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """Set the coefficients. Returns the held-out error of each smoothness that was tried.
+
+    The smoothest fit is taken whose error on held-out cells is close to the least.
+    """
+    held = torch.from_numpy(rng.random(len(u)) < 0.25)
+    held_out, fitted = (Equations.of(experts, u[rows], x[rows]) for rows in (held, ~held))
+    errors = np.array(in_parallel(lambda value: held_out.error(fitted.solve(value)), SMOOTHNESS)).clip(min=1e-30)
+    best, allowed = errors.argmin(), errors.min() * (1 + TOLERANCE)
+    exponent = np.interp(allowed, np.maximum.accumulate(errors[best:]), np.log10(SMOOTHNESS[best:]))
+    solution = fitted.plus(held_out).solve(10**exponent)
+    experts.coefficients = to_tensor(solution).view(*experts.coefficients.shape[:2], -1)
+    experts.smoothness = to_tensor(np.array([10**exponent]))
+    return {"smoothness": SMOOTHNESS, "reconstruction": to_numpy(errors / max(1, x[held].numel()))}

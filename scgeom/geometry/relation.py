@@ -1,0 +1,50 @@
+"""Whether a map has enough relation to the data for its geometry to mean anything."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..ops.linalg import principal_axes
+from ..ops.matrix import Matrix, random_rows, take_rows, to_tensor
+from ..ops.nearest import nearest
+from ..ops.report import warn
+from ..ops.threads import one_thread
+from .decoder import Decoder
+
+CHECKED_CELLS = 2000
+FEWEST_CELLS = 30
+LEAST_SHARE = 0.03
+TOO_LITTLE = "The map has too little relation to the data for its geometry to mean anything"
+
+
+@one_thread()
+def warn_if_unrelated(decoder: Decoder, z: np.ndarray, x: Matrix) -> None:
+    """Judged by the map's neighbours and not by the decoder, which could learn a few cells by heart."""
+    if len(z) < FEWEST_CELLS:
+        return
+    rng = np.random.default_rng(0)
+    rows = random_rows(len(z), CHECKED_CELLS, rng)
+    points, cells = decoder.chart.enter(to_tensor(z[rows])), decoder.frame.enter(to_tensor(take_rows(x, rows)))
+    points, cells = (points - points.mean(0)) / points.std(0).clamp(min=1e-30), cells - cells.mean(0)
+    beside = nearest(points, points, 6, zeros=1)[1]
+    others = beside != torch.arange(len(rows), device="cpu")[:, None]
+    likeness = sum((cells * cells[column]).sum(1) * other for column, other in zip(beside.T, others.T))
+    share = likeness / (5 * cells.square().sum(1).mean())
+    if cells.shape[1] > 2 * z.shape[1] and _is_noise(cells, rng):
+        warn(f"{TOO_LITTLE}: the data cannot be told from noise. It has no main direction, and no groups.")
+    elif share.mean() < max(LEAST_SHARE, 4 * float(share.std()) / len(rows) ** 0.5):
+        warn(
+            f"{TOO_LITTLE}: its neighbours share {max(float(share.mean()), 0):.0%} of the variance. Pass the data "
+            "that it was made from with use_rep=."
+        )
+
+
+def _is_noise(cells: Tensor, rng: np.random.Generator) -> bool:
+    """No direction varies more than chance allows (Marchenko & Pastur 1967), and shuffling each feature over the
+    cells leaves neighbours as close as they were."""
+    n, d = cells.shape
+    if principal_axes(cells, 1, rng)[0][0] > 1.1 * (1 + (d / n) ** 0.5) ** 2 * cells.square().mean():
+        return False
+    shuffled = to_tensor(rng.permuted(cells.numpy(), axis=0))
+    real, by_chance = (nearest(part[:500], part, 6, zeros=1)[0][:, 1:].mean() for part in (cells, shuffled))
+    return bool(real > 0.97 * by_chance)

@@ -1,0 +1,27 @@
+"""How much of the variance within populations a decoder explains."""
+
+import numpy as np
+
+from ..ops.matrix import Matrix, random_rows, take_rows, to_tensor
+from ..ops.threads import one_thread
+from .clusters import POPULATION_LEAK, find_populations
+from .size import Groups
+from .survey import Survey
+
+MOST_CELLS = 3000
+MOST_VALUES = 2**22
+
+
+@one_thread()
+def explained_within(x: Matrix, residuals: np.ndarray) -> float:
+    """From each cell's distance to its decoded place. Each population's outermost cells are left out."""
+    rng = np.random.default_rng(0)
+    rows = random_rows(len(residuals), min(MOST_CELLS, 100 + MOST_VALUES // x.shape[1]), rng)
+    cells = to_tensor(take_rows(x, rows))
+    cells = cells - cells.median(0).values
+    unit = float(cells.abs().amax(1).median()) or 1.0
+    survey = Survey.of((cells / unit).clamp_(-1e6, 1e6), rng)
+    groups = Groups.of_labels(find_populations(survey, [POPULATION_LEAK], rng)[0])
+    cores, left = groups.cores(survey.x.numpy()), residuals[rows[survey.rows[groups.members]]].astype(float) / unit
+    variance = np.square(cores.offsets * cores.inside).sum()
+    return float(1 - np.square(left[cores.inside[:, 0]]).sum() / variance) if variance else np.nan
