@@ -1,6 +1,7 @@
 """Does a map draw populations at their true size? Judged by the reference yardsticks, which use no decoder."""
 
 import warnings
+from functools import partial
 
 import anndata as ad
 import numpy as np
@@ -8,7 +9,7 @@ from scipy.stats import spearmanr
 
 import scgeom
 
-from .common import as_adata, cached, table, yardstick
+from .common import as_adata, best_of, cached, load, table, yardstick
 
 DATA = ["pbmc3k", "kang", "paul", "worm"]
 
@@ -96,8 +97,64 @@ def heat():
     table("A UMAP's heat map against its populations' sizes: the typical factor", rows)
 
 
+def _sets():
+    yield from ((name, *cells(name, "scaled")) for name in DATA)
+    yield "40 types", *yardstick("atlas").types(15_000, 40, 10)
+    yield "100 types", *yardstick("atlas").types(15_000, 100, 30)
+
+
+def _labelled_umap(x, labels, **options):
+    adata = scgeom.tl.umap_torch(as_adata(x), copy=True, progress=False, **options)
+    adata.obs["type"] = labels
+    return adata
+
+
+def areas():
+    rows, size, rng = [], yardstick("sizes").size, np.random.default_rng(0)
+    for name, x, labels in _sets():
+        adata, large = _labelled_umap(x, labels, geometry=False), np.flatnonzero(np.bincount(labels) >= 50)
+        whole = scgeom.tl.areas(adata, "type", "umap")
+        plain = [size(adata.obsm["X_umap"][labels == group]) / size(x[labels == group]) for group in large]
+        gaps = np.log(whole.loc[large, "ratio"] / plain)
+        changes = []
+        for group in np.argsort(-np.bincount(labels))[:3]:
+            thinned = scgeom.tl.areas(adata[(labels != group) | (rng.random(len(x)) < 0.2)], "type", "umap")
+            changes.append(abs(np.log(thinned.loc[group, "size"] / whole.loc[group, "size"])))
+        # Cells drawn with replacement are repeated samples of a population whose sizes are known: the whole set's.
+        draws = [scgeom.tl.areas(adata[rng.integers(len(x), size=len(x))], "type", "umap") for _ in range(10)]
+        row = {"data": name, "ratio, typical gap": np.exp(np.abs(gaps - gaps.median()).median())}
+        row["thinned, worst"] = np.exp(max(changes))
+        for column in ("size", "ratio"):
+            true = whole.loc[large, column]
+            covered = [true.between(*(draw.loc[large, column + end] for end in ("_low", "_high"))) for draw in draws]
+            row[f"{column} covered"] = np.mean(covered)
+        rows.append(row)
+    table("tl.areas on a UMAP", rows)
+
+
+def resize():
+    rows, across = [], yardstick("sizes").across
+    for name, x, labels in _sets():
+        adata = _labelled_umap(x, labels)
+        for groupby in ("type", None):
+            scgeom.tl.resize(adata, "umap", groupby=groupby)
+            before, after = (row for _, row in scgeom.tl.quality(adata, ["umap", "umap_resized"]).iterrows())
+            row = {"data": name, "labels": bool(groupby), "across before": across(x, adata.obsm["X_umap"], labels)}
+            row["after"] = across(x, adata.obsm["X_umap_resized"], labels)
+            rows.append(
+                row | {f"{key}, after over before": after[key] / before[key] for key in ("knn15", "anisotropy")}
+            )
+    table("tl.resize of a UMAP", rows)
+    adata = _labelled_umap(*load("fashion50"), geometry=False)
+    seconds = {
+        str(groupby): best_of(partial(scgeom.tl.resize, adata, "umap", groupby=groupby, geometry=False))[0]
+        for groupby in ("type", None)
+    }
+    table("Seconds for 70,000 cells, by groupby", [seconds])
+
+
 def main(*only):
     warnings.simplefilter("ignore")
-    for part in (default, discs, types, heat, peers):
+    for part in (default, discs, types, heat, areas, resize, peers):
         if not only or part.__name__ in only:
             part()

@@ -100,6 +100,7 @@ CALLS = [
     Call("tl.geometry", "pcs map", {"basis": "other"}),
     Call("tl.quality", "pcs map labels", {"labels": "type"}),
     Call("tl.artefacts", ""),
+    Call("tl.resize", "pcs map labels", NEW | {"basis": "other", "groupby": "type", "geometry": False}),
     Call("tl.areas", "map fitted labels flat", {"groupby": "type"}),
     Call("tl.geodesic", "map fitted", ENDS),
     Call("tl.curvature", "map fitted flat"),

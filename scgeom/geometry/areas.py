@@ -1,4 +1,4 @@
-"""How much of the map, and of the decoded surface, each cell and each group occupies."""
+"""How much of the decoded surface each cell and each group occupies."""
 
 import numpy as np
 from scipy.spatial import Delaunay, QhullError
@@ -15,7 +15,7 @@ RESAMPLES = 200
 
 
 def cell_areas(terrain: Terrain, groups: np.ndarray) -> np.ndarray:
-    """(2, cells): each cell's third of the Delaunay triangles at it, on the map and decoded, in any units.
+    """Each cell's third of the decoded Delaunay triangles at it, in any units.
 
     Where groups overlap, they so share the area in proportion to their cells.
     """
@@ -42,10 +42,8 @@ def cell_areas(terrain: Terrain, groups: np.ndarray) -> np.ndarray:
     )
     stray = room * magnified > SPARSEST * typical[group]
     kept = (circle < EMPTY * np.median(room[corners], axis=1)) & (stray[corners].sum(1) < 2)
-    areas = np.stack(
-        [np.bincount(corners[kept].ravel(), np.repeat(values[kept], 3), len(z)) for values in (shown, true)]
-    )
-    return (areas / np.bincount(terrain.place, minlength=len(z)).clip(1))[:, terrain.place]
+    areas = np.bincount(corners[kept].ravel(), np.repeat(true[kept], 3), len(z))
+    return (areas / np.bincount(terrain.place, minlength=len(z)).clip(1))[terrain.place]
 
 
 def _triangles(points: np.ndarray, corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -55,23 +53,16 @@ def _triangles(points: np.ndarray, corners: np.ndarray) -> tuple[np.ndarray, np.
     return np.sqrt((aa * bb - ab * ab).clip(0)) / 2, np.stack([aa, bb, aa + bb - 2 * ab])
 
 
-def group_shares(areas: np.ndarray, groups: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The groups' shares (shown, decoded, their ratio) x groups, and the same for the 2.5% and 97.5% quantiles of
-    a bootstrap of each group's cells."""
-    members = [areas[:, groups == code].astype(np.float32) for code in range(groups.max() + 1)]
+def group_shares(areas: np.ndarray, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Three rows: the groups' shares, and the 2.5% and 97.5% quantiles of a bootstrap of each group's cells."""
 
-    def resampled(cells: np.ndarray) -> np.ndarray:
+    def totals(cells: np.ndarray) -> np.ndarray:
         # The sum of many cells is as well drawn from fewer, with its deviation scaled to match.
-        n, drawn = cells.shape[1], min(cells.shape[1], 2000)
-        means = cells[:, rng.integers(n, size=(RESAMPLES, drawn))].mean(2)
-        return n * (cells.mean(1, keepdims=True) + (means - cells.mean(1, keepdims=True)) * np.sqrt(drawn / n))
+        n, drawn = len(cells), min(len(cells), 2000)
+        means = np.r_[cells.mean(), cells[rng.integers(n, size=(RESAMPLES, drawn))].mean(1)]
+        return n * (means[0] + (means - means[0]) * np.sqrt(drawn / n))
 
-    def shares(totals: np.ndarray) -> np.ndarray:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            shown, decoded = totals / totals.sum(-1, keepdims=True)
-            return np.stack([shown, decoded, shown / decoded])
-
-    draws = shares(np.stack([resampled(cells) for cells in members], axis=-1))
-    return shares(np.stack([cells.sum(1, dtype=float) for cells in members], axis=-1)), np.quantile(
-        draws, [0.025, 0.975], axis=1
-    )
+    draws = np.column_stack([totals(areas[groups == code]) for code in range(groups.max() + 1)])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        draws /= draws.sum(1, keepdims=True)
+    return np.vstack([draws[0], np.quantile(draws[1:], [0.025, 0.975], axis=0)])

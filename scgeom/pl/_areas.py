@@ -1,59 +1,96 @@
+from typing import Any
+
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
-from matplotlib.transforms import offset_copy
+from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
 
 from .. import tl
-from .._adata.keys import find_slot, key_of
 from .._adata.options import tool
+from .._adata.populations import GroupBy
 from ._cells import map_name
 from ._figure import Drawn, Save, as_text, finish, panels
 
-BARS = {
-    "cells": ("cells", "#bdbdbd"),
-    "shown": ("area shown", "#3f8fc5"),
-    "decoded": ("area in the data", "#e8663c"),
-}
+TOO_LARGE, TOO_SMALL, UNSURE = "#3f8fc5", "#e8663c", "#9e9e9e"
+ROW_HEIGHT = 0.24  # inches
+TALLEST = 14  # inches; more rows share that height
 
 
 @tool
 def areas(
     adata: AnnData,
     basis: str = "geom_ae",
-    groupby: str | None = None,
+    groupby: GroupBy | None = None,
     *,
+    split_by: str | None = None,
+    use_rep: str | None = None,
     title: str | None = None,
     ax: Axes | None = None,
     show: bool | None = None,
     return_fig: bool | None = None,
     save: Save = None,
 ) -> Drawn:
-    """Draw :func:`scgeom.tl.areas`: each group's share of the cells, of the map and of the decoded surface."""
-    if basis in adata.obs and groupby not in adata.obs:
-        basis, groupby = groupby or "geom_ae", basis  # in the order of tl.areas
+    """Draw how much too large (blue) or too small (red) a map draws each group, with 95% intervals.
+
+    A bar is grey if its interval includes the true size. The right side gives each group's share of the cells, of
+    the map and of the sizes in the data.
+
+    Parameters
+    ----------
+    basis, groupby, split_by, use_rep
+        The map, the `obs` columns of the groups and the data, as in :func:`scgeom.tl.areas`.
+    title
+        By default the map's name.
+    ax, show, return_fig
+        As in scanpy.
+    save
+        The path of a file to write.
+
+    Returns
+    -------
+    The axes if `show` is False, or the figure with `return_fig`.
+
+    Examples
+    --------
+    >>> scgeom.pl.areas(adata, "umap", groupby="cell_type")
+    """
+    if not isinstance(basis, str) or (
+        basis in adata.obs and isinstance(groupby, str | None) and groupby not in adata.obs
+    ):
+        basis, groupby = str(groupby or "geom_ae"), basis  # in the order of tl.areas
     if groupby is None:
         raise TypeError('Name the obs column of the groups, as in groupby="cell_type".')
-    table = tl.areas(adata, groupby, basis)
-    with panels(1, ax, margin=max(0, 3 - 0.2 * len(table)), side=max(3.5, 1.2 + 0.42 * len(table))) as (axis,):
-        rows = np.arange(len(table))
-        for offset, (column, (label, colour)) in zip((-0.27, 0, 0.27), BARS.items()):
-            axis.barh(rows + offset, table[column], 0.27, color=colour, label=label)
-            if column != "cells":
-                axis.hlines(rows + offset, table[f"{column}_low"], table[f"{column}_high"], color="0.15", linewidth=1)
-        axis.set_yticks(rows, [as_text(name) for name in table.index])
-        axis.set(xlabel="share of all, with 95% intervals", ylim=(len(table) - 0.5, -0.5))
-        axis.set_title(map_name(key_of(find_slot(adata, basis))) if title is None else title)
-        axis.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-        axis.xaxis.set_major_formatter(PercentFormatter(1, decimals=int(axis.get_xlim()[1] < 0.04)))
+    table = tl.areas(adata, groupby, basis, split_by=split_by, use_rep=use_rep)
+    names = [", ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in table.index]
+    rows, height = np.arange(len(table)), min(1.4 + ROW_HEIGHT * len(table), TALLEST)
+    points = min(10, 60 * (height - 1.4) / len(table))
+    with panels(1, ax, margin=5.2 + 0.008 * points * min(40, max(map(len, names))) - height, side=height) as (axis,):
+        low, ratio, high = (np.log2(table[column].to_numpy()) for column in ("ratio_low", "ratio", "ratio_high"))
+        axis.barh(rows, np.nan_to_num(ratio), 0.7, color=np.select([low > 0, high < 0], [TOO_LARGE, TOO_SMALL], UNSURE))
+        axis.hlines(rows, low, high, color="0.15", linewidth=min(1, points / 8))
+        axis.axvline(0, color="0.15", linewidth=0.8)
+        for row in rows[np.isnan(ratio)]:
+            axis.text(0, row, " not measured", va="center", color="0.45", fontsize=0.85 * points)
+        reach = max(1.0, np.abs(np.nan_to_num([low, high])).max())
+        axis.set(xlim=(-1.05 * reach, 1.05 * reach), ylim=(len(table) - 0.5, -0.5))
+        axis.xaxis.set_major_locator(FixedLocator(np.ceil(reach / 3.5) * np.arange(-3, 4)))
+        axis.xaxis.set_minor_locator(NullLocator())
+        axis.xaxis.set_major_formatter(FuncFormatter(lambda at, _: f"{2**at:g}×" if at >= 0 else f"1/{2**-at:g}"))
+        axis.set_xlabel(as_text(f"size on the map, over size in {table.attrs['space']}"))
+        axis.set_yticks(rows, [as_text(name) for name in names], fontsize=points)
+        axis.set_title(map_name(table.attrs["basis"]) if title is None else title)
         axis.spines[["top", "right"]].set_visible(False)
-        explained = axis.secondary_yaxis("right")
-        explained.set_yticks(
-            rows, [f"{share:.0%}" if np.isfinite(share) else "" for share in table["variance_explained"]]
+        shares = axis.secondary_yaxis("right")
+        labels = [" ".join(map(_percent, row)) for row in table[["cells", "shown", "size"]].to_numpy()]
+        shares.set_yticks(rows, labels, fontsize=0.85 * points, family="monospace")
+        shares.tick_params(length=0, labelcolor="0.35")
+        shares.spines["right"].set_visible(False)
+        style: Any = {"fontsize": 0.85 * points, "family": "monospace", "color": "0.35"}
+        axis.annotate(
+            "cells   map  data", (1, 1), xytext=(3.5, 2), xycoords="axes fraction", textcoords="offset points", **style
         )
-        explained.set_ylabel("variance explained within the group")
-        explained.tick_params(length=0, labelcolor="0.35")
-        explained.spines["right"].set_visible(False)
-        below = offset_copy(axis.transAxes, axis.figure.figure, y=-34, units="points")
-        axis.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below, ncols=3)
     return finish([axis], show=show, return_fig=return_fig, save=save)
+
+
+def _percent(share: float) -> str:
+    return f"{share:5.1%}" if np.isfinite(share) and share < 0.9995 else " 100%" if share > 0 else "    –"

@@ -178,6 +178,8 @@ def _add_legend(ax: Axes, colours: Mapping[Any, str], fontsize: Any) -> None:
 
 
 def map_name(key: str) -> str:
+    if key.endswith("_resized"):
+        return f"{map_name(key.removesuffix('_resized'))} (resized)"
     return as_text({"umap": "UMAP", "tsne": "t-SNE", "pca": "PCA", "geom_ae": "Geometric AE"}.get(key, key))
 
 

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from anndata import AnnData
@@ -93,4 +94,5 @@ def _with_geometry(adata: AnnData, slot: str, slots: list[str], use_rep: str | N
     z, key = read_coordinates(adata, slot), key_of(slot)
     scratch = AnnData(obsm={f"{key} data": data.matrix, slot: z})
     geometry(scratch, slot, use_rep=f"{key} data", n_components=z.shape[1])
-    return read_map(scratch, slot)
+    stored = read_map(scratch, slot)
+    return replace(stored, fingerprint=replace(stored.fingerprint, source=data.source))  # for the colour bar's label

@@ -11,7 +11,7 @@ from .._adata.options import tool
 from ..geometry.summary import Summary
 from ..ops.checks import check_choice
 from ._cells import draw_map
-from ._figure import Drawn
+from ._figure import Drawn, as_text
 
 # Grey, not white, in the middle: cells of true size must stay visible.
 AREA_COLOURS = LinearSegmentedColormap.from_list("area", ["#08306b", "#3f8fc5", "#bdbdbd", "#e8663c", "#7f0000"])
@@ -110,4 +110,8 @@ def add_area_bar(
     labels = [f"{2 ** abs(d):,.{3 if abs(d) < 9 else 9}g}× too {'small' if d > 0 else 'large'}" for d in doublings]
     bar.set_ticks(list(doublings * DOUBLING), labels=[text if d else "true size" for d, text in zip(doublings, labels)])
     measure = {1: "length", 2: "area"}.get(stored.decoder.n_components, "volume")
-    bar.set_label("" if inset else f"{measure} shown, relative to the whole map")
+    bar.set_label(
+        as_text(f"in {stored.source}")
+        if inset
+        else as_text(f"{measure} shown, over that in {stored.source}\n(relative to the average cell)")
+    )

@@ -18,10 +18,8 @@ def explained_within(x: Matrix, residuals: np.ndarray) -> float:
     rng = np.random.default_rng(0)
     rows = random_rows(len(residuals), min(MOST_CELLS, 100 + MOST_VALUES // x.shape[1]), rng)
     cells = to_tensor(take_rows(x, rows))
-    cells = cells - cells.median(0).values
-    unit = float(cells.abs().amax(1).median()) or 1.0
-    survey = Survey.of((cells / unit).clamp_(-1e6, 1e6), rng)
+    survey = Survey.of_raw(cells, rng)
     groups = Groups.of_labels(find_populations(survey, [POPULATION_LEAK], rng)[0])
-    cores, left = groups.cores(survey.x.numpy()), residuals[rows[survey.rows[groups.members]]].astype(float) / unit
+    cores, left = groups.cores(cells.numpy()[survey.rows]), residuals[rows[survey.rows[groups.members]]].astype(float)
     variance = np.square(cores.offsets * cores.inside).sum()
     return float(1 - np.square(left[cores.inside[:, 0]]).sum() / variance) if variance else np.nan

@@ -53,7 +53,7 @@ class Groups:
     def sums(self, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, self.starts, axis=0)
 
-    def quantiles(self, values: np.ndarray, share: float) -> np.ndarray:
+    def quantiles(self, values: np.ndarray, share: float | np.ndarray) -> np.ndarray:
         """Of each group, from (members, columns). One sort serves all, since each gets a range of its own."""
         low, span = values.min(0), np.ptp(values, axis=0).astype(np.float64) + 1e-300
         keys = np.sort((2 * self.group[:, None] + (values - low) / span).T).T
@@ -62,10 +62,11 @@ class Groups:
         found = below + (position % 1)[:, None] * (above - below)
         return (found - 2 * np.arange(len(self.counts))[:, None]) * span + low
 
-    def cores(self, x: np.ndarray) -> "Cores":
+    def cores(self, x: np.ndarray, share: float | np.ndarray = CORE) -> "Cores":
+        """The `share` of each group that is nearest its median."""
         points = x[self.members].astype(np.float64)
         radii = np.linalg.norm(points - self.quantiles(points, 0.5)[self.group], axis=1)[:, None]
-        inside = radii <= self.quantiles(radii, CORE)[self.group] + 1e-11 * radii.max()
+        inside = radii <= self.quantiles(radii, share)[self.group] + 1e-11 * radii.max()
         counts = self.sums(inside.astype(int))
         return Cores(self, points - (self.sums(points * inside) / counts)[self.group], inside, counts[:, 0])
 

@@ -38,6 +38,13 @@ class Survey:
         found = knn(cells := cells[kept], min(NEIGHBOURS, len(cells) - 1), exact=True)
         return cls(rows[kept], cells, found.indices, found.distances)
 
+    @classmethod
+    def of_raw(cls, x: Tensor, rng: np.random.Generator) -> "Survey":
+        """Of cells in any units, which are first centred and brought to unit scale."""
+        centred = x - x.median(0).values
+        lengths = centred.abs().amax(1)
+        return cls.of((centred / (lengths[lengths > 0].median() if lengths.any() else 1)).clamp_(-1e6, 1e6), rng)
+
     @cached_property
     def dimension(self) -> float:
         return local_dimension(self.distances)

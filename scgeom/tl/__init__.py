@@ -9,6 +9,7 @@ from ._ingest import ingest
 from ._neighbor_maps import tsne_torch, umap_torch
 from ._paths import curvature, geodesic
 from ._quality import quality
+from ._resize import resize
 
 __all__ = [
     "areas",
@@ -20,6 +21,7 @@ __all__ = [
     "geometry",
     "ingest",
     "quality",
+    "resize",
     "tsne_torch",
     "umap_torch",
 ]

@@ -2,52 +2,106 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._adata.maps import StoredMap, read_map, require_2d
-from .._adata.options import obs_groups, tool
+from .._adata.keys import find_slot, key_of, read_coordinates
+from .._adata.maps import StoredMap, read_map, read_record
+from .._adata.options import tool
+from .._adata.origin import recorded_source, report_earlier_input
+from .._adata.populations import GroupBy, read_groups
+from .._adata.representation import choose
 from ..geometry.areas import cell_areas, group_shares
 from ..geometry.terrain import Terrain
 from ..ops.checks import RandomState, check_size, make_rng
 from ..ops.matrix import take_rows
+from ..ops.report import logger
 from ..ops.threads import one_thread
+from ..populations.measure import compare_sizes
 from ..spectral.components import column_moments
+from ._tables import SizeTable
+
+MEASURES = ("shown", "size", "decoded", "ratio")
 
 
 @tool
-def areas(adata: AnnData, groupby: str, basis: str = "geom_ae", *, random_state: RandomState = 0) -> pd.DataFrame:
-    """Is this cluster really that large? Each group's share of the cells, of the map, and of the decoded surface.
+def areas(
+    adata: AnnData,
+    groupby: GroupBy,
+    basis: str = "geom_ae",
+    *,
+    split_by: str | None = None,
+    use_rep: str | None = None,
+    layer: str | None = None,
+    n_pcs: int | None = None,
+    random_state: RandomState = 0,
+) -> pd.DataFrame:
+    """Is this cluster really that large? Each group's size on a map, beside its size in the data.
 
-    Groups share the area where they overlap. Empty space and stray cells count for nothing. Decoded area is area on
-    the surface that the decoder fits: not abundance, and not the noise around that surface.
+    A group's size is the typical area of a triangle of three of its cells, without its outermost tenth. It does not
+    depend on the number of cells, nor on other groups that overlap it. A group that falls into separate parts is
+    measured part by part. Sizes do depend on the space that they are measured in, and on sequencing depth; to compare
+    conditions free of both, use :func:`heterogeneity`.
+
+    Parameters
+    ----------
+    groupby
+        The `obs` column of the groups, or a list of columns.
+    basis
+        The 2-D map: `obsm[basis]`, else `obsm["X_" + basis]`. It needs no geometry.
+    split_by
+        Another `obs` column, such as the condition: a row for each group at each of its levels.
+    use_rep, layer, n_pcs
+        The data that sizes refer to. The default is what the map was made from.
+    random_state
+        For the intervals, and for the sample of a group that has over 10,000 cells.
 
     Returns
     -------
-    A row for each group, and one named "NA" for cells without a group. `cells`, `shown` and `decoded` each sum to 1.
-    `ratio` is shown over decoded: above 1, the map draws the group too large. `{column}_low` and `{column}_high`
-    are 95% bootstrap intervals over the cells, for the decoder as it is. `variance_explained` is the share of the
-    variance within the group that the decoder explains; where it is low, the area says little about the group.
+    A row for each group, and one named "NA" for cells without a group; `attrs["space"]` names the data. `cells`,
+    `shown` (size on the map) and `size` (in the data, free of any map) are shares that sum to 1. `ratio` is shown
+    over size, relative to the average cell as in the heat map: above 1, the map draws the group too large. Groups
+    under 10 cells get NaN. `{column}_low` and `{column}_high` are 95% intervals for other cells of the same samples
+    on this same map.
+
+    If the map has a geometry, `decoded` is the share of area on the decoder's surface. That is the true area only
+    where the data is a thin sheet, which `variance_explained` within the group shows. In a noisy cloud it grows with
+    the number of cells and differs between maps, and its interval holds for this decoder alone.
+
+    Examples
+    --------
+    >>> scgeom.tl.areas(adata, "cell_type", "umap")[["cells", "shown", "size", "ratio"]]
     """
-    stored = read_map(adata, basis)
-    require_2d(stored, "Areas")
-    check_size(stored.coordinates.shape, "The map")
-    labels = pd.Categorical(obs_groups(adata, groupby)).remove_unused_categories()
-    names = [*labels.categories, *["NA"] * bool(labels.isna().any())]
-    codes = np.where(labels.codes < 0, len(names) - 1, labels.codes).astype(np.intp)
+    slot, groups, rng = find_slot(adata, basis), read_groups(adata, groupby, split_by), make_rng(random_state)
+    fitted = "summary" in (read_record(adata, slot) or {}) or f"{key_of(slot)}_logdet" in adata.obs
+    stored, z = read_map(adata, basis) if fitted else None, read_coordinates(adata, slot)
+    if z.shape[1] != 2:
+        raise ValueError(f'Areas need a 2-D map, but "{key_of(slot)}" is {z.shape[1]}-D. Use scgeom.pl.det_heatmap.')
+    check_size(z.shape, "The map")
+    if stored is not None and use_rep is None and layer is None and stored.fingerprint.read_input(adata) is None:
+        logger.warning(f"{stored.source} is gone or cut, so sizes in the data are unknown. Pass use_rep=.")
+        x, source = None, stored.source
+    else:
+        data = choose(adata, use_rep=use_rep, layer=layer, n_pcs=n_pcs, recorded=recorded_source(adata, slot))
+        x, source = data.matrix, data.source
+        if stored is None:
+            report_earlier_input(adata, slot, data)
     with one_thread():
-        by_cell = cell_areas(Terrain(stored.decoder, stored.coordinates), codes)
-    shares, (low, high) = group_shares(by_cell, codes, make_rng(random_state))
-    table = pd.DataFrame({"cells": np.bincount(codes) / len(codes)}, index=pd.Index(names, name=groupby))
-    for suffix, values in (("", shares), ("_low", low), ("_high", high)):
-        table[[name + suffix for name in ("shown", "decoded", "ratio")]] = values.T
-    table["variance_explained"] = _explained(adata, stored, codes)
+        columns = compare_sizes(z, x, groups.codes, rng)
+        columns |= _decoded(adata, stored if stored and stored.source == source else None, groups.codes, rng)
+    order = [measure + end for end in ("", "_low", "_high") for measure in MEASURES]
+    table = SizeTable({"cells": np.bincount(groups.codes) / len(z)}, index=groups.index)
+    table[[*order, "variance_explained"]] = np.column_stack([columns[name] for name in (*order, "variance_explained")])
+    table.attrs = {"space": str(source), "basis": key_of(slot)}
     return table
 
 
-def _explained(adata: AnnData, stored: StoredMap, codes: np.ndarray) -> np.ndarray:
-    explained = np.full(codes.max() + 1, np.nan)
-    if (x := stored.unchanged_input(adata)) is None:
-        return explained
-    for code in np.flatnonzero(np.bincount(codes) > 2):
-        rows = np.flatnonzero(codes == code)
-        if variance := column_moments(take_rows(x, rows))[1].sum():
-            explained[code] = max(0, 1 - np.mean(stored.columns["residual"][rows].astype(float) ** 2) / variance)
-    return explained
+def _decoded(
+    adata: AnnData, stored: StoredMap | None, codes: np.ndarray, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    shares, explained = np.full((3, codes.max() + 1), np.nan), np.full(codes.max() + 1, np.nan)
+    if stored is not None:
+        shares = group_shares(cell_areas(Terrain(stored.decoder, stored.coordinates), codes), codes, rng)
+        x = stored.unchanged_input(adata)
+        for code in np.flatnonzero(np.bincount(codes) > 2) if x is not None else ():
+            rows = np.flatnonzero(codes == code)
+            if variance := column_moments(take_rows(x, rows))[1].sum():
+                explained[code] = max(0, 1 - np.mean(stored.columns["residual"][rows].astype(float) ** 2) / variance)
+    return dict(zip(("decoded", "decoded_low", "decoded_high"), shares)) | {"variance_explained": explained}

@@ -29,7 +29,7 @@ def answers(adata):
         scgeom.tl.ingest(query, adata, basis=key, obs="type")
         found[f"{key} placed"] = query.obsm[f"X_{key}"]
     found["paper encoded"] = scgeom.get.model(adata, "paper").transform(adata.obsm["X_pca"][:5])
-    found["areas"] = scgeom.tl.areas(adata, "type", "umap")[["shown", "decoded"]].to_numpy()
+    found["areas"] = scgeom.tl.areas(adata, "type", "umap")["decoded"].to_numpy()
     found["curvature"] = scgeom.tl.curvature(adata, copy=True).obs["geom_ae_curvature"].to_numpy()
     return found
 
@@ -68,6 +68,7 @@ def test_gives_the_same_numbers(path, saved_again, tmp_path):
     found = answers(adata)
     assert set(found) == set(adata.uns["answers"])
     for name, expected in adata.uns["answers"].items():
+        expected = expected[:, 1] if name == "areas" and expected.ndim == 2 else expected  # `shown` is no stored number
         np.testing.assert_allclose(found[name], expected, atol=1e-3 * np.abs(expected).max(), err_msg=name)
 
 

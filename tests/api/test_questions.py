@@ -31,11 +31,13 @@ def test_areas_ignore_density_and_strays(sheet):
     sheet.obs.loc[sheet.obs_names[np.flatnonzero(right)[:10]], "half"] = np.nan
     table = scgeom.tl.areas(sheet[right | (np.arange(3000) % 4 == 0)], "half", "warped")
     assert table.loc["right", "cells"] > 0.75 and table.loc["NA", "decoded"] < 0.01
-    assert table.loc["right", ["decoded", "shown"]].tolist() == pytest.approx([0.5, 0.78], abs=0.05)
+    assert table.loc["right", "decoded"] == pytest.approx(0.5, abs=0.05)
+    halves = table.loc["right"] / table.loc["$left$"]
+    assert halves[["size", "shown", "ratio"]].tolist() == pytest.approx([1, 3.6, 3.6], rel=0.15)
     assert (table["decoded_low"] < table["decoded"]).all() and (table["decoded"] < table["decoded_high"]).all()
     assert table.loc["right", "variance_explained"] > 0.99
     for arguments, keywords in [(["half", "warped"], {}), (["warped"], {"groupby": "half"})]:
-        assert len(scgeom.pl.areas(sheet, *arguments, **keywords, show=False).patches) == 9
+        assert len(scgeom.pl.areas(sheet, *arguments, **keywords, show=False).patches) == 3
 
 
 def test_geodesics_on_a_sheet_are_straight(sheet):

@@ -1,0 +1,65 @@
+"""Resizing a whole map: each island flows and is scaled on its own, and then the islands are placed again."""
+
+import numpy as np
+
+from ..ops.hashing import row_hashes
+from ..ops.matrix import Matrix
+from ..ops.report import logger
+from ..ops.threads import in_parallel, one_thread
+from ..populations.parts import FEWEST_CELLS
+from ..populations.size import Groups
+from .flow import flow
+from .islands import arrange, find_islands
+from .targets import Targets, find_groups, measure_targets
+
+FLOW_CELLS = 3000  # of an island, shared among its populations
+# The weight of shear against that of sizes. Groups that were found, and not named, are less sure and disagree more.
+STIFFNESS = {"named": 0.02, "found": 0.4}
+AREA_PER_SIZE = 14  # of a disc
+
+
+@one_thread()
+def resize_map(z: np.ndarray, x: Matrix, labels: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    """The map `z`, with each population at its size in the data `x`. -1 is no label; None finds the populations."""
+    z = z.astype(np.float64)
+    if not np.ptp(row_hashes(x)):
+        raise ValueError("All cells are identical in the data, so they have no size. Check the input.")
+    if not np.ptp(z, axis=0).all():
+        raise ValueError("The cells lie on one line of the map, so they have no area.")
+    island = find_islands(z)
+    targets = measure_targets(x, find_groups(x, rng) if labels is None else [Groups.of_labels(labels)], island, rng)
+    if targets is None:
+        logger.warning(f"There are no two populations of {FEWEST_CELLS} cells to compare, so the map stays as it is.")
+        return z.astype(np.float32)
+    cells, home = Groups.of_labels(island), island[[rows[0] for rows in targets.rows]]
+    members = np.split(cells.members, cells.starts[1:])
+
+    def reshape(label: int) -> np.ndarray:
+        own = np.flatnonzero(home == label)
+        if np.bincount(targets.kinds[own], minlength=1).max() < 2:
+            return z[members[label]]
+        here = targets.only(own, max(150, FLOW_CELLS // len(own)))
+        return flow(z[members[label]], z[here.groups.members], here, STIFFNESS["found" if labels is None else "named"])
+
+    shapes, moved = in_parallel(reshape, range(len(members))), np.empty_like(z)
+    moved[cells.members] = np.concatenate(shapes)
+    before, drawn = (targets.groups.cores(points, targets.cores).sizes() for points in (z, moved))
+    growth, measured = _growth_of_islands(targets, np.log(drawn), home, len(shapes)), np.isin(range(len(shapes)), home)
+    # The total area stays, and so do the map's units. An island without a measured population keeps its scale.
+    first = targets.kinds == targets.kinds[0]
+    scales = np.sqrt(np.exp(growth) * before[first].sum() / (drawn * np.exp(growth[home]))[first].sum())
+    shapes = [(shape - np.median(shape, axis=0)) * scale for shape, scale in zip(shapes, np.where(measured, scales, 1))]
+    centres = arrange(shapes, cells.quantiles(z[cells.members], 0.5), AREA_PER_SIZE * before[first].sum())
+    moved[cells.members] = np.concatenate([shape + centre for shape, centre in zip(shapes, centres)])
+    return moved.astype(np.float32)
+
+
+def _growth_of_islands(targets: Targets, log_drawn: np.ndarray, home: np.ndarray, count: int) -> np.ndarray:
+    """The log factor on each island's area that best gives its parts their sizes, up to a factor for each kind."""
+    missing, total = targets.log_sizes - log_drawn, np.bincount(home, targets.importance, count) + 1e-30
+    for _ in range(5):
+        growth = np.bincount(home, missing * targets.importance, count) / total
+        missing -= (np.bincount(targets.kinds, missing - growth[home]) / np.bincount(targets.kinds).clip(1))[
+            targets.kinds
+        ]
+    return growth
