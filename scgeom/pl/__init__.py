@@ -5,6 +5,7 @@ from ._artefacts import artefacts
 from ._compare import compare
 from ._det_heatmap import det_heatmap
 from ._embedding import embedding
+from ._heterogeneity import heterogeneity
 from ._indicatrices import indicatrices
 from ._loss import loss
 from ._overlays import gene_gradient, geodesic, grid
@@ -18,6 +19,7 @@ __all__ = [
     "gene_gradient",
     "geodesic",
     "grid",
+    "heterogeneity",
     "indicatrices",
     "loss",
 ]

@@ -5,6 +5,7 @@ from ._artefacts import artefacts
 from ._embed import embed
 from ._geom_ae import geom_ae
 from ._geometry import geometry
+from ._heterogeneity import heterogeneity
 from ._ingest import ingest
 from ._neighbor_maps import tsne_torch, umap_torch
 from ._paths import curvature, geodesic
@@ -18,6 +19,7 @@ __all__ = [
     "geodesic",
     "geom_ae",
     "geometry",
+    "heterogeneity",
     "ingest",
     "quality",
     "tsne_torch",

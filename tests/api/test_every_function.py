@@ -343,7 +343,7 @@ def absent_hardware(call, path):
     call.refuses(fresh(call), "not available", device="cuda:99")
 
 
-@row("pp", "tl", unless=["tl.areas", "tl.geodesic"])
+@row("pp", "tl", unless=["tl.areas", "tl.heterogeneity", "tl.geodesic"])
 def an_interrupt_as_the_work_ends(call, path):
     def interrupt(frame, event, _):
         if event == "call" and frame.f_code.co_name == "writable":

@@ -1,0 +1,182 @@
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._adata.genes import gene_names
+from .._adata.options import obs_groups, tool, unknown
+from .._adata.representation import choose
+from .._adata.whole_counts import find_counts
+from ..ops.checks import RandomState, check_count, check_size, make_rng
+from ..ops.matrix import Matrix
+from ..ops.report import listing, logger
+from ..populations.heterogeneity import MIN_CELLS, Design, Measured, compare, measure, middle
+
+COLUMNS = ["ratio", "ratio_low", "ratio_high", "variance", "n_cells", "n_samples", "depth", "genes", "genes_share"]
+UNCORRECTED = "sequencing depth and counting noise"
+
+
+@tool
+def heterogeneity(
+    adata: AnnData,
+    groupby: str,
+    *,
+    split_by: str | None = None,
+    reference: Hashable | None = None,
+    sample_key: str | None = None,
+    layer: str | None = None,
+    use_rep: str | None = None,
+    n_pcs: int | None = None,
+    n_genes: int = 10,
+    gene_symbols: str | None = None,
+    random_state: RandomState = 0,
+) -> pd.DataFrame:
+    """Does a group vary more than another, or more under one condition?
+
+    Cells are downsampled to one depth and their counts are split in two. The variance that both halves share is free
+    of counting noise. The method and its limits are in :doc:`/heterogeneity`.
+
+    Parameters
+    ----------
+    groupby
+        The `obs` column of the groups, such as cell types. Cells without a label are left out.
+    split_by
+        An `obs` column, such as the condition, whose levels are compared within each group.
+    reference
+        The level to compare with; by default the first. Without `split_by`, a group; by default the median group.
+    sample_key
+        The `obs` column of the donors or replicates. Variance is then measured within each, and intervals are over
+        them. A name that occurs on both sides of a ratio is taken for the same donor. Without it, intervals are over
+        cells, and say nothing about other donors.
+    layer
+        The layer of counts. By default, the first of `layers["counts"]`, `X` and `raw` that holds counts.
+    use_rep, n_pcs
+        An `obsm` key or `"X"`, and how many of its columns, to measure in place of counts. Depth and counting noise
+        are then not corrected. Without counts, the usual representation is taken.
+    n_genes
+        How many genes to name for a difference.
+    gene_symbols
+        A `var` column that names the genes.
+    random_state
+        Seeds the choice of cells and their folds.
+
+    Returns
+    -------
+    A row for each group, or each (group, level). One with under 20 cells has NaN.
+
+    - `ratio`: its `variance` over the reference's; `ratio_low` and `ratio_high`: the 95% interval.
+    - `n_cells`, `n_samples` (with `sample_key`) and `depth`: what was measured, and at how many counts a cell.
+    - `genes`: those that add most to the difference, where the interval excludes 1; not for groups below the median
+      group. `genes_share`: their part of the difference, which exceeds 1 if other genes change the other way.
+    - `interval_over`: "cells" or "samples".
+
+    `attrs` has the `source` of the data, the `reference`, `interval_over`, and what was left `uncorrected`.
+
+    Examples
+    --------
+    >>> table = scgeom.tl.heterogeneity(adata, "cell_type", split_by="condition", reference="control")
+    >>> table.loc[("CD14 Mono", "stimulated"), ["ratio", "ratio_low", "ratio_high", "genes"]]
+    """
+    check_size((adata.n_obs, 1), "adata")
+    check_count("n_genes", n_genes, 0)
+    keys = groupby, split_by, sample_key
+    if len(given := [key for key in keys if key is not None]) > len(set(given)):
+        raise ValueError(f"groupby, split_by and sample_key must be different columns, not {listing(given)}.")
+    groups = _labels(adata, groupby)
+    levels, samples = (None if key is None else _labels(adata, key) for key in (split_by, sample_key))
+    compared = groups if levels is None else levels
+    position = _position(reference, compared.categories, split_by or groupby, default=None if levels is None else 0)
+    x, totals, names, source = _read(adata, layer, use_rep, n_pcs, gene_symbols)
+    design = Design(groups.codes, *(None if labels is None else labels.codes for labels in (levels, samples)))
+    found = measure(x, totals, design, make_rng(random_state))
+
+    if levels is None:
+        index = pd.Index(groups.categories, name=groupby)
+    else:
+        index = pd.MultiIndex.from_product([groups.categories, levels.categories], names=[groupby, split_by])
+    typical, rows = middle(list(found.values())), []
+    for group, level in np.ndindex(len(groups.categories), len(index) // len(groups.categories)):
+        own = None if position is None else found.get((position, 0) if levels is None else (group, position))
+        baseline = typical if position is None else [] if own is None else [own]
+        one = found.get((group, level))
+        rows.append(_row(one, baseline, names, n_genes, is_reference=one is own))
+    table = pd.DataFrame(rows, index=index, columns=COLUMNS)
+    if position is None:
+        # The genes that a quiet group lacks would be those of whichever group happens to be the median.
+        table.loc[table["ratio"] < 1, ["genes", "genes_share"]] = "", np.nan
+    table["interval_over"] = over = "cells" if samples is None else "samples"
+    _explain_gaps(table, sample_key)
+    table = table.drop(columns="n_samples") if samples is None else table
+    table.attrs = {
+        "source": source,
+        "reference": None if position is None else compared.categories.tolist()[position],
+        "interval_over": over,
+        "uncorrected": UNCORRECTED if totals is None else "",
+    }
+    return table
+
+
+def _labels(adata: AnnData, key: str) -> pd.Categorical:
+    labels = pd.Categorical(obs_groups(adata, key)).remove_unused_categories()
+    if not len(labels.categories):
+        raise ValueError(f'obs["{key}"] has no labels: all its values are missing.')
+    return labels
+
+
+def _position(reference: Hashable | None, names: pd.Index, key: str, default: int | None) -> int | None:
+    if reference is None:
+        return default
+    for position, name in enumerate(names):
+        if name == reference or str(name) == str(reference):
+            return position
+    raise KeyError(unknown(f'reference in obs["{key}"] named', reference, names))
+
+
+def _read(
+    adata: AnnData, layer: str | None, use_rep: str | None, n_pcs: int | None, gene_symbols: str | None
+) -> tuple[Matrix, np.ndarray | None, pd.Index | None, str]:
+    """The matrix, its totals if it holds counts, its genes if its columns are genes, and where it lies."""
+    asked = use_rep is not None or n_pcs is not None
+    if not asked and (counts := find_counts(adata, layer)) is not None:
+        logger.info(f"Using the counts in {counts.name}.")
+        return counts.x, counts.totals, gene_names(counts.var, gene_symbols), counts.name
+    data = choose(adata, use_rep=use_rep, layer=layer, n_pcs=n_pcs)
+    logger.warning(
+        f"{'Using' if asked else 'Found no counts, so using'} {data.source}: {UNCORRECTED} are not corrected, and "
+        "shallower cells can seem more varied. To correct them, pass counts with layer=."
+    )
+    names = gene_names(adata.var, gene_symbols) if data.source.use_rep == "X" else None
+    return data.matrix, None, names, str(data.source)
+
+
+def _row(
+    one: Measured | None, baseline: list[Measured], names: pd.Index | None, n_genes: int, *, is_reference: bool
+) -> dict[str, Any]:
+    row: dict[str, Any] = {"n_cells": 0, "n_samples": 0, "genes": ""}
+    if one is None:
+        return row
+    row |= {"variance": max(one.variance.value, 0), "n_cells": one.n_cells, "depth": float(one.depth)}
+    row["n_samples"] = len(one.variance.replicates)
+    if is_reference:
+        row |= {"ratio": 1.0, "ratio_low": 1.0, "ratio_high": 1.0}
+    elif baseline:
+        found = compare(one, baseline, n_genes)
+        row |= {"ratio": found.ratio, "ratio_low": found.low, "ratio_high": found.high}
+        if names is not None:
+            row |= {"genes": ", ".join(map(str, names[found.genes])), "genes_share": found.genes_share}
+    return row
+
+
+def _explain_gaps(table: pd.DataFrame, sample_key: str | None) -> None:
+    if (small := table["n_cells"] == 0).any():
+        logger.warning(
+            f"Too few cells to measure, or to serve as a reference ({MIN_CELLS} are needed): "
+            f"{listing(table.index[small], 5)}."
+        )
+    if (single := table["n_samples"] == 1).any():
+        logger.warning(
+            f'An interval needs two samples of obs["{sample_key}"] on each side, and there is only one in '
+            f"{listing(table.index[single], 5)}. Without sample_key, intervals are over cells."
+        )
