@@ -14,6 +14,7 @@ NAMES = [
     "paper",
     "artefacts",
     "questions",
+    "paths",
     "scale",
 ]
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from anndata import AnnData
+from pandas.api.types import is_list_like
 
 from ..ops.checks import check_count
 from .options import obs_column, unknown
@@ -24,6 +25,21 @@ def find_cell(adata: AnnData, z: np.ndarray, which: Any, groupby: str | None) ->
     rows = rows[:: -(-len(rows) // 500)]
     # The median distance ignores a smaller part of the group on another island.
     return int(rows[np.median(np.linalg.norm(z[rows, None] - z[rows], axis=2), axis=1).argmin()])
+
+
+def as_stops(via: Any) -> list[Any]:
+    """None, one way to name a cell, or a sequence of them, as a list. A sequence of booleans is one mask."""
+    if via is None:
+        return []
+    if not is_list_like(via):
+        return [via]
+    stops = list(via)
+    return [via] if stops and all(isinstance(stop, bool | np.bool_) for stop in stops) else stops
+
+
+def cell_label(adata: AnnData, which: Any, cell: int) -> str:
+    """What a legend calls the `cell` that was found for `which`."""
+    return which if isinstance(which, str) else str(adata.obs_names[cell])
 
 
 def _named(adata: AnnData, name: Any, groupby: str | None) -> np.ndarray:

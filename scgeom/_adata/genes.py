@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from ..ops.checks import check_finite, check_size
-from ..ops.matrix import spread_rows, take_rows
+from ..ops.matrix import spread_rows, take_rows, to_numpy
 from ..preprocessing.gene_model import GeneModel
 from ..preprocessing.steps import match_names
 from .maps import StoredMap
@@ -52,6 +52,22 @@ def read_genes(
         base = adata.uns["log1p"].get("base")
         units = f"{'ln' if base is None else f'log{base:g}'}(1 + normalised counts), as in X"
     return Genes(model, names[chosen], units, through)
+
+
+def observed_genes(
+    adata: AnnData,
+    stored: StoredMap,
+    genes: str | Sequence[str],
+    layer: str | None,
+    gene_symbols: str | None,
+    rows: np.ndarray,
+) -> np.ndarray:
+    """The values that `read_genes` fits, at the cells `rows`, which must ascend."""
+    x, chosen = (
+        expression(adata, stored.source.layer if layer is None else layer),
+        _positions(adata, genes, gene_symbols),
+    )
+    return to_numpy(take_rows(columns(x, chosen, len(chosen), always=True), rows))
 
 
 def _loadings(adata: AnnData, stored: StoredMap, layer: str | None) -> np.ndarray:

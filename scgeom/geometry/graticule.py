@@ -55,7 +55,7 @@ def _origins(terrain: Terrain, islands: list[np.ndarray], origin: np.ndarray | N
 def _both_ways(terrain: Terrain, z: Tensor, frames: Tensor, step: float, count: int) -> list[Tensor]:
     """Geodesics forwards and backwards, and whether each of their points is reached without leaving the cells."""
     points, carried = surface.shoot(terrain.network, z.repeat(2, 1), torch.cat([frames, -frames]), step, count)
-    inside = (terrain.outside(points.flatten(0, 1))[1] <= 1.5).view(count + 1, -1).cumprod(0).bool()
+    inside = (terrain.outside(points.flatten(0, 1)) <= 1.5).view(count + 1, -1).cumprod(0).bool()
     carried[:, len(z) :] *= -1
     return [torch.cat([part[1:, len(z) :].flip(0), part[:, : len(z)]]) for part in (points, carried, inside)]
 

@@ -44,7 +44,12 @@ class Terrain:
     def leave(self, codes: Tensor) -> np.ndarray:
         return to_numpy(self.decoder.chart.leave(codes.float()))
 
-    def curvature(self) -> np.ndarray:
+    def enter_data(self, x: Tensor) -> Tensor:
+        """Observed cells, in the coordinates of `decoded`."""
+        cells = self.decoder.frame.enter(x)
+        return cells if self.metric_root is None else cells @ self.metric_root.float()
+
+    def pointwise_curvature(self) -> np.ndarray:
         values = in_blocks(lambda part: surface.gaussian_curvature(self.network, part), self.codes)
         return to_numpy((values / self.scale**2).nan_to_num().clamp(-3e38, 3e38))[self.place]
 
@@ -64,16 +69,28 @@ class Terrain:
         return distances, indices
 
     @cached_property
-    def graph(self) -> sparse.csr_matrix:
-        """Cells that are neighbours on the map, joined by their decoded distance unless a gap lies between them."""
-        near, n = self._nearest[1], len(self.codes)
+    def _steps(self) -> tuple[np.ndarray, np.ndarray]:
+        """The decoded distances to each cell's neighbours on the map, and its reach among them."""
+        near = self._nearest[1]
 
         def chords(rows: slice) -> Tensor:
             ends = self.decoded.index_select(0, torch.from_numpy(near[rows]).flatten())
             return ends.view(-1, near.shape[1], ends.shape[1]).sub_(self.decoded[rows, None]).norm(dim=2)
 
-        lengths = torch.cat(in_parallel(chords, spans(n, 256))).double().numpy() + 1e-12
-        reach = np.sort(lengths, axis=1)[:, min(AROUND, near.shape[1]) - 1]
+        lengths = torch.cat(in_parallel(chords, spans(len(near), 256))).double().numpy() + 1e-12
+        return lengths, np.sort(lengths, axis=1)[:, min(AROUND, near.shape[1]) - 1]
+
+    @cached_property
+    def spacing(self) -> np.ndarray:
+        """How far apart cells are on the surface around each. One cell's reach varies by a sixth by chance, so this
+        is a geometric mean: half its own, and half its neighbours'."""
+        logs = np.log(self._steps[1])
+        return np.exp((logs + logs[self._nearest[1]].mean(1)) / 2)
+
+    @cached_property
+    def graph(self) -> sparse.csr_matrix:
+        """Cells that are neighbours on the map, joined by their decoded distance unless a gap lies between them."""
+        near, n, (lengths, reach) = self._nearest[1], len(self.codes), self._steps
         possible = lengths <= WIDEST_GAP * np.median(reach)
 
         def edges(chosen: np.ndarray) -> sparse.csr_matrix:
@@ -82,7 +99,7 @@ class Terrain:
         graph = edges(possible & (lengths <= 2 * np.minimum(reach[:, None], reach[near])))
         # A stray cell hangs on the nearest island by one path, so that it can be reached but is no bridge.
         label = connected_components(graph, directed=False)[1]
-        settled = np.flatnonzero(np.bincount(label)[label] > min(NEIGHBOURS, n // 4))
+        settled = np.flatnonzero(_on_an_island(label))
         if 0 < len(settled) < n:
             candidates = edges(possible)
             _, before, island = dijkstra(candidates, False, settled, return_predecessors=True, min_only=True)
@@ -95,47 +112,33 @@ class Terrain:
             graph = graph.maximum(sparse.csr_matrix((hang, (strays, before[strays])), (n, n)))
         return graph
 
-    def distances_from(self, cell: int) -> np.ndarray:
-        return to_numpy(dijkstra(self.graph, False, self.place[cell]) * self.scale)[self.place]
+    @cached_property
+    def island(self) -> np.ndarray:
+        """A number for each cell, shared by those that the graph connects."""
+        return connected_components(self.graph, directed=False)[1]
 
-    def path(self, start: int, end: int, n_points: int, *, on_cells: bool) -> tuple[np.ndarray, np.ndarray] | None:
-        """The geodesic's points and the length up to each; None between islands."""
-        first, route = self.place[start], [self.place[end]]
-        before = dijkstra(self.graph, False, first, return_predecessors=True)[1]
-        while route[-1] != first and before[route[-1]] >= 0:
-            route.append(before[route[-1]])
-        if route[-1] != first and on_cells:
-            return None
-        guess = self.codes[[first, *route[::-1]]]
-        path = surface.geodesic(self.network, guess, n_points, self._confine if on_cells else None)
-        if not on_cells:
-            straight = surface.geodesic(self.network, guess[[0, -1]], n_points)
-            path = min(path, straight, key=lambda points: self._lengths_in_data(points)[-1])
-        return self.leave(path), self._lengths_in_data(path)
+    @cached_property
+    def settled(self) -> np.ndarray:
+        """False for strays that lie too far from any island to hang on it."""
+        return _on_an_island(self.island)
 
-    def _lengths_in_data(self, path: Tensor) -> np.ndarray:
-        """The network sees gaps between islands shortened, so lengths are measured after leaving its frame."""
-        network = deepcopy(self.decoder.network).double()
-
-        def decode(codes: Tensor) -> Tensor:
-            cells = self.decoder.frame.leave(network(codes))
-            return cells if self.metric_root is None else cells @ self.metric_root
-
-        return surface.arc_lengths(decode, path).numpy()
-
-    def outside(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """Each point's nearest cell, and its distance from it in units of that cell's reach on the map."""
-        distance, cell = self.tree.query(points.nan_to_num(1e9, 1e9, -1e9).numpy())
+    @cached_property
+    def map_reach(self) -> np.ndarray:
+        """How far on the map the surface counts as seen around each cell."""
         reach = self._nearest[0][:, min(AROUND, len(self.codes) - 1) - 1]
-        return self.codes[cell], torch.from_numpy(distance / np.minimum(reach[cell], 3 * np.median(reach)))
+        return np.minimum(reach, 3 * np.median(reach))
 
-    def _confine(self, points: Tensor) -> Tensor:
-        cells, excess = self.outside(points)
-        return cells + (points - cells) / excess.clamp(min=1)[:, None]
+    def outside(self, points: Tensor) -> Tensor:
+        """Each point's distance from its nearest cell, in units of that cell's reach on the map."""
+        distance, cell = self.tree.query(points.nan_to_num(1e9, 1e9, -1e9).numpy())
+        return torch.from_numpy(distance / self.map_reach[cell])
 
     def islands(self, share: float = 0.02) -> list[np.ndarray]:
         """The cells of each island that holds that share of them."""
-        label = connected_components(self.graph, directed=False)[1]
-        return [
-            np.flatnonzero(label == index) for index in np.flatnonzero(np.bincount(label) >= max(3, share * len(label)))
-        ]
+        large = np.flatnonzero(np.bincount(self.island) >= max(3, share * len(self.island)))
+        return [np.flatnonzero(self.island == index) for index in large]
+
+
+def _on_an_island(label: np.ndarray) -> np.ndarray:
+    """Whether each cell's component is larger than one neighbourhood."""
+    return np.bincount(label)[label] > min(NEIGHBOURS, len(label) // 4)

@@ -8,6 +8,7 @@ from ._embedding import embedding
 from ._indicatrices import indicatrices
 from ._loss import loss
 from ._overlays import gene_gradient, geodesic, grid
+from ._path_genes import path_genes
 
 __all__ = [
     "areas",
@@ -20,4 +21,5 @@ __all__ = [
     "grid",
     "indicatrices",
     "loss",
+    "path_genes",
 ]

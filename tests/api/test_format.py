@@ -30,7 +30,7 @@ def answers(adata):
         found[f"{key} placed"] = query.obsm[f"X_{key}"]
     found["paper encoded"] = scgeom.get.model(adata, "paper").transform(adata.obsm["X_pca"][:5])
     found["areas"] = scgeom.tl.areas(adata, "type", "umap")[["shown", "decoded"]].to_numpy()
-    found["curvature"] = scgeom.tl.curvature(adata, copy=True).obs["geom_ae_curvature"].to_numpy()
+    found["curvature"] = scgeom.tl.curvature(adata, pointwise=True, copy=True).obs["geom_ae_curvature"].to_numpy()
     return found
 
 

@@ -133,6 +133,8 @@ def test_few_cells_twins_and_an_outlier(x):
     adata = pca_adata(x.astype("f"))
     scgeom.tl.geom_ae(adata, n_epochs=50)
     scgeom.tl.curvature(adata)
+    assert not np.isinf(adata.obs["geom_ae_curvature"]).any()
+    scgeom.tl.curvature(adata, pointwise=True)
     scgeom.tl.geodesic(adata, 0)
     assert np.isfinite(adata.obs["geom_ae_curvature"]).all() and scgeom.tl.geodesic(adata, 0, 0).length == 0
     assert scgeom.tl.areas(adata, "type")["decoded"].sum() == pytest.approx(1)

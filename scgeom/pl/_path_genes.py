@@ -1,0 +1,118 @@
+"""Expression along a geodesic, over that of the cells beside it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+from matplotlib.axes import Axes
+from scipy.spatial import KDTree
+
+from .. import tl
+from .._adata.genes import observed_genes, read_genes
+from .._adata.maps import read_map
+from .._adata.options import tool
+from ..ops.checks import check_count
+from ._figure import Drawn, Save, as_text, check_save, finish, panels
+from ._overlays import as_paths
+
+STRETCHES = 20  # the cells are averaged over this many equal stretches of the path
+FEWEST_AVERAGED = 5  # a mean of fewer cells says no more than their dots
+
+
+@tool
+def path_genes(
+    adata: AnnData,
+    basis: str = "geom_ae",
+    *,
+    genes: str | Sequence[str] | None = None,
+    path: Any = None,
+    start: Any = None,
+    end: Any = None,
+    via: Any = None,
+    groupby: str | None = None,
+    on_cells: bool = True,
+    n_neighbors: int = 50,
+    layer: str | None = None,
+    gene_symbols: str | None = None,
+    ncols: int = 4,
+    ax: Axes | None = None,
+    show: bool | None = None,
+    return_fig: bool | None = None,
+    save: Save = None,
+) -> Drawn:
+    """Draw genes along a geodesic: the decoded expression as a line, over the observed cells and their means.
+
+    Where the line leaves the means, trust the cells. A title gives the share of the gene's variance that the map
+    explains.
+
+    Parameters
+    ----------
+    basis
+        The map that the path lies on.
+    genes
+        One gene or several, a panel each.
+    path
+        A result of :func:`scgeom.tl.geodesic` on this map.
+    start, end, via, groupby, on_cells
+        As in that call, instead of `path`.
+    n_neighbors
+        The cells drawn are this many nearest on the map to each point of the path.
+    layer
+        The expression to draw, instead of `X`; by default the layer that the map was made from, if any.
+    gene_symbols
+        A `var` column that names the genes, instead of `var_names`.
+    ncols
+        Panels in a row.
+    ax, show, return_fig, save
+        As in :func:`embedding`. `ax` takes one gene.
+
+    Returns
+    -------
+    The axes if `show=False`, or the figure if `return_fig=True`.
+
+    Examples
+    --------
+    >>> scgeom.pl.path_genes(adata, start="7MEP", end="2Ery", genes=["Car1", "Gata2"])  # doctest: +SKIP
+    """
+    stored = read_map(adata, basis)
+    check_count("n_neighbors", n_neighbors)
+    check_count("ncols", ncols)
+    check_save(save)
+    if genes is None or not len(genes):
+        raise TypeError('Name the genes, as in genes=["Mpo"]. scgeom.get.changing_genes ranks them along a path.')
+    found = read_genes(adata, stored, genes, layer, gene_symbols)
+    paths = list(as_paths(path).values())
+    if len(paths) + (start is not None) != 1 or (start is None) != (end is None) or (paths and via is not None):
+        raise ValueError("Pass start= and end=, or one path= from scgeom.tl.geodesic.")
+    options = {"basis": basis, "via": via, "groupby": groupby, "on_cells": on_cells}
+    route = paths[0] if paths else tl.geodesic(adata, start, end, genes=[], **options)
+    if route is None or not len(route.path):
+        raise ValueError("No cells connect the ends, so there is no path to draw. on_cells=False crosses the gap.")
+    rows, along = _cells_beside(stored.coordinates, route.path, route.distances, n_neighbors)
+    observed, decoded = observed_genes(adata, stored, genes, layer, gene_symbols, rows), found.model(route.path)
+    stretch = np.digitize(along, np.linspace(0, route.length, STRETCHES + 1)[1:-1])
+    averaged = [stretch == index for index in np.flatnonzero(np.bincount(stretch) >= FEWEST_AVERAGED)]
+
+    with panels(len(found.names), ax, ncols) as axes:
+        for column, axis in enumerate(axes):
+            values = observed[:, column]
+            axis.scatter(along, values, s=6, color="0.7", linewidths=0, rasterized=True, label="cells")
+            means = [along[cells].mean() for cells in averaged], [values[cells].mean() for cells in averaged]
+            axis.scatter(*means, s=16, color="0.1", zorder=3, label="mean of cells")
+            axis.plot(route.distances, decoded[:, column], color="#e8663c", linewidth=2, label="decoded")
+            axis.set_title(as_text(f"{found.names[column]}, R² = {found.model.r2[column]:.2f}"))
+            axis.set_xlabel(as_text(f"distance in the data\n{route.name}"))
+            axis.spines[["top", "right"]].set_visible(False)
+        axes[0].set_ylabel("expression")
+        axes[0].legend(fontsize="small")
+    return finish(axes, show=show, return_fig=return_fig, save=save)
+
+
+def _cells_beside(z: np.ndarray, path: np.ndarray, distances: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of the cells near the path, and how far along it each lies."""
+    rows = np.unique(KDTree(z).query(path, min(count, len(z)))[1])
+    # Ten places to a step, so that the cells do not line up in columns.
+    steps = np.linspace(0, len(path) - 1, 10 * len(path))
+    fine = np.stack([np.interp(steps, np.arange(len(path)), values) for values in (*path.T, distances)], axis=1)
+    return rows, fine[KDTree(fine[:, :-1]).query(z[rows])[1], -1]
