@@ -15,6 +15,7 @@ NAMES = [
     "artefacts",
     "questions",
     "heterogeneity",
+    "paths",
     "scale",
 ]
 

@@ -9,6 +9,7 @@ from ._heterogeneity import heterogeneity
 from ._indicatrices import indicatrices
 from ._loss import loss
 from ._overlays import gene_gradient, geodesic, grid
+from ._path_genes import path_genes
 
 __all__ = [
     "areas",
@@ -22,4 +23,5 @@ __all__ = [
     "heterogeneity",
     "indicatrices",
     "loss",
+    "path_genes",
 ]
