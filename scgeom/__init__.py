@@ -23,7 +23,7 @@ _EXPORTS = {
         EntropicAffinity SymmetricEntropicAffinity SelfTuningAffinity MAGICAffinity UMAPAffinityIn UMAPAffinityOut""",
     "autoencoder": "GeometricAutoencoder Term convolutional_pair geometric_regularizer",
     "base": "DRModule",
-    "neighbor": "AffinityMatcher SNE TSNE TSNEkhorn InfoTSNE UMAP LargeVis PaCMAP",
+    "neighbor": "AffinityMatcher NeighborEmbedding SNE TSNE TSNEkhorn InfoTSNE UMAP LargeVis PaCMAP",
     "ops.ranks": "distributed",
     "spectral": "PCA IncrementalPCA KernelPCA PHATE",
 }

@@ -1,5 +1,6 @@
 """Affinities that are a function of the pair alone, and their normalised forms."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,11 @@ def fit_curve(min_dist: float, spread: float, a: float | None = None, b: float |
         raise ValueError("Pass both a and b, or neither.")
     if a is not None:
         return check_number("a", a, positive=True), check_number("b", b, positive=True)
+    return _fitted_curve(float(min_dist), float(spread))
+
+
+@lru_cache(maxsize=16)
+def _fitted_curve(min_dist: float, spread: float) -> tuple[float, float]:
     distance = np.linspace(0, 3, 300)[1:]
     wanted = np.exp(np.minimum(min_dist / spread - distance, 0))
     (factor, power), _ = curve_fit(lambda d, a, b: 1 / (1 + a * d ** (2 * b)), distance, wanted)
@@ -98,13 +104,9 @@ class UMAPAffinityOut(Affinity):
     ) -> None:
         self._keep(locals())
 
-    @property
-    def pointwise(self) -> bool:
-        return not self.zero_diag
-
-    def formula(self, space: Space) -> Formula:
+    def of_cost(self, cost: Any) -> Any:
         a, b = fit_curve(self.min_dist, self.spread, self.a, self.b)
-        return lambda pairs: 1 / (pairs.exp((space.cost(pairs) + 1e-20).log() * b) * a + 1)
+        return 1 / (((cost + 1e-20).log() * b).exp() * a + 1)
 
 
 class NormalizedGaussianAffinity(GaussianAffinity):

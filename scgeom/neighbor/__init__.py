@@ -1,9 +1,28 @@
 """Neighbour embeddings: a graph pulls cells together, and a repulsion keeps them apart."""
 
 from .entropic import SNE, TSNE, EntropicEmbedding, InfoTSNE, TSNEkhorn
+from .framework import NeighborEmbedding
 from .largevis import LargeVis
 from .matcher import AffinityMatcher
 from .pacmap import PaCMAP
+from .repulsion import AllPairs, Contrastive, Negatives
+from .schedules import Annealing, Exaggeration
 from .umap import UMAP
 
-__all__ = ["SNE", "TSNE", "UMAP", "AffinityMatcher", "EntropicEmbedding", "InfoTSNE", "LargeVis", "PaCMAP", "TSNEkhorn"]
+__all__ = [
+    "SNE",
+    "TSNE",
+    "UMAP",
+    "AffinityMatcher",
+    "AllPairs",
+    "Annealing",
+    "Contrastive",
+    "EntropicEmbedding",
+    "Exaggeration",
+    "InfoTSNE",
+    "LargeVis",
+    "Negatives",
+    "NeighborEmbedding",
+    "PaCMAP",
+    "TSNEkhorn",
+]

@@ -1,76 +1,126 @@
 """The one loop that moves cells along their forces."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor
 
+from ..ops.compiled import compiled, loop_suits
 from ..ops.matrix import to_tensor
 from ..ops.ranks import n_ranks
 from ..ops.replay import Replay
 from ..ops.report import progress_bar
-from ..ops.threads import in_parallel, one_thread
-from .forces import Force, squared_length
+from ..ops.threads import block_values, in_parallel, one_thread, spans
+from .forces import Force
 
 Weighted = Sequence[tuple[Force, float | np.ndarray]]
 
 
+@dataclass(frozen=True)
 class Momentum:
-    """Steps along a running mean of the force. They are capped, or a crowded start would fling cells far off."""
+    """Steps along a running mean of the force. They are capped, or a crowded start would fling cells far off.
 
-    def __init__(self, momentum: float, longest: float) -> None:
-        self.momentum, self.longest = momentum, longest
+    With `gains`, a coordinate speeds up while its force keeps its direction, as in t-SNE (Jacobs 1988).
+    """
 
-    def start(self, z: Tensor) -> None:
-        self.velocity = torch.zeros_like(z)
-
-    def move(self, force: Tensor, rate: Tensor) -> Tensor:
-        return self._capped(self.velocity.lerp_(force * rate, 1 - self.momentum))
-
-    def _capped(self, velocity: Tensor) -> Tensor:
-        return velocity.mul_(squared_length(velocity).rsqrt_().mul_(self.longest).clamp_(max=1))
+    momentum: float
+    longest: float
+    gains: bool = False
 
 
-class Gains(Momentum):
-    """t-SNE's rule (Jacobs 1988): a coordinate speeds up while its force keeps its direction."""
+def _gain(gain: Any, velocity: Any, force: Any) -> Any:
+    agrees = ((velocity > 0) & (force > 0)) | ((velocity < 0) & (force < 0))
+    return gain * 0.8 + 0.01 + agrees * (gain * 0.2 + 0.19)
 
-    def start(self, z: Tensor) -> None:
-        super().start(z)
-        self.gain = torch.ones_like(z)
 
-    def move(self, force: Tensor, rate: Tensor) -> Tensor:
-        agrees = (self.velocity.sign() * force).sign_().relu_()
-        self.gain.copy_(torch.lerp(self.gain * 0.8 + 0.01, self.gain + 0.2, agrees))
-        return self._capped(self.velocity.mul_(self.momentum).addcmul_(self.gain, force * rate))
+def _velocity(velocity: Any, force: Any, gain: Any, rate: Any, momentum: Any) -> Any:
+    return velocity * momentum + gain * force * rate
+
+
+def _cap(speed: Any, longest: Any) -> Any:
+    return longest / (longest + (speed > longest) * (speed - longest))
+
+
+_gain_of_one, _velocity_of_one, _cap_of_one = compiled(_gain), compiled(_velocity), compiled(_cap)
+
+
+@compiled
+def _move_loop(
+    z: ndarray,
+    velocity: ndarray,
+    gain: ndarray,
+    forces: tuple[ndarray, ...],
+    settings: ndarray,
+    rule: tuple[float, float, bool],
+    start: int,
+    stop: int,
+) -> None:
+    (momentum, longest, gains), first, size = rule, np.uint64(start), np.uint64(stop - start)
+    total, speed, rate = np.empty(size, np.float32), np.zeros(size, np.float32), settings[0]
+    for axis in range(len(z)):
+        for i in range(size):
+            total[i] = 0
+        for column in range(len(forces)):
+            force, weight = forces[column], settings[column + 1]
+            for i in range(size):
+                total[i] += weight * force[axis, first + i]
+        if gains:
+            for i in range(size):
+                gain[axis, first + i] = _gain_of_one(gain[axis, first + i], velocity[axis, first + i], total[i])
+        for i in range(size):
+            new = _velocity_of_one(velocity[axis, first + i], total[i], gain[axis, first + i], rate, momentum)
+            velocity[axis, first + i] = new
+            speed[i] += new * new
+    for i in range(size):
+        speed[i] = _cap_of_one(np.sqrt(speed[i]), longest)
+    for axis in range(len(z)):
+        for i in range(size):
+            velocity[axis, first + i] *= speed[i]
+            z[axis, first + i] += velocity[axis, first + i]
+
+
+class Motion:
+    """The state of the cells under a rule. A compiled loop moves them on the CPU, and torch's operations elsewhere."""
+
+    def __init__(self, z: Tensor, rule: Momentum) -> None:
+        self.z, self.rule, self.velocity = z, rule, torch.zeros_like(z)
+        self.gain = torch.full_like(z, 1 if rule.gains else 1 - rule.momentum)
+        self.blocks = spans(z.shape[1], block_values(z.device) // 8)
+
+    def move(self, forces: list[Tensor], settings: Tensor) -> None:
+        """`settings` holds the rate, and then each force's weight."""
+        rule = self.rule
+        if loop_suits(self.z):
+            state = self.z.numpy(), self.velocity.numpy(), self.gain.numpy(), tuple(force.numpy() for force in forces)
+            numbers = settings.numpy(), (np.float32(rule.momentum), np.float32(rule.longest), rule.gains)
+            in_parallel(lambda rows: _move_loop(*state, *numbers, rows.start, rows.stop), self.blocks)
+            return
+        total = (torch.stack(forces) * settings[1:, None, None]).sum(0)
+        if rule.gains:
+            self.gain.copy_(_gain(self.gain, self.velocity, total))
+        velocity = _velocity(self.velocity, total, self.gain, settings[0], rule.momentum)
+        self.z.add_(self.velocity.copy_(velocity * _cap(velocity.square().sum(0).sqrt(), rule.longest)))
 
 
 @torch.no_grad()
-def descend(
-    z: Tensor,
-    forces: Weighted,
-    rule: Momentum,
-    rates: np.ndarray,
-    *,
-    label: str,
-    progress: bool,
-) -> Tensor:
+def descend(z: Tensor, forces: Weighted, rule: Momentum, rates: np.ndarray, *, label: str, progress: bool) -> Tensor:
     """Move `z` (dimensions, cells) in place, one step for each rate. A force's weight may change at each step."""
     schedule = np.stack([rates, *(np.broadcast_to(weight, rates.shape) for _, weight in forces)], axis=1)
-    acting: list[tuple[Force, int]] = []
+    motion, none = Motion(z, rule), torch.zeros_like(z)
+    acting: list[Force] = []
 
     def move(settings: Tensor) -> Tensor:
-        in_parallel(lambda job: job(), [job for force, _ in acting for job in force.jobs(z)], z.device)
-        total = torch.zeros_like(z)
-        for force, column in acting:
-            total.addcmul_(force.result(), settings[column])
-        z.add_(rule.move(total, settings[0]))
+        in_parallel(lambda job: job(), [job for force in acting for job in force.jobs()], z.device)
+        motion.move([force.result() if force in acting else none for force, _ in forces], settings)
         return settings
 
-    rule.start(z)
     replay = Replay(move, z.device, possible=n_ranks() == 1 and all(force.replayable for force, _ in forces))
     with one_thread():
         for step, settings in enumerate(progress_bar(to_tensor(schedule, z.device), label, show=progress)):
-            acting[:] = [(force, column) for column, (force, _) in enumerate(forces, 1) if schedule[step, column]]
-            replay(settings, key=tuple(force.prepare(z, step) for force, _ in acting))
+            acting[:] = [force for (force, _), weight in zip(forces, schedule[step, 1:]) if weight]
+            replay(settings, key=tuple(force.prepare(step) for force in acting))
     return z

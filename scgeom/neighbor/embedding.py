@@ -1,6 +1,5 @@
 """The stages of every neighbour embedding: neighbours, affinities, a start, and a layout."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,11 @@ from scipy.spatial import KDTree
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from ..affinity.graphs import entropic_graph
 from ..base.module import DRModule, like
-from ..ops.checks import check_choice, check_count
-from ..ops.device import resolve_device
+from ..ops.checks import RandomState, check_choice, check_count
+from ..ops.device import DeviceLike, resolve_device
 from ..ops.graph import check_distinct, distinct_rows, membership
+from ..ops.keops import Keops, use_keops
 from ..ops.knn import GRAPH_BYTES, METRICS, Neighbors, for_metric, knn
 from ..ops.matrix import Matrix, to_numpy, to_tensor
 from ..ops.memory import FEWER_FEATURES, check_dense, home_of
@@ -24,19 +23,21 @@ from .start import given_start, leading_scores, named_start, spectral_start
 
 # From this many cells, similar ones are put together in memory, so that their neighbours are found in the cache.
 SORTED_FROM = 100_000
-ENTROPIC_BYTES = 48  # for each neighbour, measured at the peak of t-SNE
 
 
-class NeighborEmbedding(DRModule):
+class GraphEmbedding(DRModule):
     """A subclass checks its parameters in `_settle`, builds its graph in `_graph`, and lays it out in `_layout`.
 
     Identical cells are embedded as one, and share its place. `fit(X, graph=...)` lays out a given graph instead.
     """
 
-    n_components: int
     metric: str
-    init: Any
-    progress: bool
+
+    def __init__(
+        self, n_components: int, init: Any, random_state: RandomState, device: DeviceLike, keops: Keops, progress: bool
+    ) -> None:
+        self.n_components, self.init, self.random_state = n_components, init, random_state
+        self.device, self.keops, self.progress = device, keops, progress
 
     def _settle(self, n: int, device: torch.device) -> None:
         raise NotImplementedError
@@ -53,6 +54,7 @@ class NeighborEmbedding(DRModule):
         check_count("n_components", self.n_components)
         check_choice("metric", self.metric, METRICS)
         start = given_start(self.init, n, self.n_components)
+        use_keops(self.keops != "auto" and self.keops, device)
         self._settle(n, device)
         # The cells, the copy that `transform` keeps, and the search's.
         check_dense(x.shape, 4, FEWER_FEATURES, copies=3 - isinstance(x, np.ndarray | Tensor))
@@ -61,7 +63,7 @@ class NeighborEmbedding(DRModule):
         self.cells_ = to_numpy(cells).copy()
         check_alike(cells, rng)
         kept, place = distinct_rows(cells)
-        graph = None if graph is None else _checked_graph(graph, n)
+        graph = None if graph is None else self._checked_graph(graph, n)
         if len(kept) >= SORTED_FROM:
             order = KDTree(
                 leading_scores(for_metric(cells, self.metric), 8, rng)[kept], 256, balanced_tree=False
@@ -86,14 +88,6 @@ class NeighborEmbedding(DRModule):
     def _device(self) -> torch.device:
         return resolve_device(self.device)
 
-    def _entropic_graph(self, x: Tensor, rng: np.random.Generator) -> sparse.csr_matrix:
-        """P + Pᵀ: whichever way an edge points, it pulls on both its ends."""
-        count, square = math.ceil(3 * self.perplexity_), self.metric != "sqeuclidean"
-        mirrored = entropic_graph(
-            self._neighbors(x, count, rng, ENTROPIC_BYTES), self.perplexity_, square=square
-        ).T.tocsr()
-        return mirrored + mirrored.T.tocsr()
-
     def _neighbors(self, x: Tensor, k: int, rng: np.random.Generator, graph_bytes: int = GRAPH_BYTES) -> Neighbors:
         k, device = min(k, len(x) - 1), self._device
         return knn(x, k, metric=self.metric, rng=rng, device=device, progress=self.progress, graph_bytes=graph_bytes)
@@ -102,17 +96,17 @@ class NeighborEmbedding(DRModule):
         """The start as (dimensions, cells). A little noise parts cells that begin on one spot or one line."""
         if isinstance(self.init, str) and self.init == "spectral":
             start = spectral_start(graph, start + 1e-3 * rng.standard_normal(start.shape))
-        return to_tensor((scale * (start + 1e-3 * rng.standard_normal(start.shape))).T, self._device)
+        return to_tensor((scale * (start + 1e-3 * rng.standard_normal(start.shape))).T, self._device).contiguous()
 
-
-def _checked_graph(graph: Any, n: int) -> sparse.csr_matrix:
-    """Made symmetric: an edge pulls on both its ends."""
-    graph = sparse.csr_matrix(graph, dtype=np.float32)
-    if graph.shape != (n, n):
-        raise ValueError(f"The graph must be {n} x {n}, not {graph.shape}.")
-    if not (np.isfinite(graph.data).all() and (graph.data >= 0).all() and graph.data.any()):
-        raise ValueError("The graph has no edges, or negative or NaN weights. Run scgeom.pp.neighbors(adata).")
-    return ((graph + graph.T) / 2).tocsr()
+    @staticmethod
+    def _checked_graph(graph: Any, n: int) -> sparse.csr_matrix:
+        """Made symmetric: an edge pulls on both its ends."""
+        graph = sparse.csr_matrix(graph, dtype=np.float32)
+        if graph.shape != (n, n):
+            raise ValueError(f"The graph must be {n} x {n}, not {graph.shape}.")
+        if not (np.isfinite(graph.data).all() and (graph.data >= 0).all() and graph.data.any()):
+            raise ValueError("The graph has no edges, or negative or NaN weights. Run scgeom.pp.neighbors(adata).")
+        return ((graph + graph.T) / 2).tocsr()
 
 
 def _merged(graph: sparse.csr_matrix, place: np.ndarray) -> sparse.csr_matrix:

@@ -1,33 +1,110 @@
-"""Σ_j w_j k(z_i, z_j) over all other cells, and its gradient at each cell: exactly, or on a grid."""
+"""Repulsion between all pairs: a quarter of -∂L_rep / ∂z, as the attraction along all edges is.
 
-from collections.abc import Callable
+Each is made of a field: Σ_j w_j k(z_i, z_j) over all other cells, and its gradient at each cell.
+"""
+
+from collections.abc import Callable, Hashable
 
 import torch
 from torch import Tensor
 
+from ..ops.compiled import loop_suits
+from ..ops.force_loops import over_all
 from ..ops.grid import KernelGrid
 from ..ops.lazy import LazyMatrix
+from ..ops.pair_forces import Job
 from ..ops.pairs import Points
-from .kernels import Gaussian, Student
+from ..ops.threads import block_values, in_parallel, spans
+from .forces import Force
+from .kernels import Kernel
 
 Field = Callable[[Tensor, Tensor | None], tuple[Tensor, Tensor]]
 
 
-def exact_field(kernel: Student | Gaussian, keops: bool) -> Field:
+def exact_field(kernel: Kernel, keops: bool) -> Field:
     def field(z: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
-        centred = (z - z.mean(1, keepdim=True)).T.contiguous()
-        norms = centred.square().sum(1, keepdim=True)
-        sources = torch.cat([torch.ones_like(norms), norms, centred], dim=1)
-        matrix = LazyMatrix(lambda pairs: kernel.fall(pairs, pairs.squared_distance), Points(centred), keops)
-        sums = matrix @ (sources if weights is None else sources * weights[:, None])
-        # One product gives all: Σ fall, Σ fall z_j, and by expanding the square, Σ fall d².
-        fall, moment = sums[:, 0], sums[:, 2:]
-        far = fall * norms[:, 0] + sums[:, 1] - 2 * (moment * centred).sum(1)
-        own = 1 if weights is None else weights  # a cell's own term has no slope
-        return fall + kernel.tail * far - own, 2 * (moment - centred * fall[:, None]).T
+        weights = torch.ones_like(z[0]) if weights is None else weights
+        if loop_suits(z) and not keops:
+            sums, slope = torch.empty_like(weights), torch.empty_like(z)
+            arrays = [a.numpy() for a in (z, weights, kernel.similarity, kernel.fall, sums, slope)]
+            blocks = spans(len(sums), block_values(z.device) // len(sums))
+            in_parallel(lambda rows: over_all(*arrays, rows.start, rows.stop), blocks)
+            return sums, slope
+        with torch.enable_grad():
+            moving = z.T.clone(memory_format=torch.contiguous_format).requires_grad_()
+            points = Points(moving, moving.detach())
+            sums = LazyMatrix(lambda pairs: kernel.log(pairs.squared_distance), points, keops, True, True) @ weights
+            return sums.detach(), torch.autograd.grad(sums.sum(), moving)[0].T.contiguous()
 
     return field
 
 
-def grid_field(kernel: Student | Gaussian) -> Field:
+def grid_field(kernel: Kernel) -> Field:
     return KernelGrid(kernel.drop, kernel.spacing)
+
+
+class FieldPush(Force):
+    """Every process computes it whole: a grid's cost hardly depends on the number of cells."""
+
+    def __init__(self, field: Field, z: Tensor) -> None:
+        self.field, self.z, self.replayable = field, z, isinstance(field, KernelGrid)
+
+    def force(self, z: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def prepare(self, step: int) -> Hashable:
+        if not isinstance(self.field, KernelGrid):
+            return None
+        # Laying out waits for the device. The map changes size quickly only as a phase begins.
+        if step < 50 or step % 10 == 0:
+            self.field.lay_out(self.z)
+        return self.field.shape
+
+    def jobs(self) -> list[Job]:
+        def work() -> None:
+            self.value = self.force(self.z)
+
+        # A grid is one job beside the attraction's. An exact field shares out its own tiles.
+        if isinstance(self.field, KernelGrid):
+            return [work]
+        work()
+        return []
+
+    def result(self) -> Tensor:
+        return self.value
+
+
+class LogOfSum(FieldPush):
+    """L_rep = log Σ_ij k. `total` is that sum."""
+
+    def force(self, z: Tensor) -> Tensor:
+        sums, slope = self.field(z, None)
+        self.total = sums.sum()
+        return slope.div_(-2 * self.total)
+
+
+class LogOfRows(FieldPush):
+    """L_rep = mean_i log Σ_j k."""
+
+    def force(self, z: Tensor) -> Tensor:
+        sums, slope = self.field(z, None)
+        # The floor is for a cell so far out that its sum is lost in rounding.
+        inverse = sums.clamp(min=1e-5 * sums.amax()).reciprocal_()
+        return slope.mul_(inverse).add_(self.field(z, inverse)[1]).div_(-4 * z.shape[1])
+
+
+class Balanced(FieldPush):
+    """L_rep = mean_i Σ_j u_i u_j k, with the detached u that make each row sum to 1.
+
+    The cells move little in a step, so one Sinkhorn iteration a step keeps u up to date.
+    """
+
+    scale: Tensor | None = None
+
+    def force(self, z: Tensor) -> Tensor:
+        if self.scale is None:
+            self.scale = self.field(z, None)[0].clamp(min=1e-3).rsqrt()
+        sums, slope = self.field(z, self.scale)
+        sums = torch.maximum(sums, 0.02 * self.scale)
+        self.scale.div_(sums).sqrt_()
+        return slope.mul_(self.scale).div_(-2 * z.shape[1])

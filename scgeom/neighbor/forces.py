@@ -1,44 +1,37 @@
 """What all forces share. Maps are (dimensions, cells) here, so that each axis is contiguous."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 
-import torch
 from torch import Tensor
 
-Job = Callable[[], object]
-Factor = Callable[[Tensor], Tensor]
+from ..ops.pair_forces import Job
+from ..ops.ranks import block_size, combined, own
+from ..ops.threads import spans
 
 
 class Force:
-    """A step has the host's share, `prepare`, and the device's, which then depends on tensors alone."""
+    """A force on the map `z` that it was made for, which moves in place.
+
+    A step has the host's share, `prepare`, and the device's, which then depends on tensors alone.
+    """
 
     replayable = True
     """Whether the device's share can be captured in a CUDA graph."""
+    value: Tensor
 
-    def prepare(self, z: Tensor, step: int) -> Hashable:
+    def prepare(self, step: int) -> Hashable:
         """Returns whatever fixes the shapes of the device's share."""
         return None
 
-    def jobs(self, z: Tensor) -> list[Job]:
+    def jobs(self) -> list[Job]:
         """Pieces of work that may run at the same time."""
         raise NotImplementedError
 
     def result(self) -> Tensor:
         """The force on each cell, once the jobs are done."""
-        raise NotImplementedError
+        return combined(self.value)
 
 
-def gather(z: Tensor, index: Tensor) -> Tensor:
-    """`z[:, index]`; axis by axis is twenty times quicker."""
-    result = z.new_empty(len(z), *index.shape)
-    for axis, out in zip(z, result):
-        torch.index_select(axis, 0, index.view(-1), out=out.view(-1))
-    return result
-
-
-def squared_length(offsets: Tensor) -> Tensor:
-    first, *others = offsets
-    squared = first * first
-    for axis in others:
-        squared.addcmul_(axis, axis)
-    return squared
+def own_cells(z: Tensor, partners: int) -> list[slice]:
+    """This process' blocks of cells, for a force with so many `partners` a cell."""
+    return list(own(spans(z.shape[1], block_size(z.shape[1] * partners, z.device) // partners)))

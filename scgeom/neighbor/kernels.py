@@ -1,83 +1,79 @@
-"""Similarities k(d²) on the map, as the factors that turn a pair's offset into its force.
+"""A similarity k(d²) on the map, and the tables that turn a pair's offset into its force."""
 
-`pull` is -∂ log k / ∂d², and `push` is ∂ log(1 - k) / ∂d². Both may overwrite their argument.
-"""
-
-import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..ops.pairs import Pairs
+from ..affinity import Affinity
+from ..ops.device import CPU
+from ..ops.table import tabulated
 
 SOFTENING = 1e-3  # added to d² where a force would be infinite
 
+KernelLike = Affinity | Callable[[Tensor], Tensor]
 
-class Gaussian:
-    """k = exp(-d²)."""
 
-    spacing = 0.15
-    """Of a grid that resolves it."""
-    tail = 0
-    """k = `fall` (1 + `tail` d²)."""
+def slope_of(function: Callable[[Tensor], Tensor], squared: Tensor) -> Tensor:
+    with torch.enable_grad():
+        squared = squared.clone().requires_grad_()
+        return torch.autograd.grad(function(squared).sum(), squared)[0]
 
-    def pull(self, squared: Tensor) -> Tensor:
-        return squared.fill_(1)
+
+class Kernel:
+    """From an affinity's `of_cost`, or a plain function of the squared distance. It is scaled to 1 at 0."""
+
+    def __init__(self, given: KernelLike, device: torch.device = CPU) -> None:
+        if isinstance(given, Affinity):
+            if type(given).formula is not Affinity.formula or given.metric not in ("sqeuclidean", "euclidean"):
+                raise ValueError(f"A kernel must depend on a pair's Euclidean distance alone, unlike {given!r}.")
+        elif not callable(given):
+            raise TypeError(f"kernel must be an affinity or a function of the squared distance, not {given!r}.")
+        self.given, self.device, self.log_peak = given, device, 0.0
+        self.squared = torch.logspace(-12, 12, 2401, dtype=torch.float64, device=CPU)
+        self.log_peak = float(self.log(self.squared.new_zeros(1)))
+        self.values = self.log(self.squared).exp()
+        if not ((self.values.diff() <= 1e-9).all() and self.values[0] > 0.5 and self.values[-1] < 0.04):
+            raise ValueError("A kernel must be finite and positive at distance 0, and fall towards 0 from there.")
+
+    def log(self, squared: Any) -> Any:
+        """log k, of a tensor or a KeOps LazyTensor."""
+        if not isinstance(self.given, Affinity):
+            return self.given(squared).log() - self.log_peak
+        value = self.given.of_cost(squared if self.given.metric == "sqeuclidean" else (squared + 1e-20).sqrt())
+        return (value if self.given.in_logs else value.log()) - self.log_peak
 
     def drop(self, squared: Tensor) -> Tensor:
         """k - 1."""
-        return torch.expm1(-squared)
+        return self.log(squared).expm1()
 
-    def fall(self, pairs: Pairs, squared: Any) -> Any:
+    @property
+    def spacing(self) -> float:
+        """Of a grid that resolves both the kernel's peak and the end of its fall."""
+        half, end = (float(self.squared[self.values >= level - 1e-6][-1].sqrt()) for level in (0.5, 0.04))
+        return min(0.4 * half, end / 12)
+
+    @cached_property
+    def similarity(self) -> Tensor:
+        return tabulated(lambda squared: self.log(squared).exp(), self.device)
+
+    @cached_property
+    def fall(self) -> Tensor:
         """-∂k / ∂d²."""
-        return pairs.exp(-squared)
+        return tabulated(lambda squared: -slope_of(self.drop, squared), self.device)
 
+    @cached_property
+    def pull(self) -> Tensor:
+        """-∂ log k / ∂d²."""
+        return tabulated(lambda squared: -slope_of(self.log, squared), self.device)
 
-class Student:
-    """k = 1 / (1 + d²)."""
+    @cached_property
+    def push(self) -> Tensor:
+        """∂ log(1 - k) / ∂d², softened."""
 
-    spacing, tail = 0.4, 1
+        def softened(squared: Tensor) -> Tensor:
+            return slope_of(self.drop, squared) / self.drop(squared).clamp(max=-1e-15) / (1 + SOFTENING / squared)
 
-    def pull(self, squared: Tensor) -> Tensor:
-        return squared.add_(1).reciprocal_()
-
-    def push(self, squared: Tensor) -> Tensor:
-        return (squared + SOFTENING).mul_(squared.add_(1)).reciprocal_()
-
-    def drop(self, squared: Tensor) -> Tensor:
-        return -squared / (1 + squared)
-
-    def fall(self, pairs: Pairs, squared: Any) -> Any:
-        return (squared + 1) ** -2
-
-
-@dataclass(frozen=True)
-class UMAPCurve:
-    """k = 1 / (1 + a d^(2b))."""
-
-    a: float
-    b: float
-
-    def _power(self, squared: Tensor) -> Tensor:
-        """d^(2b), by the quickest operations that give it."""
-        return squared.clamp_(min=1e-12).log().mul_(self.b / math.log(2)).exp2_()
-
-    def pull(self, squared: Tensor) -> Tensor:
-        power = self._power(squared)
-        return power.div_(squared.mul_(power + 1 / self.a)).mul_(self.b)
-
-    def push(self, squared: Tensor) -> Tensor:
-        power = self._power(squared).add_(1 / self.a)
-        return power.mul_(squared.add_(SOFTENING)).reciprocal_().mul_(self.b / self.a)
-
-
-@dataclass(frozen=True)
-class Saturating:
-    """PaCMAP's losses (1 + d²) / (c + 1 + d²): their slope in d² pulls near pairs, and pushes far ones."""
-
-    c: float
-
-    def __call__(self, squared: Tensor) -> Tensor:
-        return squared.add_(self.c + 1).pow_(-2).mul_(self.c)
+        return tabulated(softened, self.device)

@@ -2,19 +2,18 @@
 
 from typing import Any
 
-import numpy as np
 import torch
-from scipy import sparse
-from torch import Tensor
 
-from ..ops.checks import RandomState, check_count, check_number, perplexity_or_default
+from ..affinity import EntropicAffinity, StudentAffinity
+from ..ops.checks import RandomState, check_count, check_number
 from ..ops.device import DeviceLike
-from ..ops.graph import row_sums
-from .kernels import Student
-from .sampled import SampledEmbedding
+from ..ops.keops import Keops
+from .framework import Row, RowEmbedding
+from .repulsion import Negatives
+from .schedules import Annealing
 
 
-class LargeVis(SampledEmbedding):
+class LargeVis(RowEmbedding):
     """LargeVis (Tang et al. 2016): entropic affinities, Student's kernel, and `n_negatives` random pairs a cell.
 
     The other parameters are as in :class:`TSNE`; `learning_rate` is relative to the default.
@@ -33,22 +32,18 @@ class LargeVis(SampledEmbedding):
         init: Any = "pca",
         random_state: RandomState = 0,
         device: DeviceLike = "auto",
+        keops: Keops = "auto",
         progress: bool = True,
     ) -> None:
-        self._keep(locals())
+        super().__init__(n_components, init, random_state, device, keops, progress)
+        self.perplexity, self.n_negatives, self.metric, self.max_iter = perplexity, n_negatives, metric, max_iter
+        self.learning_rate, self.coeff_repulsion = learning_rate, coeff_repulsion
 
-    def _settle(self, n: int, device: torch.device) -> None:
-        self.perplexity_, self.n_iter_ = (
-            perplexity_or_default(self.perplexity, n),
-            check_count("max_iter", self.max_iter),
+    def _row(self, n: int, device: torch.device) -> Row:
+        strength = check_number("coeff_repulsion", self.coeff_repulsion, positive=True)
+        return Row(
+            EntropicAffinity(self.perplexity),
+            StudentAffinity(),
+            Negatives(check_count("n_negatives", self.n_negatives), by_degree=False, coeff_repulsion=strength),
+            Annealing(self.max_iter, self.learning_rate),
         )
-        check_count("n_negatives", self.n_negatives)
-        for name in ("learning_rate", "coeff_repulsion"):
-            check_number(name, getattr(self, name), positive=True)
-
-    def _graph(self, x: Tensor, rng: np.random.Generator) -> sparse.csr_matrix:
-        return self._entropic_graph(x, rng)
-
-    def _objective(self, graph: sparse.csr_matrix) -> tuple[Student, float, np.ndarray]:
-        degree = row_sums(graph)
-        return Student(), self.n_negatives, degree.mean() / degree

@@ -1,40 +1,30 @@
-"""Repulsion from random cells. A cell's partners are a window into one shuffled copy of the map, so they need no
-gathering of their own."""
+"""Repulsion from random cells. A cell's partners are a window into one shuffled order of the cells."""
 
+import math
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..ops.ranks import block_size, combined, own
-from ..ops.threads import spans
-from .forces import Factor, Force, Job, gather, squared_length
+from ..ops.pair_forces import Job, contrast, from_partners, gather
+from ..ops.ranks import combined
+from .forces import Force, own_cells
+from .kernels import Kernel
 
 
 class _Windows(Force):
     def __init__(self, z: Tensor, rng: np.random.Generator, count: int) -> None:
         n = z.shape[1]
-        self.order = rng.permutation(n)
+        self.order = rng.permutation(n).astype(np.int32)
         self.shuffled = torch.from_numpy(np.resize(self.order, 2 * n + count)).to(z.device)
-        self.rng, self.count, self.value = rng, count, torch.zeros_like(z)
-        self.blocks = own(spans(n, block_size(n * count, z.device) // count))
+        self.z, self.rng, self.count, self.value = z, rng, count, torch.zeros_like(z)
         self.window = self.shuffled[: n + count].clone()
+        self.blocks = [(rows, self.window[rows.start : rows.stop + count - 1]) for rows in own_cells(z, count)]
 
-    def prepare(self, z: Tensor, step: int) -> None:
-        self.shift = int(self.rng.integers(z.shape[1]))
-        self.window.copy_(self.shuffled[self.shift :][: len(self.window)])
-
-    def jobs(self, z: Tensor) -> list[Job]:
-        def work(rows: slice) -> None:
-            window = self.window[rows.start : rows.stop + self.count - 1]
-            partners = gather(z, window).unfold(1, rows.stop - rows.start, 1)
-            self._push(rows, torch.sub(z[:, None, rows], partners, out=z.new_empty(partners.shape)))
-
-        return [partial(work, rows) for rows in self.blocks]
-
-    def _push(self, rows: slice, offsets: Tensor) -> None:
-        raise NotImplementedError
+    def prepare(self, step: int) -> None:
+        self.shift = int(self.rng.integers(len(self.order)))
+        self.window.copy_(self.shuffled[self.shift : self.shift + len(self.order) + self.count])
 
 
 class SampledPush(_Windows):
@@ -42,49 +32,48 @@ class SampledPush(_Windows):
 
     def __init__(
         self,
-        push: Factor,
+        push: Tensor,
         z: Tensor,
         rng: np.random.Generator,
         count: int,
-        limit: float | None = None,
+        limit: float = math.inf,
         weights: Tensor | None = None,
     ) -> None:
         super().__init__(z, rng, count)
-        self.push, self.limit, self.weights = push, limit, weights
+        self.weights, factors = weights, push / count
+        self.work: list[Job] = [
+            partial(from_partners, z, window[None], factors, limit / count, self.value, rows)
+            for rows, window in self.blocks
+        ]
 
-    def _push(self, rows: slice, offsets: Tensor) -> None:
-        offsets.mul_(self.push(squared_length(offsets)))
-        if self.limit is not None:
-            offsets.clamp_(-self.limit, self.limit)
-        torch.mean(offsets, 1, out=self.value[:, rows])
+    def jobs(self) -> list[Job]:
+        return self.work
 
     def result(self) -> Tensor:
         return combined(self.value if self.weights is None else self.value * self.weights)
 
 
 class LogOfSamples(_Windows):
-    """A quarter of the descent on mean_i log Σ_j k over `count` cells j, for Student's k. Both ends are pushed."""
+    """A quarter of the descent on mean_i log Σ_j k over `count` cells j. Both ends are pushed."""
 
     replayable = False  # where the recoil lands depends on the shift
 
-    def __init__(self, z: Tensor, rng: np.random.Generator, count: int) -> None:
+    def __init__(self, kernel: Kernel, z: Tensor, rng: np.random.Generator, count: int) -> None:
         super().__init__(z, rng, count)
         self.position = torch.from_numpy(np.argsort(self.order)).to(z.device)
+        self.similarity, self.fall = kernel.similarity.clone(), kernel.fall
+        self.similarity[0] = 0  # a cell that draws itself does not count
         self.recoil: dict[int, Tensor] = {}
 
-    def _push(self, rows: slice, offsets: Tensor) -> None:
-        (dims, count, size), squared = offsets.shape, squared_length(offsets)
-        kernel = squared.sign().div_(squared.add_(1))  # a cell that draws itself does not count
-        factor = (kernel / kernel.sum(0).add_(1e-20)).mul_(kernel)
-        # Read with rows one shorter, row j moves right by j: each partner's forces then stand in one column.
-        padded = offsets.new_zeros(dims, count, size + count)
-        torch.sum(torch.mul(offsets, factor, out=padded[:, :, :size]), 1, out=self.value[:, rows])
-        self.recoil[rows.start] = padded.view(dims, -1)[:, :-count].view(dims, count, -1).sum(1)
+    def jobs(self) -> list[Job]:
+        def work(rows: slice, window: Tensor) -> None:
+            self.recoil[rows.start] = contrast(self.z, window, self.similarity, self.fall, self.value, rows)
+
+        return [partial(work, *block) for block in self.blocks]
 
     def result(self) -> Tensor:
         dims, n = self.value.shape
         recoil = self.value.new_zeros(dims, 3 * n)
-        for rows in self.blocks:
-            part = self.recoil[rows.start]
-            recoil[:, self.shift + rows.start :][:, : part.shape[1]] += part
+        for rows, window in self.blocks:
+            recoil.narrow(1, self.shift + rows.start, len(window)).add_(self.recoil[rows.start])
         return combined(self.value - gather(recoil.view(dims, 3, n).sum(1), self.position)) / (2 * n)

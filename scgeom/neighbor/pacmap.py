@@ -10,20 +10,22 @@ from torch import Tensor
 from ..ops.checks import RandomState, check_count, check_number, count_or_default
 from ..ops.device import DeviceLike
 from ..ops.graph import as_graph, row_sums, without_empty_rows
+from ..ops.keops import Keops
 from ..ops.knn import for_metric
 from ..ops.matrix import to_tensor
+from ..ops.table import tabulated
 from ..ops.threads import block_values, in_parallel, spans
 from .attraction import SampledPull
 from .descent import Momentum, Weighted, descend
-from .embedding import NeighborEmbedding
-from .kernels import Saturating
+from .embedding import GraphEmbedding
+from .kernels import slope_of
 from .negatives import SampledPush
 from .start import standardised
 
 RATE = 16.0
 
 
-class PaCMAP(NeighborEmbedding):
+class PaCMAP(GraphEmbedding):
     """PaCMAP (Wang et al. 2021): neighbours and mid-near pairs attract and far pairs repel, in three phases.
 
     Parameters
@@ -52,9 +54,13 @@ class PaCMAP(NeighborEmbedding):
         init: Any = "pca",
         random_state: RandomState = 0,
         device: DeviceLike = "auto",
+        keops: Keops = "auto",
         progress: bool = True,
     ) -> None:
-        self._keep(locals())
+        super().__init__(n_components, init, random_state, device, keops, progress)
+        self.n_neighbors, self.mid_near_ratio, self.far_ratio = n_neighbors, mid_near_ratio, far_ratio
+        self.metric, self.max_iter = metric, max_iter
+        self.learning_rate, self.coeff_repulsion = learning_rate, coeff_repulsion
 
     def _settle(self, n: int, device: torch.device) -> None:
         self.n_neighbors_ = count_or_default("n_neighbors", self.n_neighbors, 10, 1, n - 1)
@@ -80,14 +86,19 @@ class PaCMAP(NeighborEmbedding):
         mid = _both_ways(_mid_near(for_metric(x, self.metric), rng))
         forces: Weighted = [
             (
-                SampledPush(Saturating(1), z, rng, 12, weights=to_tensor(degree.mean() / degree, z.device)),
+                SampledPush(_saturating(1, z), z, rng, 12, weights=to_tensor(degree.mean() / degree, z.device)),
                 self.far_ratio * self.coeff_repulsion,
             ),
-            (SampledPull(graph, Saturating(10), z, rng, 4), near),
-            (SampledPull(mid, Saturating(1e4), z, rng, 2), self.mid_near_ratio * mid_near),
+            (SampledPull(graph, _saturating(10, z), z, rng, 4), near),
+            (SampledPull(mid, _saturating(1e4, z), z, rng, 2), self.mid_near_ratio * mid_near),
         ]
         rates = self.learning_rate * RATE * np.minimum(1, (1 - done) * 9 / 5) ** 2
         return descend(z, forces, Momentum(0.8, 1.5), rates, label="PaCMAP", progress=self.progress)
+
+
+def _saturating(c: float, z: Tensor) -> Tensor:
+    """PaCMAP's losses are (1 + d²) / (c + 1 + d²): their slope in d² pulls near pairs, and pushes far ones."""
+    return tabulated(lambda squared: slope_of(lambda s: (1 + s) / (c + 1 + s), squared), z.device)
 
 
 def _both_ways(partners: Tensor) -> sparse.csr_matrix:

@@ -1,77 +1,145 @@
-"""Repulsion between all pairs: a quarter of -∂L_rep / ∂z, as the attraction of the entropic methods is."""
+"""The repulsions that a neighbour embedding can have."""
 
-from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import ClassVar
 
+import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
-from ..ops.grid import KernelGrid
-from .fields import Field
-from .forces import Force, Job
+from ..ops.checks import check_choice, check_count, check_number
+from ..ops.graph import row_sums
+from ..ops.keops import Keops, use_keops
+from ..ops.matrix import to_tensor
+from .fields import Balanced, Field, LogOfRows, LogOfSum, exact_field, grid_field
+from .forces import Force
+from .kernels import Kernel
+from .negatives import LogOfSamples, SampledPush
+
+NORMALISATIONS = {"total": LogOfSum, "rows": LogOfRows, "both": Balanced}
+QUICKLY_EXACT = {"cpu": 600, "tiles": 8000, "keops": 30_000}  # cells
 
 
-class FieldPush(Force):
-    """Every process computes it whole: a grid's cost hardly depends on the number of cells."""
+@dataclass(frozen=True)
+class Scene:
+    """What a repulsion acts in. A `rough` one is a first layout of groups of cells."""
 
-    def __init__(self, field: Field) -> None:
-        self.field, self.replayable = field, isinstance(field, KernelGrid)
+    graph: sparse.csr_matrix
+    kernel: Kernel
+    z: Tensor
+    rng: np.random.Generator
+    keops: Keops
+    rough: bool = False
 
-    def force(self, z: Tensor) -> Tensor:
+
+@dataclass(frozen=True, kw_only=True)
+class Repulsion:
+    """What keeps cells apart. `coeff_repulsion` scales it."""
+
+    coeff_repulsion: float = 1.0
+    decay_from: ClassVar[float | None] = None
+    """Sampled forces settle only as the steps shrink, also under a schedule whose steps otherwise stay."""
+
+    def __post_init__(self) -> None:
+        check_number("coeff_repulsion", self.coeff_repulsion, positive=True)
+
+    def force(self, scene: Scene) -> tuple[Force, float]:
+        """The force, and its weight beside an attraction whose weights sum to 1 for each cell."""
         raise NotImplementedError
 
-    def prepare(self, z: Tensor, step: int) -> Hashable:
-        if not isinstance(self.field, KernelGrid):
-            return None
-        # Laying out waits for the device. The map changes size quickly only as a phase begins.
-        if step < 50 or step % 10 == 0:
-            self.field.lay_out(z)
-        return self.field.version
 
-    def jobs(self, z: Tensor) -> list[Job]:
-        def work() -> None:
-            self.value = self.force(z)
+@dataclass(frozen=True)
+class AllPairs(Repulsion):
+    """The repulsion that comes from normalising the kernel over all pairs.
 
-        # A grid is one job beside the attraction's. An exact field shares out its own tiles.
-        if isinstance(self.field, KernelGrid):
-            return [work]
-        work()
-        return []
-
-    def result(self) -> Tensor:
-        return self.value
-
-
-class LogOfSum(FieldPush):
-    """L_rep = log Σ_ij k. `total` is that sum."""
-
-    def force(self, z: Tensor) -> Tensor:
-        sums, slope = self.field(z, None)
-        self.total = sums.sum()
-        return slope.div_(-2 * self.total)
-
-
-class LogOfRows(FieldPush):
-    """L_rep = mean_i log Σ_j k."""
-
-    def force(self, z: Tensor) -> Tensor:
-        sums, slope = self.field(z, None)
-        # The floor is for a cell so far out that its sum is lost in rounding.
-        inverse = sums.clamp(min=1e-5 * sums.amax()).reciprocal_()
-        return slope.mul_(inverse).add_(self.field(z, inverse)[1]).div_(-4 * z.shape[1])
-
-
-class Balanced(FieldPush):
-    """L_rep = mean_i Σ_j u_i u_j k, with the detached u that make each row sum to 1.
-
-    The cells move little in a step, so one Sinkhorn iteration a step keeps u up to date.
+    Parameters
+    ----------
+    normalise
+        What sums to 1: the "total" (t-SNE), the "rows" (SNE), or "both" rows and columns (t-SNEkhorn).
+    method
+        How it is summed: "fft" (2-D only), "exact" (quadratic time), or "auto" for the quicker one.
+    coeff_repulsion
+        Its strength.
     """
 
-    scale: Tensor | None = None
+    normalise: str = "total"
+    method: str = "auto"
 
-    def force(self, z: Tensor) -> Tensor:
-        if self.scale is None:
-            self.scale = self.field(z, None)[0].clamp(min=1e-3).rsqrt()
-        sums, slope = self.field(z, self.scale)
-        sums = torch.maximum(sums, 0.02 * self.scale)
-        self.scale.div_(sums).sqrt_()
-        return slope.mul_(self.scale).div_(-2 * z.shape[1])
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("normalise", self.normalise, NORMALISATIONS)
+        check_choice("method", self.method, ["auto", "fft", "exact"])
+
+    def method_for(self, dims: int, n: int, device: torch.device, keops: Keops) -> str:
+        if self.method == "fft" and dims != 2:
+            raise ValueError('method="fft" makes 2-D maps only. Use method="exact".')
+        if self.method != "auto":
+            return self.method
+        if dims != 2 or n <= QUICKLY_EXACT["cpu" if device.type == "cpu" else "tiles"]:
+            return "exact"
+        return "exact" if device.type != "cpu" and n <= QUICKLY_EXACT["keops"] and use_keops(keops, device) else "fft"
+
+    def field(self, kernel: Kernel, z: Tensor, keops: Keops) -> Field:
+        if self.method_for(len(z), z.shape[1], z.device, keops) == "fft":
+            return grid_field(kernel)
+        return exact_field(kernel, use_keops(keops, z.device))
+
+    def force(self, scene: Scene) -> tuple[Force, float]:
+        field = self.field(scene.kernel, scene.z, scene.keops)
+        return NORMALISATIONS[self.normalise](field, scene.z), self.coeff_repulsion * scene.z.shape[1]
+
+
+@dataclass(frozen=True)
+class Contrastive(Repulsion):
+    """Σ_i log Σ_j k over random cells j, as in InfoNC-t-SNE.
+
+    Parameters
+    ----------
+    n_negatives
+        The random cells for each cell.
+    coeff_repulsion
+        Its strength.
+    """
+
+    n_negatives: int = 300
+    decay_from = 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("n_negatives", self.n_negatives)
+
+    def force(self, scene: Scene) -> tuple[Force, float]:
+        n = scene.z.shape[1]
+        return LogOfSamples(scene.kernel, scene.z, scene.rng, min(self.n_negatives, n)), self.coeff_repulsion * n
+
+
+@dataclass(frozen=True)
+class Negatives(Repulsion):
+    """-Σ log(1 - k) over random pairs, as in UMAP and LargeVis.
+
+    Parameters
+    ----------
+    rate
+        The random pairs for each unit of edge weight.
+    by_degree
+        Whether a cell gets them in proportion to its edges (UMAP), or all cells get equally many (LargeVis).
+    coeff_repulsion
+        Its strength.
+    """
+
+    rate: float = 2.5
+    by_degree: bool = True
+    decay_from = 0.25
+
+    def __post_init__(self) -> None:
+        check_number("coeff_repulsion (gamma)", self.coeff_repulsion)
+        check_number("rate", self.rate, positive=True)
+
+    def force(self, scene: Scene) -> tuple[Force, float]:
+        weights = None
+        if not (self.by_degree or scene.rough):
+            degree = row_sums(scene.graph)
+            weights = to_tensor(degree.mean() / degree, scene.z.device)
+        push = SampledPush(scene.kernel.push, scene.z, scene.rng, 8 if scene.rough else 12, limit=2, weights=weights)
+        return push, self.rate * self.coeff_repulsion

@@ -7,17 +7,19 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from ..affinity.graphs import fuzzy_graph
+from ..affinity import UMAPAffinityIn, UMAPAffinityOut
 from ..affinity.kernels import fit_curve
-from ..ops.checks import RandomState, check_count, check_number, count_or_default
+from ..ops.checks import RandomState, check_count
 from ..ops.device import DeviceLike
-from .kernels import UMAPCurve
-from .sampled import SampledEmbedding
+from ..ops.keops import Keops
+from .framework import Row, RowEmbedding
+from .repulsion import Negatives
+from .schedules import Annealing
 
 USUAL_A = 1.577
 
 
-class UMAP(SampledEmbedding):
+class UMAP(RowEmbedding):
     """UMAP (McInnes, Healy & Melville 2018), with scanpy's defaults. A seed costs no speed.
 
     Parameters
@@ -59,26 +61,24 @@ class UMAP(SampledEmbedding):
         init: Any = "spectral",
         random_state: RandomState = 0,
         device: DeviceLike = "auto",
+        keops: Keops = "auto",
         progress: bool = True,
     ) -> None:
-        self._keep(locals())
+        super().__init__(n_components, init, random_state, device, keops, progress)
+        self.n_neighbors, self.metric, self.min_dist, self.spread = n_neighbors, metric, min_dist, spread
+        self.a, self.b, self.max_iter, self.learning_rate = a, b, max_iter, learning_rate
+        self.coeff_repulsion, self.negative_sample_rate = coeff_repulsion, negative_sample_rate
 
-    def _settle(self, n: int, device: torch.device) -> None:
-        self.n_neighbors_ = count_or_default("n_neighbors", self.n_neighbors, 15, 2, n)
-        self.n_iter_ = (
-            (500 if n <= 10_000 else 200) if self.max_iter is None else check_count("max_iter (maxiter)", self.max_iter)
-        )
-        check_number("learning_rate (alpha)", self.learning_rate, positive=True)
-        check_number("coeff_repulsion (gamma)", self.coeff_repulsion)
-        check_count("negative_sample_rate", self.negative_sample_rate)
+    def _row(self, n: int, device: torch.device) -> Row:
         self.a_, self.b_ = fit_curve(self.min_dist, self.spread, self.a, self.b)
-
-    def _graph(self, x: Tensor, rng: np.random.Generator) -> sparse.csr_matrix:
-        return fuzzy_graph(self._neighbors(x, self.n_neighbors_ - 1, rng))
-
-    def _objective(self, graph: sparse.csr_matrix) -> tuple[UMAPCurve, float, None]:
         # An edge pulls on both its ends, but only one of them draws negatives.
-        return UMAPCurve(USUAL_A, self.b_), self.negative_sample_rate / 2, None
+        rate = check_count("negative_sample_rate", self.negative_sample_rate) / 2
+        return Row(
+            UMAPAffinityIn(self.n_neighbors),
+            UMAPAffinityOut(a=USUAL_A, b=self.b_),
+            Negatives(rate, coeff_repulsion=self.coeff_repulsion),
+            Annealing(self.max_iter, self.learning_rate),
+        )
 
     def _layout(self, graph: sparse.csr_matrix, x: Tensor, start: np.ndarray, rng: np.random.Generator) -> Tensor:
         """`a` only sets the map's units, so one schedule suits every `spread`."""

@@ -4,8 +4,10 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
+from .compiled import compiled
 from .hashing import row_hashes
-from .matrix import Matrix
+from .matrix import Matrix, map_blocks
+from .threads import in_parallel, spans
 
 
 def as_graph(values: Tensor, indices: Tensor, n_columns: int | None = None) -> sparse.csr_matrix:
@@ -27,14 +29,53 @@ def row_sums(graph: sparse.csr_matrix) -> np.ndarray:
 
 def weighted_draws(graph: sparse.csr_matrix, count: int, rng: np.random.Generator) -> np.ndarray:
     """`count` columns for each row, each about as often as its weight says. No row may be empty."""
-    n, lengths = graph.shape[0], np.diff(graph.indptr)
-    running = np.cumsum(graph.data / np.repeat(row_sums(graph), lengths), dtype=np.float64)
-    # Systematic sampling: one random offset for each row, then equal steps.
-    before = np.r_[0, running[graph.indptr[1:-1] - 1]]
-    drawn = np.minimum((count * (running - np.repeat(before - rng.random(n) / count, lengths))).astype(np.int64), count)
-    drawn[graph.indptr[1:] - 1] = count
-    drawn += np.repeat(count * np.arange(n), lengths)
-    return np.repeat(graph.indices, np.diff(drawn, prepend=0)).reshape(n, count)
+    drawn, offsets = np.empty((graph.shape[0], count), np.int32), rng.random(graph.shape[0])
+    arrays = graph.indptr.astype(np.int64), graph.indices, graph.data, offsets, drawn
+    in_parallel(lambda rows: _draw(*arrays, rows.start, rows.stop), spans(len(drawn), 8192))
+    return drawn
+
+
+@compiled
+def _draw(
+    first: np.ndarray,
+    columns: np.ndarray,
+    weights: np.ndarray,
+    offsets: np.ndarray,
+    drawn: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    """Systematic sampling: one random offset for each row, then equal steps."""
+    count = drawn.shape[1]
+    for row in range(start, stop):
+        total, running, filled, last = 0.0, 0.0, 0, first[row + 1] - 1
+        for edge in range(first[row], last + 1):
+            total += weights[edge]
+        for edge in range(first[row], last + 1):
+            running += weights[edge]
+            until = count if edge == last else min(count, int(count * running / total + offsets[row]))
+            while filled < until:
+                drawn[row, filled] = columns[edge]
+                filled += 1
+
+
+def thinned(graph: sparse.csr_matrix, least: float, rng: np.random.Generator) -> sparse.csr_matrix:
+    """An edge lighter than `least` stays with that weight or goes, so that on average it pulls as before.
+
+    Both its ends draw the same number, which keeps the graph symmetric. The result sums to 1.
+    """
+    lot = rng.integers(2**32, size=graph.shape[0], dtype=np.uint32) | np.uint32(1)
+
+    def of_block(part: sparse.csr_matrix, rows: slice) -> sparse.csr_matrix:
+        drawn = (np.repeat(lot[rows], np.diff(part.indptr)) * lot[part.indices]).astype(np.float32)
+        weights = np.maximum(part.data, least) * (drawn < part.data * np.float32(2**32 / least))
+        part = sparse.csr_matrix((weights, part.indices.copy(), part.indptr.copy()), part.shape)
+        part.eliminate_zeros()
+        return part.copy()
+
+    thin = sparse.vstack(list(map_blocks(of_block, graph, densifies=False)), format="csr")
+    thin.data /= thin.data.sum(dtype=float)
+    return thin
 
 
 def without_empty_rows(graph: sparse.csr_matrix) -> sparse.csr_matrix:

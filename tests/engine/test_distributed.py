@@ -28,10 +28,10 @@ with scgeom.distributed(timeout=60) as rank:
 """
 DYING = """
 import os, numpy as np, scgeom
-from scgeom.neighbor.descent import Momentum
+from scgeom.neighbor.descent import Motion
 with scgeom.distributed(timeout=60) as rank:
     if rank == 1:
-        Momentum.move = lambda *_: os._exit(1)
+        Motion.move = lambda *_: os._exit(1)
     scgeom.UMAP().fit(np.load("x.npy")[:500])
 """
 X = blobs(9000)[0]

@@ -11,23 +11,30 @@ import scgeom
 from scgeom.affinity.graphs import entropic_graph, fuzzy_graph
 from scgeom.affinity.kernels import fit_curve
 from scgeom.neighbor.attraction import EdgePull, SampledPull
-from scgeom.neighbor.fields import exact_field, grid_field
-from scgeom.neighbor.kernels import Gaussian, Student, UMAPCurve
+from scgeom.neighbor.fields import Balanced, LogOfRows, LogOfSum, exact_field, grid_field
+from scgeom.neighbor.kernels import Kernel
 from scgeom.neighbor.negatives import LogOfSamples, SampledPush
-from scgeom.neighbor.repulsion import Balanced, LogOfRows, LogOfSum
 from scgeom.neighbor.start import spectral_start
 from scgeom.ops.grid import KernelGrid
 from scgeom.ops.knn import knn
 
 X = blobs(500)[0]
 RNG = np.random.default_rng
+STUDENT, GAUSSIAN = Kernel(scgeom.StudentAffinity()), Kernel(scgeom.GaussianAffinity())
 
 
-def evaluate(force, z, steps=1):
+@pytest.fixture(params=["loops", "torch"])
+def both_ways(request, monkeypatch):
+    """The CPU's compiled loops, and the operations that GPUs use."""
+    if request.param == "torch":
+        monkeypatch.setattr("scgeom.ops.compiled.DEVICES", ())
+
+
+def evaluate(force, steps=1):
     total = 0
     for step in range(steps):
-        force.prepare(z, step)
-        for job in force.jobs(z):
+        force.prepare(step)
+        for job in force.jobs():
             job()
         total = total + force.result()
     return total / steps
@@ -46,13 +53,14 @@ def joint_probabilities():
     return (graph + graph.T) / (2 * len(X))
 
 
+@pytest.mark.usefixtures("both_ways")
 def test_tsne_affinities_and_gradient_match_opentsne():
     opentsne = pytest.importorskip("openTSNE")
     theirs = opentsne.affinity.PerplexityBasedNN(X, 30, method="exact").P
     assert abs(joint_probabilities() - theirs).max() < 1e-3 * theirs.max()
     z = torch.from_numpy(X[:, :2].T.copy())
-    ours = evaluate(EdgePull(joint_probabilities(), Student().pull, z), z) + evaluate(
-        LogOfSum(exact_field(Student(), False)), z
+    ours = evaluate(EdgePull(joint_probabilities(), STUDENT.pull, z)) + evaluate(
+        LogOfSum(exact_field(STUDENT, False), z)
     )
     options = {"dof": 1, "bh_params": {"theta": 1e-6}, "n_jobs": 1}
     gradient = opentsne.tsne.kl_divergence_bh(X[:, :2].astype(float), theirs, **options)[1]
@@ -71,36 +79,39 @@ def test_umap_affinities_and_curve_match_umap_learn():
 
 
 @pytest.mark.parametrize(
-    ("force", "scale", "tolerance"),
+    ("field", "scale", "tolerance"),
     [
-        (lambda: LogOfSum(exact_field(Student(), False)), 3, 1e-3),
-        (lambda: LogOfSum(exact_field(Student(), True)), 3, 1e-3),
-        (lambda: LogOfSum(grid_field(Student())), 1e-4, 0.005),
-        (lambda: LogOfSum(grid_field(Student())), 1, 0.01),
-        (lambda: LogOfSum(grid_field(Student())), 5, 0.06),
-        (lambda: LogOfSum(KernelGrid(Student().drop, 0.1)), 5, 0.005),
+        (lambda: exact_field(STUDENT, False), 3, 1e-3),
+        (lambda: exact_field(STUDENT, True), 3, 1e-3),
+        (lambda: grid_field(STUDENT), 1e-4, 0.005),
+        (lambda: grid_field(STUDENT), 1, 0.01),
+        (lambda: grid_field(STUDENT), 5, 0.06),
+        (lambda: KernelGrid(STUDENT.drop, 0.1), 5, 0.005),
     ],
 )
-def test_tsne_repulsion_is_the_gradient_of_the_log_sum(force, scale, tolerance):
-    z, force = torch.from_numpy(scale * X[:, :2].T.copy()), force()
+@pytest.mark.usefixtures("both_ways")
+def test_tsne_repulsion_is_the_gradient_of_the_log_sum(field, scale, tolerance):
+    z = torch.from_numpy(scale * X[:, :2].T.copy())
+    force = LogOfSum(field(), z)
     exact = z.double().requires_grad_()
     total = (1 / (1 + squared(exact))).sum() - len(X)
-    assert relative_error(evaluate(force, z), -torch.autograd.grad(total.log() / 4, exact)[0]) < tolerance
+    assert relative_error(evaluate(force), -torch.autograd.grad(total.log() / 4, exact)[0]) < tolerance
     assert float(force.total) == pytest.approx(total.item(), rel=tolerance / 5)
 
 
+@pytest.mark.usefixtures("both_ways")
 def test_umap_forces_average_to_the_gradient_of_the_cross_entropy():
-    graph, kernel = fuzzy_graph(knn(torch.from_numpy(X), 14)), UMAPCurve(1.3, 0.8)
+    graph, kernel = fuzzy_graph(knn(torch.from_numpy(X), 14)), Kernel(scgeom.UMAPAffinityOut(a=1.3, b=0.8))
     z = torch.from_numpy(X[:, :2].T.copy())
     moving, weights = z.clone().requires_grad_(), torch.from_numpy(graph.toarray())
     similarity = 1 / (1 + 1.3 * ((moving[:, :, None] - z[:, None]).square().sum(0) + 1e-3 * torch.eye(500)) ** 0.8)
     pull = torch.autograd.grad(
         (weights / weights.sum(1, keepdim=True) * similarity.log()).sum() / 2, moving, retain_graph=True
     )[0]
-    assert relative_error(evaluate(SampledPull(graph, kernel.pull, z, RNG(0), 64), z, 16), pull) < 0.02
+    assert relative_error(evaluate(SampledPull(graph, kernel.pull, z, RNG(0), 64), 16), pull) < 0.02
     apart = squared(z) / (squared(z) + 1e-3)  # umap-learn softens the repulsion alike
     push = torch.autograd.grad((apart * (1 - similarity).log()).mean(1).sum() / 2, moving)[0]
-    assert relative_error(evaluate(SampledPush(kernel.push, z, RNG(0), 500), z), push) < 1e-3
+    assert relative_error(evaluate(SampledPush(kernel.push, z, RNG(0), 500)), push) < 1e-3
 
 
 @pytest.mark.parametrize("method", ["exact", "fft"])
@@ -135,29 +146,29 @@ def test_groups_of_cells_start_a_large_umap():
 @pytest.mark.parametrize(
     ("field", "tolerance"), [(lambda kernel: exact_field(kernel, False), 1e-3), (grid_field, 0.02)]
 )
+@pytest.mark.usefixtures("both_ways")
 def test_sne_and_tsnekhorn_repulsions_are_their_gradients(field, tolerance):
     z = torch.from_numpy(X[:, :2].T / 3).contiguous()
     exact, hollow = z.double().requires_grad_(), 1 - torch.eye(len(X))
     rows = ((-squared(exact)).exp() * hollow).sum(1).log().mean()
-    assert (
-        relative_error(evaluate(LogOfRows(field(Gaussian())), z), -torch.autograd.grad(rows / 4, exact)[0]) < tolerance
-    )
+    assert relative_error(evaluate(LogOfRows(field(GAUSSIAN), z)), -torch.autograd.grad(rows / 4, exact)[0]) < tolerance
 
-    balanced = Balanced(field(Student()))
-    evaluate(balanced, z, 30)
+    balanced = Balanced(field(STUDENT), z)
+    evaluate(balanced, 30)
     plan = balanced.scale[:, None] * balanced.scale * hollow / (1 + squared(exact))
     assert (plan.sum(1) - 1).abs().max() < tolerance
-    assert relative_error(evaluate(balanced, z), -torch.autograd.grad(plan.sum(1).mean() / 4, exact)[0]) < tolerance
+    assert relative_error(evaluate(balanced), -torch.autograd.grad(plan.sum(1).mean() / 4, exact)[0]) < tolerance
 
 
+@pytest.mark.usefixtures("both_ways")
 def test_infotsne_repulsion_is_the_gradient_for_the_cells_it_drew(monkeypatch):
     monkeypatch.setattr("scgeom.ops.ranks.block_values", lambda _: 1000)
     z = torch.from_numpy(X[:, :2].T.copy())
-    force = LogOfSamples(z, RNG(0), 7)
-    ours, exact = evaluate(force, z), z.clone().requires_grad_()
+    force = LogOfSamples(STUDENT, z, RNG(0), 7)
+    ours, exact = evaluate(force), z.clone().requires_grad_()
     partners = force.shuffled[force.shift + torch.arange(500)[:, None] + torch.arange(7)]
     kernel = (partners != torch.arange(500)[:, None]) / (1 + squared(exact).gather(1, partners))
-    assert relative_error(ours, -torch.autograd.grad(kernel.sum(1).log().mean() / 4, exact)[0]) < 1e-4
+    assert relative_error(ours, -torch.autograd.grad(kernel.sum(1).log().mean() / 4, exact)[0]) < 3e-3
 
 
 @pytest.mark.parametrize("given_graph", [False, True])

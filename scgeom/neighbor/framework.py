@@ -1,0 +1,150 @@
+"""A neighbour embedding as a row of four parts: affinity, kernel, repulsion and schedule."""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from ..affinity import Affinity, EntropicAffinity, StudentAffinity, SymmetricEntropicAffinity, UMAPAffinityIn
+from ..affinity.graphs import entropic_graph, fuzzy_graph
+from ..geometry.frame import tamed
+from ..ops.checks import RandomState, check_count, count_or_default, perplexity_or_default
+from ..ops.device import DeviceLike
+from ..ops.edges import EdgeMatrix
+from ..ops.keops import Keops
+from .embedding import GraphEmbedding
+from .kernels import Kernel, KernelLike
+from .repulsion import AllPairs, Repulsion
+from .schedules import Exaggeration, Schedule, Task
+
+ENTROPIC_BYTES = 48  # for each neighbour, measured at the peak of t-SNE
+USUAL_NEIGHBORS = 90
+
+
+class Row(NamedTuple):
+    """`n_neighbors` is the number of others on which each cell's affinity is taken, if not the affinity's own."""
+
+    affinity: Affinity
+    kernel: KernelLike
+    repulsion: Repulsion
+    schedule: Schedule
+    n_neighbors: int | None = None
+
+
+class RowEmbedding(GraphEmbedding):
+    """A subclass checks its parameters and names its four parts in `_row`."""
+
+    def _row(self, n: int, device: torch.device) -> Row:
+        raise NotImplementedError
+
+    def _settle(self, n: int, device: torch.device) -> None:
+        self._parts = row = self._row(n, device)
+        Kernel(row.kernel)
+        self.n_iter_, self._count = row.schedule.steps(n), row.n_neighbors or min(USUAL_NEIGHBORS, n - 1)
+        if isinstance(row.affinity, EntropicAffinity):
+            self.perplexity_ = perplexity_or_default(row.affinity.perplexity, n)
+            self._count = row.n_neighbors or math.ceil(3 * self.perplexity_)
+        elif isinstance(row.affinity, UMAPAffinityIn):
+            self.n_neighbors_ = count_or_default("n_neighbors", row.affinity.n_neighbors, 15, 2, n)
+            self._count = row.n_neighbors or self.n_neighbors_ - 1
+
+    def _graph(self, x: Tensor, rng: np.random.Generator) -> sparse.csr_matrix:
+        """Symmetric: whichever way an edge points, it pulls on both its ends."""
+        affinity = Affinity.checked(self._parts.affinity, "affinity", False)
+        # These two need the distances to the neighbours alone, which the search has given already.
+        if type(affinity) is UMAPAffinityIn:
+            return fuzzy_graph(self._neighbors(x, self._count, rng))
+        if type(affinity) is EntropicAffinity:
+            found = self._neighbors(x, self._count, rng, ENTROPIC_BYTES)
+            square = affinity.metric == "sqeuclidean" != self.metric
+            mirrored = entropic_graph(found, self.perplexity_, square=square).T.tocsr()
+            return mirrored + mirrored.T.tocsr()
+        if isinstance(affinity, EntropicAffinity):  # copies of cells have been merged since it was checked
+            affinity.perplexity = min(self.perplexity_, len(x) - 1)
+        if isinstance(affinity, SymmetricEntropicAffinity) and affinity.metric == "sqeuclidean":
+            # A far outlier must still be some cells' neighbour here, which would tear those from their own.
+            x = tamed(x, rng)
+        matrix = affinity.lazy(x, n_neighbors=min(self._count, len(x) - 1))
+        assert isinstance(matrix, EdgeMatrix)
+        graph = matrix.to_scipy()
+        return self._checked_graph(2 * (graph - sparse.diags(graph.diagonal())), len(x))
+
+    def _layout(self, graph: sparse.csr_matrix, x: Tensor, start: np.ndarray, rng: np.random.Generator) -> Tensor:
+        task = Task(
+            graph,
+            self._count,
+            Kernel(self._parts.kernel, self._device),
+            self._parts.repulsion,
+            start,
+            isinstance(self.init, str),
+            partial(self._begin, rng=rng),
+            rng,
+            self.keops,
+            type(self).__name__,
+            self.progress,
+        )
+        return self._parts.schedule.lay_out(task, self.n_iter_)
+
+
+class NeighborEmbedding(RowEmbedding):
+    """Your own neighbour embedding, on the loops that run t-SNE and UMAP. The defaults are t-SNE.
+
+    It minimises -Σ A_X log k(d²) plus the repulsion, for the affinity A_X on a graph of nearest neighbours.
+
+    Parameters
+    ----------
+    affinity
+        How alike cells are in the data: any :class:`Affinity`. Its metric also finds the neighbours.
+    kernel
+        How alike they are on the map: an affinity with `of_cost`, or a torch function of the squared distance.
+    repulsion
+        :class:`scgeom.neighbor.AllPairs`, :class:`scgeom.neighbor.Contrastive` or :class:`scgeom.neighbor.Negatives`.
+    schedule
+        :class:`scgeom.neighbor.Exaggeration` or :class:`scgeom.neighbor.Annealing`.
+    n_neighbors
+        The others on which each cell's affinity is taken: thrice its perplexity, its own `n_neighbors`, or 90.
+    init
+        "pca", "spectral", "random", or coordinates.
+
+    Attributes
+    ----------
+    embedding_, n_iter_
+    """
+
+    def __init__(
+        self,
+        affinity: Affinity | None = None,
+        kernel: KernelLike | None = None,
+        repulsion: Repulsion | None = None,
+        schedule: Schedule | None = None,
+        *,
+        n_components: int = 2,
+        n_neighbors: int | None = None,
+        init: Any = "pca",
+        random_state: RandomState = 0,
+        device: DeviceLike = "auto",
+        keops: Keops = "auto",
+        progress: bool = True,
+    ) -> None:
+        super().__init__(n_components, init, random_state, device, keops, progress)
+        self.affinity, self.kernel, self.repulsion, self.schedule = affinity, kernel, repulsion, schedule
+        self.n_neighbors = n_neighbors
+
+    @property
+    def metric(self) -> str:  # type: ignore[override]
+        cost = getattr(self.affinity, "metric", "sqeuclidean")
+        return "euclidean" if cost == "sqeuclidean" else cost
+
+    def _row(self, n: int, device: torch.device) -> Row:
+        affinity = Affinity.checked(EntropicAffinity() if self.affinity is None else self.affinity, "affinity", False)
+        repulsion, schedule = self.repulsion or AllPairs(), self.schedule or Exaggeration()
+        if not isinstance(repulsion, Repulsion):
+            raise TypeError(f"repulsion must be one such as scgeom.neighbor.AllPairs(), not {repulsion!r}.")
+        if not isinstance(schedule, Schedule):
+            raise TypeError(f"schedule must be one such as scgeom.neighbor.Exaggeration(), not {schedule!r}.")
+        count = None if self.n_neighbors is None else check_count("n_neighbors", self.n_neighbors, 1, n - 1)
+        return Row(affinity, StudentAffinity() if self.kernel is None else self.kernel, repulsion, schedule, count)

@@ -1,0 +1,174 @@
+"""The schedules by which a neighbour embedding lays out its graph."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from torch import Tensor
+
+from ..ops.checks import check_count, check_number
+from ..ops.graph import aggregate, row_sums, thinned, without_empty_rows
+from ..ops.keops import Keops
+from ..ops.matrix import to_numpy, to_tensor
+from .attraction import EdgePull, SampledPull
+from .descent import Momentum, Weighted, descend
+from .kernels import Kernel
+from .repulsion import Repulsion, Scene
+from .start import standardised
+
+FAINT = 1.5  # over the number of neighbours: lighter edges are many, so only a fair sample of them pulls
+COARSE_FROM = 10_000  # cells
+DRAWS = 4
+LONGEST_STEP = 0.5
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is to be laid out. `begin(graph, start, scale)` gives the first map; a named start may be improved on."""
+
+    graph: sparse.csr_matrix
+    n_neighbors: int
+    kernel: Kernel
+    repulsion: Repulsion
+    start: np.ndarray
+    named_start: bool
+    begin: Callable[[sparse.csr_matrix, np.ndarray, float], Tensor]
+    rng: np.random.Generator
+    keops: Keops
+    label: str
+    progress: bool
+
+
+class Schedule:
+    """How the attraction is summed, and how long the steps are."""
+
+    def steps(self, n: int) -> int:
+        """For `n` cells."""
+        raise NotImplementedError
+
+    def lay_out(self, task: Task, steps: int) -> Tensor:
+        """The map, (dimensions, cells)."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Exaggeration(Schedule):
+    """t-SNE's schedule (Kobak & Berens 2019): all edges pull, at first more strongly, from a tiny start.
+
+    Parameters
+    ----------
+    max_iter
+        The number of steps.
+    early_exaggeration, early_exaggeration_iter
+        The factor on the attraction at first, and for how many steps: a third of `max_iter`, at most 250.
+    exaggeration
+        The factor for the other steps.
+    learning_rate
+        On the gradient without its factor 4, as in openTSNE. "auto" is the number of cells over the exaggeration.
+    decay_from
+        The rate is multiplied by a line that falls from this to 0, and is cut off at 1. By default it falls only
+        under a sampled repulsion.
+    """
+
+    max_iter: int = 750
+    early_exaggeration: float = 12
+    early_exaggeration_iter: int | None = None
+    exaggeration: float = 1
+    learning_rate: float | str = "auto"
+    decay_from: float | None = None
+
+    def __post_init__(self) -> None:
+        check_count("max_iter", self.max_iter)
+        check_count("early_exaggeration_iter", self.early_steps, 0, self.max_iter)
+        check_number("early_exaggeration", self.early_exaggeration, positive=True)
+        check_number("exaggeration", self.exaggeration, positive=True)
+        if self.learning_rate != "auto":
+            check_number("learning_rate", self.learning_rate, positive=True)
+        if self.decay_from is not None:
+            check_number("decay_from", self.decay_from, positive=True)
+
+    @property
+    def early_steps(self) -> int:
+        return min(250, self.max_iter // 3) if self.early_exaggeration_iter is None else self.early_exaggeration_iter
+
+    def steps(self, n: int) -> int:
+        return int(self.max_iter)
+
+    def lay_out(self, task: Task, steps: int) -> Tensor:
+        z, n = task.begin(task.graph, standardised(task.start), 1e-4), len(task.start)
+        boost = np.full(steps, float(self.exaggeration))
+        boost[: self.early_steps] = self.early_exaggeration
+        rates = n / boost if self.learning_rate == "auto" else np.full(steps, self.learning_rate)
+        if decay_from := self.decay_from or task.repulsion.decay_from:
+            rates = rates * np.linspace(decay_from, 0, steps + 1)[:-1].clip(max=1)
+        # An edge counts at both its ends, so each cell's own weights are half of its row.
+        least = FAINT / task.n_neighbors * min(1, n / 3000) * task.graph.data.sum(dtype=float) / (2 * n)
+        pull, begun = EdgePull(thinned(task.graph, least, task.rng), task.kernel.pull, z), z.clone()
+        push, weight = task.repulsion.force(Scene(task.graph, task.kernel, z, task.rng, task.keops))
+        for phase in (slice(self.early_steps), slice(self.early_steps, None)):
+            # Exaggeration can draw a handful of cells into one point, from which no force leads out.
+            if not z.std(1).max() > 1e-6:
+                z.copy_(begun)
+            forces: Weighted = [(push, weight / n), (pull, boost[phase])]
+            descend(z, forces, Momentum(0.8, 5, gains=True), rates[phase], label=task.label, progress=task.progress)
+        return z - z.mean(1, keepdim=True)
+
+
+@dataclass(frozen=True)
+class Annealing(Schedule):
+    """UMAP's schedule: a few drawn neighbours pull at each step, and the steps shrink to nothing.
+
+    Parameters
+    ----------
+    max_iter
+        Steps of all cells: 500 for up to 10,000 cells, else 200.
+    learning_rate
+        Relative to the default.
+    """
+
+    max_iter: int | None = None
+    learning_rate: float = 1.0
+
+    def __post_init__(self) -> None:
+        if self.max_iter is not None:
+            check_count("max_iter (maxiter)", self.max_iter)
+        check_number("learning_rate (alpha)", self.learning_rate, positive=True)
+
+    def steps(self, n: int) -> int:
+        return (500 if n <= 10_000 else 200) if self.max_iter is None else int(self.max_iter)
+
+    def lay_out(self, task: Task, steps: int) -> Tensor:
+        graph = without_empty_rows(task.graph)
+        if task.named_start and len(task.start) >= COARSE_FROM:
+            z = self._from_groups(task, graph, steps)
+        else:
+            z = task.begin(graph, standardised(task.start), 4)
+        left = 1 - np.arange(steps) / steps
+        # As the steps shrink, so does the noise that keeps cells from clumping. More repulsion takes its place.
+        scene = Scene(graph, task.kernel, z, task.rng, task.keops)
+        return self._descend(task, scene, Momentum(0.7, LONGEST_STEP), left**2, 2 - left)
+
+    def _from_groups(self, task: Task, graph: sparse.csr_matrix, steps: int) -> Tensor:
+        """Many cheap steps on groups of cells let whole regions pass each other, which single cells cannot."""
+        n = len(task.start)
+        member = aggregate(graph, max(min(16, n / 2000), n / 20_000), task.rng)
+        members = member.T.tocsr()
+        coarse = (members @ graph @ member).tocsr()
+        z = task.begin(coarse, standardised(members @ task.start / row_sums(members)[:, None]), 4)
+        rates = np.linspace(2, 0, min(np.clip(n // 55, 400, 1300), 8 * steps))
+        scene = Scene(coarse, task.kernel, z, task.rng, task.keops, rough=True)
+        # Moving groups as one overstates their edges' pull; twice the repulsion makes up for it.
+        self._descend(task, scene, Momentum(0.9, LONGEST_STEP), rates, 2)
+        fine, degree = member @ to_numpy(z.T), row_sums(graph)[:, None]
+        for _ in range(2):
+            fine = graph @ fine / degree
+        return to_tensor(fine.T + 1e-3 * task.rng.standard_normal(fine.T.shape), z.device).contiguous()
+
+    def _descend(
+        self, task: Task, scene: Scene, rule: Momentum, rates: np.ndarray, boost: float | np.ndarray
+    ) -> Tensor:
+        push, weight = task.repulsion.force(scene)
+        pull = SampledPull(scene.graph, task.kernel.pull, scene.z, task.rng, DRAWS)
+        forces: Weighted = [(push, 4 * weight * boost), (pull, 4.0)]
+        return descend(scene.z, forces, rule, self.learning_rate * rates, label=task.label, progress=task.progress)
