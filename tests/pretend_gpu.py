@@ -25,6 +25,7 @@ class PretendGPU(TorchFunctionMode):
         monkeypatch.setattr(torch.cuda, "default_generators", [torch.Generator()])
         monkeypatch.setattr(torch.random, "fork_rng", lambda _: nullcontext())
         monkeypatch.setattr("scgeom.ops.threads.MOST_THREADS", 1)  # other threads would not see this mode
+        monkeypatch.setattr("scgeom.ops.device._fault", lambda *_: None)
         monkeypatch.setattr("scgeom.ops.keops._load", lambda _: RuntimeError("no CUDA toolkit"))
         monkeypatch.setattr(Replay, "__call__", lambda replay, *tensors, key=None: replay.step(*tensors))
 

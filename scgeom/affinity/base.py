@@ -54,7 +54,10 @@ class Affinity(Configured):
         device: DeviceLike = "auto",
         keops: Keops = "auto",
     ) -> None:
-        self._keep(locals())
+        self.metric = metric
+        self.zero_diag = zero_diag
+        self.device = device
+        self.keops = keops
 
     def of_cost(self, cost: Any) -> Any:
         """The affinity of pairs with these costs, which are a tensor or a KeOps LazyTensor."""
@@ -126,7 +129,7 @@ class Affinity(Configured):
         return matrix.to(X.device) if isinstance(X, Tensor) else matrix.cpu().numpy()
 
     def _matrix(self, x: Tensor, y: Tensor | None = None, **form: Any) -> LazyMatrix:
-        keops = use_keops(self.keops, x.device)
+        keops = use_keops(self.keops, x.device, useful=not form.get("dense") and form.get("n_neighbors") is None)
         with one_thread(), torch.set_grad_enabled(torch.is_grad_enabled() and x.requires_grad):
             space = Space(x, y, self.metric, keops=keops, hollow=self._hollow, support=self.support, **form)
             return space.matrix(self.formula(space), log=self.in_logs)

@@ -38,7 +38,10 @@ class EntropicAffinity(LogAffinity):
         device: DeviceLike = "auto",
         keops: Keops = "auto",
     ) -> None:
-        self._keep(locals())
+        super().__init__(metric=metric, device=device, keops=keops)
+        self.perplexity = perplexity
+        self.tol = tol
+        self.max_iter = max_iter
 
     def formula(self, space: Space) -> Formula:
         perplexity, first, start = self._from_neighbors(space)

@@ -40,7 +40,8 @@ class GaussianAffinity(LogAffinity):
         device: DeviceLike = "auto",
         keops: Keops = "auto",
     ) -> None:
-        self._keep(locals())
+        super().__init__(metric=metric, zero_diag=zero_diag, device=device, keops=keops)
+        self.sigma = sigma
 
     def of_cost(self, cost: Any) -> Any:
         return cost * (-1 / check_number("sigma", self.sigma, positive=True))
@@ -58,7 +59,8 @@ class StudentAffinity(LogAffinity):
         device: DeviceLike = "auto",
         keops: Keops = "auto",
     ) -> None:
-        self._keep(locals())
+        super().__init__(metric=metric, zero_diag=zero_diag, device=device, keops=keops)
+        self.degrees_of_freedom = degrees_of_freedom
 
     def of_cost(self, cost: Any) -> Any:
         nu = check_number("degrees_of_freedom", self.degrees_of_freedom, positive=True)
@@ -69,7 +71,8 @@ class ScalarProductAffinity(Affinity):
     """<x_i, x_j>; of the centred points with `centering`."""
 
     def __init__(self, *, centering: bool = False, device: DeviceLike = "auto", keops: Keops = "auto") -> None:
-        self._keep(locals())
+        super().__init__(device=device, keops=keops)
+        self.centering = centering
 
     @property
     def pointwise(self) -> bool:
@@ -96,7 +99,11 @@ class UMAPAffinityOut(Affinity):
         device: DeviceLike = "auto",
         keops: Keops = "auto",
     ) -> None:
-        self._keep(locals())
+        super().__init__(zero_diag=zero_diag, device=device, keops=keops)
+        self.min_dist = min_dist
+        self.spread = spread
+        self.a = a
+        self.b = b
 
     @property
     def pointwise(self) -> bool:
@@ -122,7 +129,8 @@ class NormalizedGaussianAffinity(GaussianAffinity):
         device: DeviceLike = "auto",
         keops: Keops = "auto",
     ) -> None:
-        self._keep(locals())
+        super().__init__(sigma, metric=metric, zero_diag=zero_diag, device=device, keops=keops)
+        self.normalization_dim = normalization_dim
 
 
 class NormalizedStudentAffinity(StudentAffinity):
@@ -140,4 +148,5 @@ class NormalizedStudentAffinity(StudentAffinity):
         device: DeviceLike = "auto",
         keops: Keops = "auto",
     ) -> None:
-        self._keep(locals())
+        super().__init__(degrees_of_freedom, metric=metric, zero_diag=zero_diag, device=device, keops=keops)
+        self.normalization_dim = normalization_dim

@@ -41,7 +41,9 @@ class SelfTuningAffinity(LogAffinity):
         device: DeviceLike = "auto",
         keops: Keops = "auto",
     ) -> None:
-        self._keep(locals())
+        super().__init__(metric=metric, zero_diag=zero_diag, device=device, keops=keops)
+        self.K = K
+        self.normalization_dim = normalization_dim
 
     def formula(self, space: Space) -> Formula:
         inverse = _inverse_bandwidths(space, self.K).sqrt()
@@ -64,7 +66,8 @@ class MAGICAffinity(Affinity):
         device: DeviceLike = "auto",
         keops: Keops = "auto",
     ) -> None:
-        self._keep(locals())
+        super().__init__(metric=metric, zero_diag=zero_diag, device=device, keops=keops)
+        self.K = K
 
     def formula(self, space: Space) -> Formula:
         rate = -_inverse_bandwidths(space, self.K)
@@ -89,7 +92,8 @@ class UMAPAffinityIn(Affinity):
         device: DeviceLike = "auto",
         keops: Keops = "auto",
     ) -> None:
-        self._keep(locals())
+        super().__init__(metric=metric, device=device, keops=keops)
+        self.n_neighbors = n_neighbors
 
     def formula(self, space: Space) -> Formula:
         k = count_or_default("n_neighbors", self.n_neighbors, 15, 2, space.most_neighbors + 1)

@@ -34,7 +34,11 @@ class _DoublyStochastic(Affinity):
         device: DeviceLike = "auto",
         keops: Keops = "auto",
     ) -> None:
-        self._keep(locals())
+        super().__init__(metric=metric, zero_diag=zero_diag, device=device, keops=keops)
+        self.eps = eps
+        self.base_kernel = base_kernel
+        self.tol = tol
+        self.max_iter = max_iter
 
     def _scaled(self, cost: Any) -> Any:
         """-C / ε."""

@@ -21,6 +21,7 @@ from ..geometry.network import Network
 from ..geometry.span import spanning_axes
 from ..ops.checks import RandomState, check_choice, check_count, check_number
 from ..ops.device import CPU, DeviceLike, resolve_device
+from ..ops.keops import Keops
 from ..ops.matrix import Matrix, random_rows, take_rows, to_tensor
 from ..ops.report import logger
 from ..ops.threads import in_blocks
@@ -64,6 +65,8 @@ class GeometricAutoencoder(DRModule):
         `None` takes the preset's value.
     progress
         Show a bar once a fit has taken three seconds.
+    keops
+        Only checked: the pairs of a batch are few enough to keep.
 
     Attributes
     ----------
@@ -92,8 +95,23 @@ class GeometricAutoencoder(DRModule):
         random_state: RandomState = 0,
         device: DeviceLike = "auto",
         progress: bool = True,
+        keops: Keops = "auto",
     ) -> None:
-        self._keep(locals())
+        self.n_components = n_components
+        self.preset = preset
+        self.variant = variant
+        self.alpha = alpha
+        self.reconstruction = reconstruction
+        self.output_metric = output_metric
+        self.encoder = encoder
+        self.decoder = decoder
+        self.n_epochs = n_epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.random_state = random_state
+        self.device = device
+        self.progress = progress
+        self.keops = keops
 
     def _recipe(self, n: int) -> tuple[Recipe, int]:
         check_choice("preset", self.preset, PRESETS)
@@ -173,7 +191,7 @@ class GeometricAutoencoder(DRModule):
         squashed = self.reconstruction == "cross_entropy"
         if squashed and not 0 <= cells.min() <= cells.max() <= 1:
             raise ValueError('reconstruction="cross_entropy" needs data from 0 to 1. Scale it, or use "mse".')
-        if self.encoder is None:
+        if self.encoder is None or self.decoder is None:
             networks = recipe.networks(cells, axes, spread, rng)
             networks[1].squashed = squashed
             return networks

@@ -14,7 +14,6 @@ from ..geometry.metric import OutputMetric, metric_from_jacobian
 from ..geometry.network import WIDTH, Network
 from ..ops.linalg import principal_axes
 from ..ops.matrix import random_rows, to_numpy, to_tensor
-from ..ops.threads import all_threads
 from ..populations.clusters import POPULATION_LEAK, even_weights, find_populations
 from ..populations.neighbourhoods import neighbourhoods
 from ..populations.size import Groups
@@ -73,8 +72,7 @@ class FastRecipe(Recipe):
         if x.shape[1] <= 2 * WIDTH or len(x) <= WIDTH:
             return None
         sample = x[random_rows(len(x), 10_000, rng)]
-        with all_threads():
-            variances, axes = principal_axes(sample - sample.mean(0), WIDTH, rng)
+        variances, axes = principal_axes(sample - sample.mean(0), WIDTH, rng)
         return axes * variances.mean().rsqrt()
 
     def terms(self, x: Tensor, output_metric: OutputMetric, rng: np.random.Generator) -> list[WeightedTerm]:

@@ -1,7 +1,7 @@
 """The scikit-learn face of every method."""
 
 from inspect import isfunction
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor
 from ..ops.checks import RandomState, check_finite, check_size, make_rng
 from ..ops.device import DeviceLike, resolve_device
 from ..ops.entry import public_call
+from ..ops.keops import Keops, check_keops
 from ..ops.matrix import Matrix, by_rows
 from ..ops.threads import one_thread
 
@@ -29,19 +30,16 @@ class Configured(BaseEstimator):
     def _keep(self, arguments: dict[str, Any]) -> None:
         self.__dict__.update({name: arguments[name] for name in self._get_param_names()})
 
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
-
 
 class DRModule(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Configured):
     """Base of all estimators: NumPy in gives NumPy out, a tensor gives a tensor on its device.
 
-    A subclass takes `random_state` and `device`, and implements `_fit`, which returns the map.
+    A subclass takes `random_state`, `device` and `keops`, and implements `_fit`, which returns the map.
     """
 
     random_state: RandomState
     device: DeviceLike
+    keops: Keops = "auto"
     embedding_: np.ndarray
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -58,6 +56,7 @@ class DRModule(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Configured):
     def fit(self, X: Matrix, y: Any = None, **given: Any) -> Self:
         """Fit to the rows of `X`, and keep their map in `embedding_`."""
         device = resolve_device(self.device)
+        check_keops(self.keops)
         x = self._validate(X, reset=True)
         check_size(x.shape)
         with torch.inference_mode(False), one_thread():

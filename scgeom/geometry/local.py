@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 from torch import Tensor, nn
-from torch.nn.functional import embedding_bag
 
+from ..ops.linalg import sum_rows
 from ..ops.matrix import to_numpy, to_tensor
 
 FIELDS = ("transform", "centres", "widths", "neighbours", "sites", "homes", "coefficients", "smoothness")
@@ -56,7 +56,7 @@ class LocalExperts(nn.Module):
         """Σ shares[n, k, j] coefficients[experts[n, k], j]."""
         terms = self.coefficients.shape[1]
         rows = (experts[:, :, None] * terms + torch.arange(terms, device=experts.device)).flatten(1)
-        return embedding_bag(rows, self.coefficients.flatten(0, 1), per_sample_weights=shares.flatten(1), mode="sum")
+        return sum_rows(self.coefficients.flatten(0, 1), rows, shares.flatten(1))
 
     def forward(self, z: Tensor) -> Tensor:
         u = z @ self.transform

@@ -34,6 +34,13 @@ def _cross_entropy(wanted: Any, output: LazyMatrix, pairs: Pairs) -> Any:
 LOSSES = {"l2": _l2, "cross_entropy": _cross_entropy}
 
 
+def _loss_term(loss: str | Callable[[Any, Any], Any]) -> Callable[[Any, LazyMatrix, Pairs], Any]:
+    if callable(loss):
+        return lambda wanted, output, pairs: loss(wanted, output.entries(pairs))
+    check_choice("loss", loss, LOSSES)
+    return LOSSES[loss]
+
+
 class AffinityMatcher(DRModule):
     """Find the map Z that minimises `loss(affinity_in(X), affinity_out(Z))`, in linear memory.
 
@@ -75,7 +82,21 @@ class AffinityMatcher(DRModule):
         keops: Keops = "auto",
         progress: bool = True,
     ) -> None:
-        self._keep(locals())
+        self.affinity_in = affinity_in
+        self.affinity_out = affinity_out
+        self.loss = loss
+        self.n_components = n_components
+        self.n_neighbors = n_neighbors
+        self.optimizer = optimizer
+        self.optimizer_kwargs = optimizer_kwargs
+        self.learning_rate = learning_rate
+        self.max_iter = max_iter
+        self.init = init
+        self.init_scale = init_scale
+        self.random_state = random_state
+        self.device = device
+        self.keops = keops
+        self.progress = progress
 
     def _fit(self, x: Matrix, device: torch.device, rng: np.random.Generator) -> np.ndarray:
         self.n_iter_, cells = check_count("max_iter", self.max_iter), to_tensor(x, device)
@@ -101,18 +122,18 @@ class AffinityMatcher(DRModule):
         return to_numpy(z)
 
     def _optimizer(self, z: Tensor) -> Any:
-        known = {name: kind for name, kind in vars(torch.optim).items() if isinstance(kind, type)}
-        if isinstance(self.optimizer, str):
-            check_choice("optimizer", self.optimizer, known)
+        kind: Any = self.optimizer
+        if isinstance(kind, str):
+            known = {name: value for name, value in vars(torch.optim).items() if isinstance(value, type)}
+            check_choice("optimizer", kind, known)
+            kind = known[kind]
         rate = check_number("learning_rate", self.learning_rate, positive=True)
-        return known.get(self.optimizer, self.optimizer)([z], lr=rate, **(self.optimizer_kwargs or {}))
+        return kind([z], lr=rate, **(self.optimizer_kwargs or {}))
 
     def _objective(self, x: Tensor) -> Callable[[Tensor], Tensor]:
-        if not callable(self.loss):
-            check_choice("loss", self.loss, LOSSES)
+        term = _loss_term(self.loss)
         if self.n_neighbors is not None and self.loss != "cross_entropy":
             raise ValueError('n_neighbors needs loss="cross_entropy": other losses do not vanish off the graph.')
-        term = LOSSES.get(self.loss, lambda wanted, output, pairs: self.loss(wanted, output.entries(pairs)))
         of_map = Affinity.checked(self.affinity_out or NormalizedStudentAffinity(), "affinity_out", self.keops)
         of_data = Affinity.checked(self.affinity_in or EntropicAffinity(), "affinity_in", self.keops)
         wanted = of_data.lazy(x, n_neighbors=self.n_neighbors)

@@ -9,6 +9,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from .device import CPU
 from .lazy import Formulas, LazyMatrix
 from .pairs import Pairs, Points
 from .threads import block_values, in_parallel, spans
@@ -59,7 +60,9 @@ class Edges(Pairs):
     def reduce(self, values: Tensor, how: str, dim: int) -> Tensor:
         """Over each row's (`dim` 1) or column's edges, in a fixed order."""
         values = values if dim else values.index_select(0, self._by_column)
-        return torch.segment_reduce(values, how, lengths=self._lengths[dim], unsafe=True)
+        where = CPU if values.is_mps else values.device  # MPS has no segment_reduce
+        reduced = torch.segment_reduce(values.to(where), how, lengths=self._lengths[dim].to(where), unsafe=True)
+        return reduced.to(values.device)
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,12 @@ def _load(device: str) -> Any:
     try:
         with redirect_stdout(io.StringIO()), warnings.catch_warnings():
             warnings.simplefilter("ignore")
+            from pykeops import config
             from pykeops.torch import LazyTensor
 
+            # Without a toolkit KeOps would run its CPU kernel on the GPU's pointers, which ends the process.
+            if torch.device(device).type == "cuda" and not config.gpu_available:
+                return RuntimeError("it found no CUDA toolkit")
             ones = torch.ones(3, 1, dtype=torch.float32, device=device)
             if (LazyTensor(ones[:, None]) * LazyTensor(ones[None])).sum(1).sum() != 9:
                 return RuntimeError("a test reduction gave a wrong result")
@@ -39,10 +43,17 @@ def lazy_tensor(device: torch.device) -> Any:
     return _load(str(device))
 
 
-def use_keops(keops: Keops, device: torch.device) -> bool:
-    """ "auto" takes KeOps on CUDA, if it works. On a CPU, tiles are quicker and need no compiler."""
+def check_keops(keops: Keops) -> None:
     check_choice("keops", keops, ["auto", True, False])
-    if not keops or (keops == "auto" and device.type != "cuda"):
+
+
+def use_keops(keops: Keops, device: torch.device, *, useful: bool = True) -> bool:
+    """Whether to use KeOps. Finding out compiles for seconds, so "auto" tries it only on CUDA and where `useful`.
+
+    On a CPU, tiles are quicker and need no compiler.
+    """
+    check_keops(keops)
+    if not keops or (keops == "auto" and not (useful and device.type == "cuda")):
         return False
     loaded = RuntimeError("it has no MPS build") if device.type == "mps" else lazy_tensor(device)
     if isinstance(loaded, BaseException) and keops != "auto":

@@ -1,7 +1,11 @@
 """Small dense linear algebra."""
 
+import math
+
 import numpy as np
 import torch
+from sklearn.utils.extmath import randomized_svd
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from .matrix import to_numpy, to_tensor
@@ -15,7 +19,25 @@ def squared_distances(a: Tensor, b: Tensor) -> Tensor:
 def quick_exp(values: Tensor) -> Tensor:
     """`values.exp()`, four times quicker on CPUs. It stops short of infinity, and of slow denormal numbers."""
     reach = 100 if values.dtype == torch.float32 else 1000
+    if values.device.type != "cpu":  # CUDA would compile exp2 at run time
+        return values.clamp(-reach * math.log(2), reach * math.log(2)).exp_()
     return (values * 1.4426950408889634).clamp_(-reach, reach).exp2_()
+
+
+def column_medians(x: Tensor) -> Tensor:
+    """`x.median(0).values` for a few rows. CUDA refuses `median` itself under deterministic algorithms."""
+    return x.sort(0).values[(len(x) - 1) // 2]
+
+
+def sum_rows(table: Tensor, rows: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Σ_k weights[n, k] table[rows[n, k]], without forming all the terms."""
+    if not table.is_mps:
+        return torch.nn.functional.embedding_bag(rows, table, per_sample_weights=weights, mode="sum")
+    total = table.new_zeros(len(rows), table.shape[1])  # MPS has no embedding_bag in older versions of torch
+    for k in range(rows.shape[1]):
+        term = table.index_select(0, rows[:, k])
+        total = total + (term if weights is None else term * weights[:, k, None])
+    return total
 
 
 def fix_signs(axes: np.ndarray) -> np.ndarray:
@@ -26,13 +48,11 @@ def fix_signs(axes: np.ndarray) -> np.ndarray:
 def principal_axes(x: Tensor, k: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     """Variances (k,) and directions (d, k) of the top components of centred rows: good enough to start a fit from."""
     n, d = x.shape
-    basis = None
     if d > 256:
-        basis = to_tensor(rng.standard_normal((d, min(d, k + 14))), x.device)
-        for _ in range(4):
-            basis = torch.linalg.qr((x.T @ (x @ basis)).cpu())[0].to(x.device)
-        x = x @ basis
-    variances, axes = torch.linalg.eigh((x.T @ x).cpu().double() / n)
-    axes = axes.flip(1)[:, :k].float().to(x.device)
-    axes = axes if basis is None else basis @ axes
-    return variances.flip(0)[:k].float().to(x.device), to_tensor(fix_signs(to_numpy(axes)), x.device)
+        seed = int(rng.integers(2**31))
+        with threadpool_limits(1, "blas"):  # so that the result does not depend on the number of threads
+            _, singular, axes = randomized_svd(to_numpy(x), k, n_oversamples=14, n_iter=3, random_state=seed)
+        variances, axes = np.square(singular / n**0.5), axes.T
+    else:
+        variances, axes = (part.flip(-1)[..., :k].numpy() for part in torch.linalg.eigh((x.T @ x).cpu().double() / n))
+    return to_tensor(variances, x.device), to_tensor(fix_signs(axes), x.device)

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .keops import lazy_tensor
-from .linalg import quick_exp
+from .linalg import column_medians, quick_exp
 
 
 class Points:
@@ -22,12 +22,12 @@ class Points:
 
     def __init__(self, rows: Tensor, columns: Tensor | None = None, *, careful: bool = False) -> None:
         self.rows, self.columns = rows, rows if columns is None else columns
-        centre = self.columns.detach()[:: max(1, len(self.columns) // 99)].median(0).values
+        centre = column_medians(self.columns.detach()[:: max(1, len(self.columns) // 99)])
         a, b = self.rows - centre, self.columns - centre
         if careful and len(b) > 3 and b.device.type != "mps":
             # Far-apart islands would leave no digits for the distances within them.
             some = b.detach()[:: max(1, len(b) // 128)]
-            apart = torch.cdist(some, some, compute_mode="donot_use_mm_for_euclid_dist").kthvalue(3).values.median()
+            apart = torch.cdist(some, some, compute_mode="donot_use_mm_for_euclid_dist").sort().values[:, 2].median()
             if some.norm(dim=1).max() > 30 * apart:
                 a, b = self.rows.double() - centre, self.columns.double() - centre
         self.left = torch.cat([-2 * a, F.pad(a.square().sum(1, keepdim=True), (0, 1), value=1)], dim=1)

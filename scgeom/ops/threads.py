@@ -30,10 +30,6 @@ FORKED_WITHOUT_EXEC = 0x40  # among Linux's flags of a process
 _local = threading.local()
 _importing_process = os.getpid()
 
-# glibc keeps as much freed memory for reuse as twice the largest block that it has seen freed, up to this size.
-# Until it has seen one, each step's temporaries go back to the system, and touching them anew doubles the step's time.
-torch.empty(2**25 - 2**16, dtype=torch.uint8, device=CPU)
-
 
 @contextmanager
 def one_thread() -> Iterator[None]:

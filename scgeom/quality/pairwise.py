@@ -44,7 +44,7 @@ class Distances:
         first = slice(0, min(self.n, SPEARMAN_ROWS))
         squared = Pairs(self.points, first, first).squared_distance.numpy()
         values = squared[~np.tri(len(squared), dtype=bool)].astype(np.float32)
-        # Sorting values with their positions in the low bits is several times quicker than an argsort.
+        # Sorting values with their positions in the low bits is several times quicker than SciPy's rankdata.
         packed = np.sort(values.view(np.int32).astype(np.int64) << 32 | np.arange(len(values)))
         starts = np.flatnonzero(np.diff(packed >> 32, prepend=-1, append=-1))
         ranks = np.empty(len(values))

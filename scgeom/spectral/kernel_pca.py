@@ -46,7 +46,11 @@ class KernelPCA(DRModule):
         device: DeviceLike = "auto",
         keops: Keops = "auto",
     ) -> None:
-        self._keep(locals())
+        self.affinity = affinity
+        self.n_components = n_components
+        self.random_state = random_state
+        self.device = device
+        self.keops = keops
 
     def _fit(self, x: Matrix, device: torch.device, rng: np.random.Generator) -> np.ndarray:
         n, cells = x.shape[0], to_tensor(x, device)

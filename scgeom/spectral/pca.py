@@ -10,12 +10,15 @@ from sklearn.utils.validation import check_is_fitted
 from ..base.module import DRModule, like
 from ..ops.checks import check_count
 from ..ops.device import DeviceLike, resolve_device
+from ..ops.keops import Keops, check_keops
 from ..ops.matrix import Matrix, to_numpy
 from .components import Components, Moments
 
 
 class PCA(DRModule):
     """Exact principal components of dense, sparse or on-disk data. Sparse data is centred without being densified.
+
+    It runs on the CPU, so `device` and `keops` are only checked.
 
     Attributes
     ----------
@@ -25,8 +28,10 @@ class PCA(DRModule):
 
     random_state = 0
 
-    def __init__(self, n_components: int | None = 2, *, device: DeviceLike = "auto") -> None:
-        self._keep(locals())
+    def __init__(self, n_components: int | None = 2, *, device: DeviceLike = "auto", keops: Keops = "auto") -> None:
+        self.n_components = n_components
+        self.device = device
+        self.keops = keops
 
     def _count(self, n: int, d: int) -> int:
         return min(n, d) if self.n_components is None else check_count("n_components", self.n_components, 1, min(n, d))
@@ -95,6 +100,7 @@ class IncrementalPCA(PCA):
     def partial_fit(self, X: Matrix, y: Any = None) -> Self:
         """Add the rows of `X`."""
         resolve_device(self.device)
+        check_keops(self.keops)
         earlier = getattr(self, "running_", None)
         self._add(self._validate(X, reset=earlier is None), earlier)
         return self

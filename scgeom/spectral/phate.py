@@ -10,6 +10,7 @@ from ..geometry.frame import tamed
 from ..ops.checks import RandomState, check_choice, check_count, check_number, count_or_default
 from ..ops.device import DeviceLike
 from ..ops.graph import as_graph, check_distinct, distinct_rows, membership, row_sums
+from ..ops.keops import Keops
 from ..ops.kmeans import k_means
 from ..ops.knn import METRICS, knn
 from ..ops.linalg import quick_exp
@@ -34,6 +35,8 @@ class PHATE(DRModule):
         Steps of diffusion; "auto" takes the knee of the von Neumann entropy.
     n_landmarks
         More cells than this diffuse through as many clusters, so time and memory stay linear. None: never.
+    keops
+        Only checked: the matrices over landmarks are small enough to keep.
 
     Attributes
     ----------
@@ -52,8 +55,18 @@ class PHATE(DRModule):
         max_iter: int = 60,
         random_state: RandomState = 0,
         device: DeviceLike = "auto",
+        keops: Keops = "auto",
     ) -> None:
-        self._keep(locals())
+        self.n_components = n_components
+        self.n_neighbors = n_neighbors
+        self.decay = decay
+        self.t = t
+        self.n_landmarks = n_landmarks
+        self.metric = metric
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.device = device
+        self.keops = keops
 
     def _fit(self, x: Matrix, device: torch.device, rng: np.random.Generator) -> np.ndarray:
         n, cells = x.shape[0], to_tensor(x, device)

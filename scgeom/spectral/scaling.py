@@ -7,14 +7,12 @@ from torch import Tensor
 from ..ops.lazy import LazyMatrix
 from ..ops.linalg import principal_axes
 from ..ops.pairs import Pairs, Points
-from ..ops.threads import all_threads
 
 
 def metric_scaling(x: Tensor, dims: int, steps: int, rng: np.random.Generator) -> Tensor:
     """The points whose distances best match those of the rows of `x`: SMACOF with momentum, from PCA."""
     x = x - x.mean(0)
-    with all_threads():
-        z = x @ principal_axes(x, dims, rng)[1]
+    z = x @ principal_axes(x, dims, rng)[1]
     z = torch.nn.functional.pad(z, (0, dims - z.shape[1]))
     wanted = LazyMatrix(lambda pairs: pairs.squared_distance.sqrt(), Points(x)).dense()
     softening, before = 1e-5 * float(z.square().mean()) + 1e-30, z

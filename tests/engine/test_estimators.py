@@ -15,6 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import scgeom as sg
+from scgeom.ops.linalg import principal_axes
 
 X = blobs()[0]
 ITERATIVE = [sg.SNE, sg.TSNE, sg.TSNEkhorn, sg.InfoTSNE, sg.UMAP, sg.LargeVis, sg.PaCMAP, sg.PHATE, sg.AffinityMatcher]
@@ -122,3 +123,13 @@ def test_minor_components_survive_a_dominant_factor(name):
     x = (3000 * rng.standard_normal((20_000, 1)) + rng.standard_normal((20_000, 5)) * [1, 2, 3, 4, 5]).astype("f4")
     expected = np.linalg.eigvalsh(np.cov(x.T.astype(float)))[::-1][:4]
     np.testing.assert_allclose(getattr(sg, name)(4).fit(x).explained_variance_, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("width", [20, 300])
+def test_principal_axes_are_those_of_pca(width):
+    rng = np.random.default_rng(0)
+    x = (rng.standard_normal((400, width)) / np.arange(1, width + 1)).astype("f4")
+    exact = decomposition.PCA(3, svd_solver="full").fit(x)
+    variances, axes = principal_axes(torch.from_numpy(x - x.mean(0)), 3, rng)
+    np.testing.assert_allclose(variances, exact.explained_variance_ * 399 / 400, rtol=1e-4)
+    np.testing.assert_allclose(axes.T, exact.components_, atol=1e-4)
