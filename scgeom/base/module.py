@@ -41,6 +41,7 @@ class DRModule(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Configured):
     device: DeviceLike
     keops: Keops = "auto"
     embedding_: np.ndarray
+    n_features_in_: int
 
     def __init_subclass__(cls, **options: Any) -> None:
         # This comes first, so that scikit-learn's own wrapper still sees which output the caller has asked for.
