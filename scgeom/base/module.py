@@ -27,9 +27,6 @@ def like(result: np.ndarray, template: Any) -> Any:
 class Configured(BaseEstimator):
     """An object whose constructor only keeps its arguments, as scikit-learn requires."""
 
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        self.__dict__.update({name: arguments[name] for name in self._get_param_names()})
-
 
 class DRModule(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Configured):
     """Base of all estimators: NumPy in gives NumPy out, a tensor gives a tensor on its device.

@@ -54,7 +54,7 @@ class GraphEmbedding(DRModule):
         check_count("n_components", self.n_components)
         check_choice("metric", self.metric, METRICS)
         start = given_start(self.init, n, self.n_components)
-        use_keops(self.keops != "auto" and self.keops, device)
+        use_keops(self.keops, device, useful=False)
         self._settle(n, device)
         # The cells, the copy that `transform` keeps, and the search's.
         check_dense(x.shape, 4, FEWER_FEATURES, copies=3 - isinstance(x, np.ndarray | Tensor))

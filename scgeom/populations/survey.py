@@ -6,12 +6,11 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
 from ..ops.graph import distinct_rows
 from ..ops.kmeans import k_means
 from ..ops.knn import knn
-from ..ops.linalg import squared_distances
+from ..ops.linalg import column_medians, squared_distances, sum_rows
 from ..ops.matrix import random_rows
 
 MOST_CELLS = 8192  # about; their neighbours are searched exactly
@@ -41,7 +40,7 @@ class Survey:
     @classmethod
     def of_raw(cls, x: Tensor, rng: np.random.Generator) -> "Survey":
         """Of cells in any units, which are first centred and brought to unit scale."""
-        centred = x - x.median(0).values
+        centred = x - column_medians(x)
         lengths = centred.abs().amax(1)
         return cls.of((centred / (lengths[lengths > 0].median() if lengths.any() else 1)).clamp_(-1e6, 1e6), rng)
 
@@ -52,7 +51,7 @@ class Survey:
     def around(self, values: Tensor) -> Tensor:
         """The mean of `values` (cells, columns) over each cell and its neighbours."""
         count = self.neighbours.shape[1]
-        return (embedding_bag(self.neighbours, values, mode="sum") + values) / (count + 1)
+        return (sum_rows(values, self.neighbours) + values) / (count + 1)
 
     @cached_property
     def denoised(self) -> Tensor:

@@ -8,8 +8,8 @@ from .._adata.representation import choose
 from .._adata.starts import read_start
 from ..neighbor import TSNE, UMAP
 from ..ops.checks import RandomState
-from ..ops.device import DeviceLike, resolve_device
-from ..ops.keops import Keops, use_keops
+from ..ops.device import DeviceLike
+from ..ops.keops import Keops
 from ..ops.knn import METRICS
 from ._make_map import make_map
 
@@ -61,7 +61,6 @@ def umap_torch(
         False skips the decoder, and with it the diagnostic plots.
     """
     check_writable(adata, copy=copy)
-    use_keops(keops is True, resolve_device(device))
     stored = graph_entry(adata, neighbors_key).get("params", {})
     data = choose(adata, use_rep=use_rep, layer=layer, n_pcs=n_pcs, neighbors_key=neighbors_key)
     private = any(value is not None for value in (n_neighbors, metric, use_rep, layer, n_pcs))
@@ -84,6 +83,7 @@ def umap_torch(
         ),
         random_state=random_state,
         device=device,
+        keops=keops,
         progress=progress,
     )
     return make_map(adata, model, data, "umap", key_added, geometry=geometry, copy=copy, graph=graph)
