@@ -8,6 +8,7 @@ NAMES = [
     "earth",
     "interface",
     "neighbors",
+    "search",
     "geometry",
     "toolkit",
     "quality",

@@ -1,10 +1,12 @@
 """Nearest neighbours, exact or approximate.
 
-The points are split into k-means cells, and each cell's points search the cells that they are closest to. How many
-is measured on a sample whose true neighbours are known, so recall does not depend on the kind of data, up to a bound
-on the work.
+The points are split into k-means buckets, and each point searches the buckets that it is closest to. How far is
+measured on a sample whose true neighbours are known, so recall does not depend on the kind of data. Many noisy points
+search fewer buckets, and then their neighbours' neighbours.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,22 +14,27 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .buckets import Buckets, Sample
 from .checks import check_choice
-from .kmeans import k_means
-from .matrix import random_rows
 from .memory import FEWER_FEATURES, check_dense, check_memory
-from .nearest import nearest, smallest
+from .nearest import Index, Probes
 from .ranks import check_alike, combined, own
+from .refine import cost_of_pass, links, refined
 from .report import logger, progress_bar
-from .threads import block_values, in_parallel, one_thread, spans
+from .threads import in_parallel, one_thread, spans
 
 METRICS = {"euclidean": 2, "l2": 2, "sqeuclidean": 2, "cosine": 2, "correlation": 2}
 METRICS |= {"manhattan": 1, "cityblock": 1, "l1": 1}
 ALWAYS_EXACT = 8192
 RECALL = 0.99  # on the sample; the margin above 0.98 covers its sampling error
 UNLIMITED = 100_000  # above this many points, the work for each is bounded, at the cost of recall
-SAMPLE = 512
-VOTES = 12
+FEW_COMPARISONS = 400  # so many cost less than the buckets did; in few dimensions they find all neighbours
+WORTH_REFINING = 4  # a rough search and its refinement take about as long as so many passes of the latter
+ROUGH_RECALL = 0.96  # one pass over neighbours' neighbours takes this to the full recall
+MOST_COMPARISONS = 12_000  # of each point in a rough search
+MOST_PASSES = 2  # later ones find almost nothing
+GOOD_ENOUGH = 0.98  # from this recall, another pass adds under 0.003
+FEWEST_JOBS = 16  # so that threads finish at about the same time
 GRAPH_BYTES = 88  # for each neighbour, measured at the peak of making UMAP's graph on the host
 SEARCH_BYTES = 24  # for each neighbour's distance and index, and their first working copies
 
@@ -61,23 +68,70 @@ def knn(
     device = device or x.device
     rng = np.random.default_rng(0) if rng is None else rng
     points, unit = _in_range(for_metric(x, metric))
-    n, p = len(points), METRICS[metric]
+    p = METRICS[metric]
     check_alike(x, rng)
-    cells = _Cells(points, rng, device, exact=exact or n <= ALWAYS_EXACT)
-    limit = cells.score_needed(k, p, rng)
-    distances, indices = points.new_zeros(n, k), torch.zeros(n, k, dtype=torch.long, device=x.device)
+    if exact or len(points) <= ALWAYS_EXACT:
+        index = Index(points, device)
+        distances, indices = _in_blocks(partial(_search, index, k, p, None), index, k, progress)
+    else:
+        distances, indices = _approximate(Buckets(points, rng, device), k, p, rng, progress)
+    return Neighbors(in_metric(distances.mul_(unit), metric), indices)
 
-    def search(job: tuple[int, slice]) -> None:
-        cell, rows = job
-        names, candidates = cells.candidates(cell, limit, k + 1)
-        found, index = cells.nearest(rows, candidates, k + 1, p)
-        mine = cells.order[rows]
-        distances[mine], indices[mine] = found[:, 1:], others(names[index], mine)
 
-    jobs = own(cells.blocks())
+def _approximate(buckets: Buckets, k: int, p: int, rng: np.random.Generator, progress: bool) -> Neighbors:
+    index, sample = buckets.index, Sample(buckets, k, p, rng)
+    ratio = sample.ratio_for(1)
+    if sample.comparisons(ratio) > FEW_COMPARISONS:
+        ratio = sample.ratio_for(RECALL)
+    refine = len(index.points) > UNLIMITED and sample.comparisons(ratio) > WORTH_REFINING * cost_of_pass(k)
+    if refine:
+        ratio = min(sample.ratio_for(ROUGH_RECALL), sample.ratio_within(MOST_COMPARISONS))
+    found = _in_blocks(partial(_search, index, k, p, partial(buckets.probes, ratio=ratio)), index, k, progress)
+    for _ in range(MOST_PASSES if refine else 0):
+        table = links(found.indices)
+        del found
+        found = _in_blocks(partial(refined, index.points, table, p=p), index, k, progress)
+        if sample.recall(found.distances) >= GOOD_ENOUGH:
+            break
+    if refine and (recall := sample.recall(found.distances)) < 0.95:
+        logger.warning(
+            f"These cells vary in many directions, so the search finds about {recall:.0%} of the nearest "
+            "neighbours; the others that it gives are nearly as close. pp.neighbors(exact=True) finds all."
+        )
+    place = torch.empty_like(buckets.order)
+    place[buckets.order] = torch.arange(len(place), device=place.device)
+
+    def unsorted(rows: slice) -> tuple[Tensor, Tensor]:
+        return found.distances.index_select(0, place[rows]), buckets.order.take(
+            found.indices.index_select(0, place[rows])
+        )
+
+    return _in_blocks(unsorted, index, k, progress=False)
+
+
+def _search(
+    index: Index, k: int, p: int, probes: Callable[[slice], Probes] | None, rows: slice
+) -> tuple[Tensor, Tensor]:
+    """The neighbours of some of the index's own points. One whose buckets hold too few searches all."""
+    queries = index.points[rows]
+    found, places = index.nearest(queries, k + 1, p=p, zeros=1, probes=probes(rows) if probes else None)
+    if probes and len(short := found[:, -1].isinf().nonzero()[:, 0]):
+        found[short], places[short] = index.nearest(queries[short], k + 1, p=p, zeros=1)
+    return found[:, 1:], others(places, torch.arange(rows.start, rows.stop, device=places.device))
+
+
+def _in_blocks(search: Callable[[slice], tuple[Tensor, Tensor]], index: Index, k: int, progress: bool) -> Neighbors:
+    """Share the rows among threads, and among processes if there are several."""
+    n, points = len(index.points), index.points
+    distances, indices = points.new_zeros(n, k), points.new_zeros(n, k, dtype=torch.long)
+
+    def fill(rows: slice) -> None:
+        distances[rows], indices[rows] = search(rows)
+
+    jobs = own(spans(n, min(index.rows_at_once, max(256, n // FEWEST_JOBS))))
     for part in progress_bar(spans(len(jobs), 128), "Neighbours", show=progress):
-        in_parallel(search, jobs[part], device)
-    return Neighbors(in_metric(combined(distances).mul_(unit), metric), combined(indices))
+        in_parallel(fill, jobs[part], index.device)
+    return Neighbors(combined(distances), combined(indices))
 
 
 @torch.no_grad()
@@ -86,12 +140,8 @@ def knn_among(
 ) -> Neighbors:
     """The exact `k` nearest rows of `x` to each of the `queries`. `device` is as in :func:`knn`."""
     (points, unit), device = _in_range(for_metric(x, metric)), device or x.device
-
-    def search(part: Tensor) -> list[Tensor]:
-        return [found.to(x.device) for found in nearest(part.to(device), points, k, p=METRICS[metric], zeros=zeros)]
-
-    parts = (for_metric(queries, metric) / unit).split(block_values(device) // 512)
-    distances, indices = (torch.cat(part) for part in zip(*in_parallel(search, parts, device)))
+    queries = (for_metric(queries, metric) / unit).to(points)
+    distances, indices = Index(points, device).nearest(queries, k, p=METRICS[metric], zeros=zeros)
     return Neighbors(in_metric(distances.mul_(unit), metric), indices)
 
 
@@ -135,81 +185,3 @@ def _in_range(x: Tensor) -> tuple[Tensor, float]:
         return x, 1.0
     unit = 2.0 ** max(-120, int(np.log2(largest)) - 40)
     return x / unit, unit
-
-
-class _Cells:
-    """The points sorted by k-means cell. In `ranking`, a pair of cells scores low if it is worth searching."""
-
-    def __init__(self, x: Tensor, rng: np.random.Generator, device: torch.device, *, exact: bool) -> None:
-        n, self.device = len(x), device
-        self.rows_at_once = block_values(device) // 256
-        count = max(1, min(n // (self.rows_at_once // (2 if exact else 5)), int(4 * n**0.5)))
-        centres, near = k_means(x, count, rng, device, nearest=1 if exact else min(VOTES, count))
-        self.home, self.order = near[:, 0].sort(stable=True)
-        self.points = x.index_select(0, self.order)
-        self.sizes = np.bincount(self.home.cpu().numpy(), minlength=count)
-        self.starts = self.sizes.cumsum() - self.sizes
-        self.ranking = None if exact else self._rank(near.cpu().numpy(), centres)
-
-    def _rank(self, near: np.ndarray, centres: Tensor) -> np.ndarray:
-        """Points vote for the centres closest to them. A pair of cells scores minus its votes over the work of
-        searching it. Pairs without votes come after those, by their distance over that of the cell's nearest others."""
-        count, sizes = len(centres), self.sizes.clip(1).astype(np.float32)
-        weights = np.tile(1 / np.arange(1, near.shape[1] + 1, dtype=np.float32) ** 2, len(near))
-        votes = np.bincount((near[:, :1] * count + near).ravel(), weights, count * count).astype(np.float32)
-        votes = votes.reshape(count, count) / sizes / sizes[:, None]
-        votes += votes.T
-        apart = torch.cdist(centres, centres)
-        apart /= smallest(apart, 2 * VOTES)[0][:, -1:] + 1e-30
-        score = np.where(votes > 0, -votes, apart.cpu().numpy())
-        np.fill_diagonal(score, -np.inf)
-        return score
-
-    def nearest(self, rows: Tensor | slice, among: Tensor, k: int, p: int) -> list[Tensor]:
-        return [found.to(among.device) for found in nearest(self.points[rows].to(self.device), among, k, p=p, zeros=1)]
-
-    def score_needed(self, k: int, p: int, rng: np.random.Generator) -> float | None:
-        """Up to which score cells must be searched for the recall wanted; None for all."""
-        if self.ranking is None:
-            return None
-        sample = torch.from_numpy(random_rows(len(self.points), SAMPLE, rng)).to(self.points.device)
-
-        def cells_of_neighbours(rows: Tensor) -> Tensor:
-            return self.home[self.nearest(rows, self.points, k + 1, p)[1][:, 1:]]
-
-        found = torch.cat(in_parallel(cells_of_neighbours, sample.split(SAMPLE // 4), self.device)).cpu().numpy()
-        scores = self.ranking[self.home[sample].cpu().numpy()]
-        needed = np.take_along_axis(scores, found, axis=1)
-        limit = float(np.quantile(needed, RECALL, method="higher"))
-        searched, most = np.mean((scores <= limit) @ self.sizes), block_values(self.device) // 12
-        if len(self.points) <= UNLIMITED or searched <= most:
-            return limit if searched < 0.6 * len(self.points) else None
-        order = scores.argsort(axis=None)
-        work = self.sizes[order % len(self.sizes)].cumsum() / len(scores)
-        limit = float(scores.flat[order[np.searchsorted(work, most)]])
-        if (recall := np.mean(needed <= limit)) < 0.95:
-            logger.warning(
-                f"These cells vary in many directions, so the search finds about {recall:.0%} of the nearest "
-                "neighbours; the others that it gives are nearly as close. pp.neighbors(exact=True) finds all."
-            )
-        return limit
-
-    def blocks(self) -> list[tuple[int, slice]]:
-        return [
-            (cell, slice(start + rows.start, start + rows.stop))
-            for cell, (start, size) in enumerate(zip(self.starts.tolist(), self.sizes.tolist()))
-            for rows in spans(size, 2 * self.rows_at_once)
-            if size
-        ]
-
-    def candidates(self, cell: int, limit: float | None, fewest: int) -> tuple[Tensor, Tensor]:
-        """The row numbers and the points that the members of `cell` search."""
-        if limit is None or self.ranking is None:
-            return self.order, self.points
-        best = self.ranking[cell].argsort()
-        ends = self.sizes[best].cumsum()
-        chosen = best[: max(np.count_nonzero(self.ranking[cell] <= limit), np.searchsorted(ends, 2 * fewest)) + 1]
-        ends = ends[: len(chosen)]
-        rows = np.arange(ends[-1]) + np.repeat(self.starts[chosen] + self.sizes[chosen] - ends, self.sizes[chosen])
-        picked = torch.from_numpy(rows).to(self.points.device)
-        return self.order.index_select(0, picked), self.points.index_select(0, picked)

@@ -1,30 +1,92 @@
-"""The k nearest of some points to each of some queries, by brute force in tiles."""
+"""The k nearest of some points to each of some queries: by a compiled loop on the CPU, and on tiles elsewhere."""
 
+from typing import NamedTuple
+
+import numpy as np
 import torch
 from torch import Tensor
 
-from .memory import new_matrix
-from .threads import block_values, spans
+from .compiled import loop_suits
+from .search_loop import Panels
+from .threads import block_values, in_parallel, spans
 
-ROUND = 128
+LOOP_ROWS = 1024  # queries in one call of the loop; they and their neighbours so far stay in the cache
+LOOP_VALUES = 2**15  # of the points that all those queries search before the next ones
+FEW_FEATURES = 4  # up to here differences cost little more than a matrix product, which would lose most rows' digits
 DOUBTFUL = 1e-4  # a squared distance below this share of the query's squared norm has lost most of its digits
 
 
-def smallest(values: Tensor, k: int, *, ordered: bool = True) -> tuple[Tensor, Tensor]:
-    """`topk` of each row. The k smallest lie in the k groups with the smallest minima, and finding minima is fifty
-    times quicker than selecting. Widths that are multiples of `ROUND` can be grouped most often."""
-    rows, width = values.shape
-    size = next(
-        (size for size in (16, 8, 4) if width % size == 0 and width >= k * (8 if size == 4 else size**3 / 2)), 0
-    )
-    if not size:
-        return values.topk(min(k, width), largest=False, sorted=ordered)
-    groups = values.view(rows, size, width // size)
-    best = smallest(groups.amin(1), k, ordered=False)[1]
-    members = groups.gather(2, best[:, None].expand(rows, size, k)).view(rows, -1)
-    found, place = members.topk(k, largest=False, sorted=ordered)
-    member = place.div(k, rounding_mode="trunc")
-    return found, best.gather(1, place.sub_(member, alpha=k)).add_(member, alpha=width // size)
+class Probes(NamedTuple):
+    """A query searches its `home` bucket, and those whose centres are at a squared distance below its `reach`."""
+
+    home: Tensor
+    reach: Tensor
+
+
+class Index:
+    """Points to search on `device`. If they lie in buckets, one after another, `buckets` has the centres and sizes."""
+
+    def __init__(self, points: Tensor, device: torch.device, buckets: tuple[Tensor, np.ndarray] | None = None) -> None:
+        self.points, self.device, self.buckets = points, device, buckets
+        self.compiled = loop_suits(points) and points.device == device
+        self.rows_at_once = LOOP_ROWS if self.compiled else block_values(device) // 4096 + 256
+        if self.compiled and buckets:
+            self.panels, self.centres = Panels(points, buckets[1]), Panels(buckets[0], np.array([len(buckets[0])]))
+        elif self.compiled:
+            chunks = spans(len(points), max(256, LOOP_VALUES // points.shape[1]))
+            self.panels = Panels(points, np.array([chunk.stop - chunk.start for chunk in chunks]))
+
+    def nearest(
+        self, queries: Tensor, k: int, *, p: int = 2, zeros: int = 0, probes: Probes | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """As :func:`nearest`, beside the queries. Distances are infinite where `probes` reach fewer than `k` points."""
+        k = min(k, len(self.points))
+
+        def search(rows: slice) -> list[Tensor]:
+            mine = None if probes is None else Probes(probes.home[rows], probes.reach[rows])
+            if self.compiled:
+                return list(self.panels.search(queries[rows], k, p, None if mine is None else (self.centres, *mine)))
+            return [
+                part.to(queries.device) for part in self._on_tiles(queries[rows].to(self.device), k, p, zeros, mine)
+            ]
+
+        # Few queries are still shared among threads if there are many points.
+        most = min(self.rows_at_once, max(64, 2**24 // len(self.points))) if self.compiled and not probes else None
+        parts = in_parallel(search, spans(len(queries), most or self.rows_at_once), self.device)
+        distances, positions = parts[0] if len(parts) == 1 else (torch.cat(part) for part in zip(*parts))
+        return distances, positions
+
+    def _on_tiles(self, queries: Tensor, k: int, p: int, zeros: int, probes: Probes | None) -> tuple[Tensor, Tensor]:
+        positions, skipped = torch.arange(len(self.points), device=self.device), None
+        if probes and self.buckets:
+            centres, sizes = self.buckets[0].to(self.device), torch.from_numpy(self.buckets[1]).to(self.device)
+            centre = _middle(queries)
+            apart = _powers(queries, centres, 2, centre if queries.shape[1] > FEW_FEATURES else None)
+            skipped = (apart >= probes.reach.to(self.device)[:, None]).scatter_(
+                1, probes.home.to(self.device)[:, None], False
+            )
+            bucket = torch.searchsorted(sizes.cumsum(0), positions, right=True)
+            positions = positions[~skipped.all(0)[bucket]]
+
+        def search(rows: Tensor | slice, centre: Tensor | None) -> tuple[Tensor, Tensor]:
+            part = queries[rows]
+            best, places = part.new_full((len(part), k), torch.inf), positions.new_zeros(len(part), k)
+            for chunk in positions.split(max(k, 4 * block_values(self.device) // max(1, *part.shape))):
+                values = _powers(part, self.points[chunk.to(self.points.device)].to(self.device), p, centre)
+                if skipped is not None:
+                    values.masked_fill_(skipped[rows][:, bucket[chunk]], torch.inf)
+                values, columns = smallest(values, k, ordered=False)
+                best, kept = smallest(torch.cat([best, values], dim=1), k)
+                places = torch.cat([places, chunk[columns]], dim=1).gather(1, kept)
+            return best, places
+
+        centre = _middle(queries) if p == 2 and queries.shape[1] > FEW_FEATURES and len(queries) else None
+        found, places = search(slice(None), centre)
+        if centre is not None:
+            trusted = found[:, min(zeros, k - 1)] >= DOUBTFUL * (queries - centre).square().sum(1)
+            if len(doubtful := (~trusted).nonzero()[:, 0]):
+                found[doubtful], places[doubtful] = search(doubtful, None)
+        return found.clamp_(min=0).sqrt_() if p == 2 else found, places
 
 
 def nearest(queries: Tensor, points: Tensor, k: int, *, p: int = 2, zeros: int = 0) -> tuple[Tensor, Tensor]:
@@ -33,54 +95,28 @@ def nearest(queries: Tensor, points: Tensor, k: int, *, p: int = 2, zeros: int =
     `zeros` is how many distances of each query are known to be zero: 1 if the queries are among the points.
     The search runs on the queries' device, to which the points are moved a chunk at a time.
     """
-    if p == 1:
-        return _search(queries, points, k, p)
-    centre = queries[:: max(1, len(queries) // 9)].median(0).values
-    near = queries - centre
-    squared, index = _search(near, points, k, p, centre)
-    norms = near.square().sum(1, keepdim=True)
-    squared += norms
-    if queries.dtype == torch.float64:
-        return squared.masked_fill_(squared < 1e-14 * norms, 0).sqrt_(), index
-    distances = squared.clamp_(min=0).sqrt()
-    doubtful = (~(squared[:, min(zeros, k - 1)] >= DOUBTFUL * norms[:, 0])).nonzero()[:, 0]
-    if len(doubtful):
-        # On the CPU, since not all GPUs have double precision.
-        again = nearest(queries[doubtful].cpu().double(), points.cpu().double(), k)
-        distances[doubtful], index[doubtful] = again[0].to(distances), again[1].to(index)
-    return distances, index
+    return Index(points, queries.device).nearest(queries, k, p=p, zeros=zeros)
 
 
-def closest(queries: Tensor, points: Tensor, k: int) -> Tensor:
-    """Only the positions, and without care for rounding."""
-    return _search(queries, points, k, 2)[1]
+def smallest(values: Tensor, k: int, *, ordered: bool = True) -> tuple[Tensor, Tensor]:
+    """The `k` smallest values of each row, or all if those are fewer, and their columns."""
+    return values.topk(min(k, values.shape[1]), largest=False, sorted=ordered)
 
 
-def _search(queries: Tensor, points: Tensor, k: int, p: int, centre: Tensor | float = 0) -> tuple[Tensor, Tensor]:
-    """For `p` = 2, squared distances to `points - centre`, less the query's squared norm."""
-    tile = 8 * block_values(queries.device)
-    width = max(32 * k, min(16 * int(tile**0.5), 4 * tile // points.shape[1]))
-    if len(points) > width:
-        chunks = spans(len(points), width)
-        values, places = zip(*(_search(queries, points[chunk], k, p, centre) for chunk in chunks))
-        found, best = torch.cat(values, dim=1).topk(k, largest=False)
-        return found, torch.cat([place + chunk.start for place, chunk in zip(places, chunks)], dim=1).gather(1, best)
-    blocks, points = spans(len(queries), max(64, tile // 4 // len(points))), points.to(queries.device)
-    if p == 1:
-        parts = [torch.cdist(queries[rows], points, p=1).topk(k, largest=False) for rows in blocks]
-    else:
-        left = torch.nn.functional.pad(-2 * queries, (0, 1), value=1)
-        right = _with_norms(points, centre).T
-        # One buffer serves all blocks, since fresh memory is slow to touch.
-        room = new_matrix(max(rows.stop - rows.start for rows in blocks), right.shape[1], right)
-        parts = [smallest(torch.mm(left[rows], right, out=room[: rows.stop - rows.start]), k) for rows in blocks]  # type: ignore[misc]
-    return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
+def _middle(x: Tensor) -> Tensor:
+    """The median of a few rows. Unlike `median`, sorting is allowed under torch's deterministic algorithms."""
+    few = x[:: max(1, len(x) // 9)]
+    return few.sort(0).values[len(few) // 2]
 
 
-def _with_norms(points: Tensor, centre: Tensor | float) -> Tensor:
-    """Centred points with their squared norms as a last column, filled up with points that are never near."""
-    n, d = points.shape
-    table = points.new_empty(n + -n % (ROUND if n > 4 * ROUND else 16), d + 1)
-    table[:n, d] = torch.linalg.vector_norm(torch.sub(points, centre, out=table[:n, :d]), dim=1).square_()
-    table[n:, :d], table[n:, d] = 0, torch.finfo(points.dtype).max
-    return table
+def _powers(queries: Tensor, points: Tensor, p: int, centre: Tensor | None) -> Tensor:
+    """Distances to the power `p`: by a matrix product about `centre`, which is quick, or else from differences."""
+    if centre is not None:
+        queries, points = queries - centre, points - centre
+        return torch.addmm(points.square().sum(1), queries, points.T, alpha=-2).add_(queries.square().sum(1)[:, None])
+    if queries.shape[1] > FEW_FEATURES:
+        return torch.cdist(queries, points, p=p, compute_mode="donot_use_mm_for_euclid_dist").pow_(p)
+    total = queries.new_zeros(len(queries), len(points))
+    for ours, theirs in zip(queries.T, points.T):
+        total += (ours[:, None] - theirs).abs_().pow_(p)
+    return total

@@ -8,7 +8,9 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from scgeom.ops.graph import first_twins, weighted_draws
+from scgeom.ops.kmeans import k_means
 from scgeom.ops.knn import knn, knn_among
+from scgeom.ops.refine import links, refined
 from scgeom.ops.threads import in_parallel
 
 
@@ -39,7 +41,9 @@ def test_exact(metric, n, k):
         lambda x: np.r_[x, x[:100], np.tile(x[0], (300, 1))],
     ],
 )
-def test_offsets_islands_and_twins_cost_no_digits(change):
+@pytest.mark.parametrize("devices", [("cpu",), ()], ids=["loop", "torch"])
+def test_offsets_islands_and_twins_cost_no_digits(change, devices, monkeypatch):
+    monkeypatch.setattr("scgeom.ops.compiled.DEVICES", devices)
     x = change(blobs(600)[0]).astype(np.float32)
     distances, indices = knn(torch.from_numpy(x), 10)
     np.testing.assert_allclose(distances, true_distances(x, np.arange(len(x)), 10)[1], rtol=2e-3)
@@ -85,21 +89,63 @@ def test_twins():
     assert first_twins(x).tolist() == [0, 1, 0, 3, 1]
 
 
-def test_many_centres_are_assigned_by_region(monkeypatch):
-    from scgeom.ops.kmeans import k_means
-
-    monkeypatch.setattr("scgeom.ops.kmeans.REGIONS", 8)
-    x = torch.from_numpy(blobs(30_000, groups=20)[0])
-    centres, near = k_means(x, 200, np.random.default_rng(0), x.device, nearest=3)
-    shift = (x - centres[near[:, 0]]).mean(0)
-    assert (torch.cdist(x - shift, centres).argmin(1) == near[:, 0]).float().mean() > 0.97
+def test_k_means_gives_each_point_its_nearest_centres():
+    x = torch.from_numpy(blobs(3000, groups=20)[0] + 100)
+    centres, near = k_means(x, 50, np.random.default_rng(0), x.device, nearest=3)
+    apart = cdist(x, centres)
+    np.testing.assert_allclose(np.take_along_axis(apart, near.numpy(), 1), np.sort(apart, axis=1)[:, :3], rtol=1e-5)
 
 
-def test_the_work_on_many_cells_without_structure_is_bounded_and_its_recall_reported(monkeypatch, caplog):
+def shared(first, second):
+    return float((first[:, :, None] == second[:, None]).any(2).float().mean())
+
+
+@pytest.mark.parametrize(("d", "metric"), [(2, "euclidean"), (37, "euclidean"), (3, "cityblock"), (17, "cityblock")])
+@pytest.mark.parametrize("always_exact", [0, 10_000])
+def test_the_loop_and_torch_find_the_same(d, metric, always_exact, monkeypatch):
+    monkeypatch.setattr("scgeom.ops.knn.ALWAYS_EXACT", always_exact)
+    x = torch.from_numpy(blobs(3001, d)[0])
+    by_loop = knn(x, 10, metric=metric)
+    monkeypatch.setattr("scgeom.ops.compiled.DEVICES", ())
+    by_torch = knn(x, 10, metric=metric)
+    assert shared(by_loop.indices, by_torch.indices) > 0.999
+    assert torch.isclose(by_loop.distances, by_torch.distances, rtol=2e-3).float().mean() > 0.995
+
+
+@pytest.mark.parametrize("p", [1, 2])
+@pytest.mark.parametrize("k", [3, 20])
+def test_the_loop_and_torch_refine_alike(p, k, monkeypatch):
+    x = torch.from_numpy(blobs(500, 21)[0])
+    table = links(knn(x[:, :3].contiguous(), k).indices)
+    by_loop = refined(x, table, slice(100, 400), p)
+    monkeypatch.setattr("scgeom.ops.compiled.DEVICES", ())
+    by_torch = refined(x, table, slice(100, 400), p)
+    torch.testing.assert_close(by_loop[0], by_torch[0])
+    assert shared(by_loop[1], by_torch[1]) > 0.999
+
+
+def test_the_size_of_blocks_changes_nothing(monkeypatch):
+    x = torch.from_numpy(blobs(9000, 20)[0].round())  # with many equal distances
+    expected = knn(x, 10)
+    monkeypatch.setattr("scgeom.ops.nearest.LOOP_ROWS", 77)
+    monkeypatch.setattr("scgeom.ops.nearest.LOOP_VALUES", 1)
+    assert all(map(torch.equal, knn(x, 10), expected))
+
+
+def test_a_point_whose_buckets_hold_too_few_searches_all(monkeypatch):
+    monkeypatch.setattr("scgeom.ops.knn.ALWAYS_EXACT", 0)
+    monkeypatch.setattr("scgeom.ops.buckets.Sample.ratio_for", lambda *_: 0.0)
+    distances, indices = knn(torch.from_numpy(blobs(1000)[0]), 100)
+    assert distances.isfinite().all() and (indices.sort(1)[0].diff(dim=1) > 0).all()
+
+
+def test_many_noisy_cells_are_refined_with_bounded_work_and_their_recall_reported(monkeypatch, caplog):
     x = torch.from_numpy(np.random.default_rng(0).standard_normal((9000, 40), np.float32))
-    exact = knn(x, 10).indices
-    assert not caplog.text
-    monkeypatch.setattr("scgeom.ops.knn.UNLIMITED", 0)
-    monkeypatch.setattr("scgeom.ops.knn.block_values", lambda _: 2**15)
-    recall = (knn(x, 10).indices[:, :, None] == exact[:, None]).any(2).float().mean()
-    assert 0.5 < recall < 0.95 and int(re.search(r"(\d+)%", caplog.text)[1]) == pytest.approx(100 * recall, abs=4)
+    exact = knn(x, 10, exact=True).indices
+    assert shared(knn(x, 10).indices, exact) > 0.98 and not caplog.text
+    for name, value in {"UNLIMITED": 0, "WORTH_REFINING": 0, "MOST_COMPARISONS": 1000}.items():
+        monkeypatch.setattr(f"scgeom.ops.knn.{name}", value)
+    recall = shared(knn(x, 10).indices, exact)
+    assert recall < 0.95 and int(re.search(r"(\d+)%", caplog.text)[1]) == pytest.approx(100 * recall, abs=4)
+    monkeypatch.setattr("scgeom.ops.knn.MOST_PASSES", 0)
+    assert shared(knn(x, 10).indices, exact) < recall - 0.15
