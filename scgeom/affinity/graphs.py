@@ -1,7 +1,10 @@
 """The graphs that neighbour embeddings lay out, straight from a kNN search."""
 
+from collections.abc import Callable
+
 import torch
 from scipy import sparse
+from torch import Tensor
 
 from ..ops.graph import as_graph
 from ..ops.knn import Neighbors
@@ -13,25 +16,37 @@ from .bandwidth import entropic_bandwidths, fuzzy_bandwidths
 @one_thread()
 def fuzzy_graph(found: Neighbors) -> sparse.csr_matrix:
     """UMAP's graph: P + Pᵀ - P∘Pᵀ."""
-    relative = found.distances / found.distances[:, -1:].clamp(min=1e-30)
-    first, log_precision = fuzzy_bandwidths(relative, found.indices.shape[1] + 1)
-    weights = quick_exp((first[:, None] - relative).clamp_(max=0).mul_(log_precision.exp()[:, None]))
+
+    def log_complement(relative: Tensor) -> Tensor:
+        first, log_precision = fuzzy_bandwidths(relative, relative.shape[1] + 1)
+        return quick_exp((first[:, None] - relative).clamp_(max=0).mul_(log_precision.exp()[:, None])).neg_().log1p_()
+
+    # The union is 1 - (1 - P)∘(1 - Pᵀ), so in logarithms it takes only one sum of sparse matrices.
     # Transposing sorts the rows, and sorted matrices add quickly.
-    mirrored = as_graph(weights, found.indices).T.tocsr()
-    graph = mirrored.T.tocsr()
-    return (graph + mirrored - graph.multiply(mirrored)).tocsr()
+    mirrored = _weighted(found, log_complement).T.tocsr()
+    graph = mirrored.T.tocsr() + mirrored
+    torch.from_numpy(graph.data).expm1_().neg_()
+    return graph
 
 
 @one_thread()
 def entropic_graph(found: Neighbors, perplexity: float, *, square: bool = True) -> sparse.csr_matrix:
     """Rows that sum to 1 and have the given perplexity, from squared distances unless they are costs already."""
+
+    def softmax(relative: Tensor) -> Tensor:
+        costs = relative.pow_(1 + square)
+        kernel = quick_exp((costs[:, :1] - costs).mul_(entropic_bandwidths(costs, perplexity).exp()[:, None]))
+        return kernel.div_(kernel.sum(1, keepdim=True))
+
+    return _weighted(found, softmax)
+
+
+def _weighted(found: Neighbors, weigh: Callable[[Tensor], Tensor]) -> sparse.csr_matrix:
+    """The directed graph. `weigh` takes blocks of distances, as shares of each row's largest."""
     weights = torch.empty_like(found.distances)
 
     def fill(rows: slice) -> None:
-        costs = (found.distances[rows] / found.distances[rows, -1:].clamp(min=1e-30)).pow_(1 + square)
-        precision = entropic_bandwidths(costs, perplexity).exp()
-        kernel = quick_exp((costs[:, :1] - costs).mul_(precision[:, None]))
-        torch.div(kernel, kernel.sum(1, keepdim=True), out=weights[rows])
+        weights[rows] = weigh(found.distances[rows] / found.distances[rows, -1:].clamp(min=1e-30))
 
     in_parallel(fill, spans(len(weights), block_values(weights.device) // weights.shape[1]), weights.device)
     return as_graph(weights, found.indices)

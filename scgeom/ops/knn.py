@@ -16,6 +16,7 @@ from torch import Tensor
 
 from .buckets import Buckets, Sample
 from .checks import check_choice
+from .compiled import loop_suits
 from .memory import FEWER_FEATURES, check_dense, check_memory
 from .nearest import Index, Probes
 from .ranks import check_alike, combined, own
@@ -146,8 +147,8 @@ def knn_among(
 
 
 def _check_search_fits(x: Tensor, k: int, metric: str, graph_bytes: int) -> None:
-    # The search sorts a copy of the points, and angles need two more.
-    copies = 3 if metric in ("cosine", "correlation") else 1
+    # The search sorts a copy of the points, the CPU's loop rearranges another, and angles need two more.
+    copies = (3 if metric in ("cosine", "correlation") else 1) + loop_suits(x)
     check_dense(x.shape, x.element_size(), FEWER_FEATURES, copies=copies, device=x.device)
     what = f"A graph of {k:,} neighbours for each of {len(x):,} cells"
     fewer = "Lower n_neighbors, or the perplexity, which takes three times as many neighbours. Or take fewer cells."

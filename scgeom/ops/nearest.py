@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from .compiled import loop_suits
-from .search_loop import Panels
+from .search_loop import Panels, smallest_columns
 from .threads import block_values, in_parallel, spans
 
 LOOP_ROWS = 1024  # queries in one call of the loop; they and their neighbours so far stay in the cache
 LOOP_VALUES = 2**15  # of the points that all those queries search before the next ones
+MOST_INSERTED = 512  # an insertion takes time in proportion to k, so for more a selection is quicker
 FEW_FEATURES = 4  # up to here differences cost little more than a matrix product, which would lose most rows' digits
 DOUBTFUL = 1e-4  # a squared distance below this share of the query's squared norm has lost most of its digits
 
@@ -58,10 +59,10 @@ class Index:
 
     def _on_tiles(self, queries: Tensor, k: int, p: int, zeros: int, probes: Probes | None) -> tuple[Tensor, Tensor]:
         positions, skipped = torch.arange(len(self.points), device=self.device), None
+        centre = _middle(queries) if p == 2 and queries.shape[1] > FEW_FEATURES and len(queries) else None
         if probes and self.buckets:
             centres, sizes = self.buckets[0].to(self.device), torch.from_numpy(self.buckets[1]).to(self.device)
-            centre = _middle(queries)
-            apart = _powers(queries, centres, 2, centre if queries.shape[1] > FEW_FEATURES else None)
+            apart = _powers(queries, centres, 2, centre)
             skipped = (apart >= probes.reach.to(self.device)[:, None]).scatter_(
                 1, probes.home.to(self.device)[:, None], False
             )
@@ -80,7 +81,6 @@ class Index:
                 places = torch.cat([places, chunk[columns]], dim=1).gather(1, kept)
             return best, places
 
-        centre = _middle(queries) if p == 2 and queries.shape[1] > FEW_FEATURES and len(queries) else None
         found, places = search(slice(None), centre)
         if centre is not None:
             trusted = found[:, min(zeros, k - 1)] >= DOUBTFUL * (queries - centre).square().sum(1)
@@ -100,7 +100,11 @@ def nearest(queries: Tensor, points: Tensor, k: int, *, p: int = 2, zeros: int =
 
 def smallest(values: Tensor, k: int, *, ordered: bool = True) -> tuple[Tensor, Tensor]:
     """The `k` smallest values of each row, or all if those are fewer, and their columns."""
-    return values.topk(min(k, values.shape[1]), largest=False, sorted=ordered)
+    k = min(k, values.shape[1])
+    if loop_suits(values) and 0 < k <= MOST_INSERTED:
+        columns = smallest_columns(values, k)
+        return values.gather(1, columns), columns
+    return values.topk(k, largest=False, sorted=ordered)
 
 
 def _middle(x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The CPU's neighbour search: one compiled loop takes differences and keeps each query's nearest points so far."""
+"""The CPU's neighbour search: compiled loops that keep each row's smallest values so far, and pass over larger ones."""
 
 import numpy as np
 from torch import Tensor, from_numpy
@@ -10,6 +10,7 @@ FAR = np.finfo(np.float32).max
 # A key has a distance's bits above a position's. This is added so that no key is a denormal double.
 NORMAL = 1 << 20
 NOTHING = (int(FAR.view(np.int32)) + NORMAL) << 32
+COLUMN_BITS = 30  # where values can be negative, their sign takes some of the room for positions
 
 
 def empty_keys(n: int, k: int) -> np.ndarray:
@@ -115,3 +116,22 @@ def _search(
                         row = visitors[lane, i + bit // PANEL]
                         insert(keys, row, (sum_bits[bit] + NORMAL) << 32 | (position + bit % PANEL))
                         bounds[row] = np.int32((keys[row, k - 1] >> 32) - NORMAL).view(np.float32)
+
+
+def smallest_columns(values: Tensor, k: int) -> Tensor:
+    """The columns of each row's `k` smallest values, in the order of those."""
+    keys = empty_keys(len(values), k)
+    _select(np.ascontiguousarray(values.detach().numpy()).view(np.int32), k, keys)
+    return from_numpy(keys[:, :k] & (2**COLUMN_BITS - 1))
+
+
+@compiled
+def _select(bits: np.ndarray, k: int, keys: np.ndarray) -> None:
+    for row in range(len(bits)):
+        last = keys[row, k - 1]
+        for column in range(bits.shape[1]):
+            # Floats have the order of their bits, except that negative ones run backwards.
+            rank = (bits[row, column] ^ (bits[row, column] >> 31 & 0x7FFFFFFF)) + 2**31 + 4 * NORMAL
+            if rank << COLUMN_BITS < last:
+                insert(keys, row, rank << COLUMN_BITS | column)
+                last = keys[row, k - 1]

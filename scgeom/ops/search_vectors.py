@@ -1,6 +1,7 @@
 """The innermost steps of the CPU's neighbour search, as vector instructions for any processor that LLVM knows.
 
 numba would neither keep a tile's sums in registers nor insert without branches, and would take longer to compile.
+Its cache does not watch this file: after a change here, touch the files whose loops use it.
 """
 
 from collections.abc import Callable
@@ -8,9 +9,8 @@ from functools import partial
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 ROWS = 4  # queries in a tile; its sums then fill half of the 16 vector registers of AVX2
 PANEL = 16  # points in a tile
@@ -20,6 +20,8 @@ PREFETCHED = 64  # numbers of a row, in lines of 16; the processor fetches ahead
 
 LANE, WORD = ir.IntType(32), ir.IntType(64)
 FLOATS, DOUBLES = ir.VectorType(ir.FloatType(), PANEL), ir.VectorType(ir.DoubleType(), KEYS)
+
+intrinsic: Any = extending.intrinsic  # numba's annotation does not know that callers leave out the first argument
 
 
 def _shuffled(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 from scgeom.ops.graph import first_twins, weighted_draws
 from scgeom.ops.kmeans import k_means
 from scgeom.ops.knn import knn, knn_among
+from scgeom.ops.nearest import smallest
 from scgeom.ops.refine import links, refined
 from scgeom.ops.threads import in_parallel
 
@@ -94,6 +95,15 @@ def test_k_means_gives_each_point_its_nearest_centres():
     centres, near = k_means(x, 50, np.random.default_rng(0), x.device, nearest=3)
     apart = cdist(x, centres)
     np.testing.assert_allclose(np.take_along_axis(apart, near.numpy(), 1), np.sort(apart, axis=1)[:, :3], rtol=1e-5)
+
+
+@pytest.mark.parametrize("k", [1, 15, 200, 999])
+def test_smallest_is_topk(k):
+    values = torch.from_numpy(np.random.default_rng(0).standard_normal((30, 203), np.float32))
+    values[:, :9], values[3], values[4, 50] = torch.inf, 0, -torch.inf
+    found, columns = smallest(values, k)
+    assert torch.equal(found, values.topk(min(k, 203), largest=False).values)
+    assert torch.equal(found, values.gather(1, columns)) and (columns.sort(1)[0].diff(dim=1) > 0).all()
 
 
 def shared(first, second):
