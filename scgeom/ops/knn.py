@@ -27,9 +27,10 @@ from .threads import in_parallel, one_thread, spans
 METRICS = {"euclidean": 2, "l2": 2, "sqeuclidean": 2, "cosine": 2, "correlation": 2}
 METRICS |= {"manhattan": 1, "cityblock": 1, "l1": 1}
 ALWAYS_EXACT = 8192
-RECALL = 0.99  # on the sample; the margin above 0.98 covers its sampling error
+RECALL = 0.993  # on the sample; the margin above 0.99 covers its sampling error
 UNLIMITED = 100_000  # above this many points, the work for each is bounded, at the cost of recall
-FEW_COMPARISONS = 400  # so many cost less than the buckets did; in few dimensions they find all neighbours
+FEW_COMPARISONS = 500  # so many cost about as much as the buckets did, and in few dimensions they find more
+CHEAP_RECALL = 0.999
 WORTH_REFINING = 4  # a rough search and its refinement take about as long as so many passes of the latter
 ROUGH_RECALL = 0.96  # one pass over neighbours' neighbours takes this to the full recall
 MOST_COMPARISONS = 12_000  # of each point in a rough search
@@ -81,7 +82,7 @@ def knn(
 
 def _approximate(buckets: Buckets, k: int, p: int, rng: np.random.Generator, progress: bool) -> Neighbors:
     index, sample = buckets.index, Sample(buckets, k, p, rng)
-    ratio = sample.ratio_for(1)
+    ratio = sample.ratio_for(CHEAP_RECALL)
     if sample.comparisons(ratio) > FEW_COMPARISONS:
         ratio = sample.ratio_for(RECALL)
     refine = len(index.points) > UNLIMITED and sample.comparisons(ratio) > WORTH_REFINING * cost_of_pass(k)
