@@ -8,7 +8,7 @@ from sklearn.manifold import trustworthiness
 
 import scgeom as sg
 from scgeom.geometry.fit import fit_decoder
-from scgeom.ops.knn import knn
+from scgeom.ops.search.knn import knn
 
 
 def synthetic(n):

@@ -9,7 +9,7 @@ import torch
 from sklearn.neighbors import NearestNeighbors
 
 import scgeom
-from scgeom.ops.knn import knn
+from scgeom.ops.search.knn import knn
 
 from .common import CACHE, REFERENCE, as_adata, load, score, table, timed, yardstick
 

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from .autoencoder import *  # noqa: F403
     from .base import *  # noqa: F403
     from .neighbor import *  # noqa: F403
-    from .ops.ranks import distributed  # noqa: F401
+    from .ops.runtime.ranks import distributed  # noqa: F401
     from .spectral import *  # noqa: F403
 
 __version__ = "0.1.0"
@@ -24,7 +24,7 @@ _EXPORTS = {
     "autoencoder": "GeometricAutoencoder Term convolutional_pair geometric_regularizer",
     "base": "DRModule",
     "neighbor": "AffinityMatcher NeighborEmbedding SNE TSNE TSNEkhorn InfoTSNE UMAP LargeVis PaCMAP",
-    "ops.ranks": "distributed",
+    "ops.runtime.ranks": "distributed",
     "spectral": "PCA IncrementalPCA KernelPCA PHATE",
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names.split()}

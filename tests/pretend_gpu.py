@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from scgeom.ops.replay import Replay
+from scgeom.ops.runtime.replay import Replay
 
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
 
@@ -24,9 +24,9 @@ class PretendGPU(TorchFunctionMode):
         monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=memory))
         monkeypatch.setattr(torch.cuda, "default_generators", [torch.Generator()])
         monkeypatch.setattr(torch.random, "fork_rng", lambda _: nullcontext())
-        monkeypatch.setattr("scgeom.ops.threads.MOST_THREADS", 1)  # other threads would not see this mode
-        monkeypatch.setattr("scgeom.ops.device._fault", lambda *_: None)
-        monkeypatch.setattr("scgeom.ops.keops._load", lambda _: RuntimeError("no CUDA toolkit"))
+        monkeypatch.setattr("scgeom.ops.runtime.threads.MOST_THREADS", 1)  # other threads would not see this mode
+        monkeypatch.setattr("scgeom.ops.runtime.device._fault", lambda *_: None)
+        monkeypatch.setattr("scgeom.ops.sums.keops._load", lambda _: RuntimeError("no CUDA toolkit"))
         monkeypatch.setattr(Replay, "__call__", lambda replay, *tensors, key=None: replay.step(*tensors))
 
     def holds(self, tensor):

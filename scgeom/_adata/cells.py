@@ -7,7 +7,7 @@ import numpy as np
 from anndata import AnnData
 from pandas.api.types import is_list_like
 
-from ..ops.checks import check_count
+from ..ops.validation.checks import check_count
 from .options import obs_column, unknown
 
 

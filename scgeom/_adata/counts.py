@@ -7,10 +7,10 @@ import pandas as pd
 from anndata import AnnData
 
 from ..artefacts.orientation import named_as_transposed
-from ..ops.checks import check_finite, check_size
-from ..ops.hashing import row_hashes
-from ..ops.matrix import Matrix, by_rows, in_memory
-from ..ops.report import listing, logger, warn
+from ..ops.arrays.hashing import row_hashes
+from ..ops.arrays.matrix import Matrix, by_rows, in_memory
+from ..ops.runtime.report import listing, logger, warn
+from ..ops.validation.checks import check_finite, check_size
 from ..preprocessing.genes import CountSummary
 from ..preprocessing.normalize import Normalization
 from ..preprocessing.pca import GenePCA

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ..ops.hashing import all_among, row_hashes
-from ..ops.matrix import Matrix, to_numpy
+from ..ops.arrays.hashing import all_among, row_hashes
+from ..ops.arrays.matrix import Matrix, to_numpy
 from ..preprocessing.steps import match_names
 from .source import Source, columns
 

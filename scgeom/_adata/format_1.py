@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from ..geometry.decoder import Decoder
-from ..ops.matrix import Matrix, spread_rows, take_rows, to_numpy
+from ..ops.arrays.matrix import Matrix, spread_rows, take_rows, to_numpy
 from .fingerprint import Fingerprint
 from .keys import GEOMETRY_COLUMNS, STORE, key_of, read_coordinates
 from .source import Source

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ..ops.checks import check_finite, check_size
-from ..ops.matrix import spread_rows, take_rows, to_numpy
+from ..ops.arrays.matrix import spread_rows, take_rows, to_numpy
+from ..ops.validation.checks import check_finite, check_size
 from ..preprocessing.gene_model import GeneModel
 from ..preprocessing.steps import match_names
 from .maps import StoredMap

@@ -8,9 +8,9 @@ from anndata import AnnData
 from scipy import sparse
 
 from ..neighbor.recognise import can_measure, distances_fit, joins_the_nearest, longest_edges, short_rows
-from ..ops.knn import METRICS
-from ..ops.matrix import Matrix, by_rows
-from ..ops.report import logger, warn
+from ..ops.arrays.matrix import Matrix, by_rows
+from ..ops.runtime.report import logger, warn
+from ..ops.search.knn import METRICS
 from .fingerprint import Fingerprint
 from .keys import check_key
 from .options import plain, unknown

@@ -9,8 +9,8 @@ from anndata import AnnData
 
 from ..artefacts.examine import Points
 from ..artefacts.expression import Expression
-from ..ops.checks import check_finite, check_size
-from ..ops.matrix import Matrix, by_rows, to_numpy
+from ..ops.arrays.matrix import Matrix, by_rows, to_numpy
+from ..ops.validation.checks import check_finite, check_size
 from .graphs import graph_source
 from .origin import current_geometry
 from .representation import choose_source

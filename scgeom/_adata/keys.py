@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from anndata import AnnData
 
-from ..ops.checks import check_count, check_finite
-from ..ops.matrix import to_numpy
+from ..ops.arrays.matrix import to_numpy
+from ..ops.validation.checks import check_count, check_finite
 from .options import unknown
 from .source import Source, first_columns, obsm_matrix
 

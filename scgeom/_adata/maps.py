@@ -11,8 +11,8 @@ from anndata import AnnData
 from ..geometry.decoder import CellGeometry, Decoder
 from ..geometry.metric import anisotropy, logdet
 from ..geometry.summary import Summary
-from ..ops.matrix import Matrix, spread_rows, to_numpy
-from ..ops.report import warn
+from ..ops.arrays.matrix import Matrix, spread_rows, to_numpy
+from ..ops.runtime.report import warn
 from .fingerprint import Fingerprint
 from .format_1 import upgrade_map
 from .keys import GEOMETRY_COLUMNS, STORE, find_slot, key_of, read_coordinates

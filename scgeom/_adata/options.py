@@ -8,8 +8,8 @@ from typing import Any, ParamSpec, TypeVar
 
 from anndata import AnnData
 
-from ..ops.entry import public_call
-from ..ops.report import listing
+from ..ops.runtime.entry import public_call
+from ..ops.runtime.report import listing
 from .multimodal import call_on_joint_slots, is_mudata
 
 P = ParamSpec("P")

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from ..ops.matrix import by_rows
-from ..ops.report import logger
+from ..ops.arrays.matrix import by_rows
+from ..ops.runtime.report import logger
 from .fingerprint import Fingerprint
 from .graphs import graph_fault, graph_source
 from .keys import STORE, key_of, read_coordinates

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ..ops.checks import check_finite
-from ..ops.matrix import to_numpy
+from ..ops.arrays.matrix import to_numpy
+from ..ops.validation.checks import check_finite
 from ..preprocessing.steps import Alike, Cells, match_names, prepare_alike
 from .representation import Representation
 from .source import Source, layer_names

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from anndata import AnnData
 
-from ..ops.checks import check_count, check_finite, check_size
-from ..ops.matrix import Matrix, by_rows, to_numpy
-from ..ops.report import logger, warn
+from ..ops.arrays.matrix import Matrix, by_rows, to_numpy
+from ..ops.runtime.report import logger, warn
+from ..ops.validation.checks import check_count, check_finite, check_size
 from ..preprocessing.pca import N_PCS, GenePCA
 from .graphs import graph_source, predates_recipe
 from .source import Source, available, classified, columns, expression, is_gene, scanpy_source

@@ -9,8 +9,8 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from ..ops.checks import check_count
-from ..ops.matrix import Mapped, Matrix, by_rows, in_memory, is_dask
+from ..ops.arrays.matrix import Mapped, Matrix, by_rows, in_memory, is_dask
+from ..ops.validation.checks import check_count
 from ..preprocessing.classify import Classified
 from ..preprocessing.pca import N_PCS
 from ..preprocessing.scaling import Scaling

@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 
 from ..neighbor.start import STARTS
-from ..ops.matrix import to_numpy
+from ..ops.arrays.matrix import to_numpy
 from .options import obs_column, unknown
 from .source import obsm_matrix
 

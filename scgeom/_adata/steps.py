@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ..ops.matrix import Mapped, Matrix, by_rows, spread_rows, take_rows, to_numpy
+from ..ops.arrays.matrix import Mapped, Matrix, by_rows, spread_rows, take_rows, to_numpy
 from ..preprocessing.classify import Classified
 from ..preprocessing.normalize import Normalization
 from ..preprocessing.pca import CHECKED_CELLS, GenePCA, pca_behind, same_scores

@@ -8,8 +8,8 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from ..ops.checks import check_finite, check_size
-from ..ops.matrix import Mapped, Matrix, by_rows, map_blocks
+from ..ops.arrays.matrix import Mapped, Matrix, by_rows, map_blocks
+from ..ops.validation.checks import check_finite, check_size
 from ..preprocessing.values import as_csr
 from .counts import holds_recipe_logs
 from .source import Source, available, classified, columns, expression, is_gene

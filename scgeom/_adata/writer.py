@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ..ops.hashing import all_among, mix, row_hashes
-from ..ops.report import logger
+from ..ops.arrays.hashing import all_among, mix, row_hashes
+from ..ops.runtime.report import logger
 from .format_1 import unlisted_slots
 from .keys import GEOMETRY_COLUMNS
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ..ops.linalg import quick_exp
-from ..ops.solvers import solve_rows
-from ..ops.threads import block_values, in_parallel, spans
+from ..ops.arrays.linalg import quick_exp
+from ..ops.arrays.solvers import solve_rows
+from ..ops.runtime.threads import block_values, in_parallel, spans
 
 Excess = Callable[[Tensor], tuple[Tensor, Tensor]]
 

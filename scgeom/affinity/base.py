@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 
 from ..base.module import Configured
-from ..ops.checks import check_choice, check_count, check_finite
-from ..ops.device import DeviceLike, resolve_device
-from ..ops.edges import EdgeMatrix
-from ..ops.entry import public_call
-from ..ops.keops import Keops, use_keops
-from ..ops.lazy import LOG_ZERO, Dims, LazyMatrix
-from ..ops.matrix import Matrix, to_numpy, without_labels
-from ..ops.memory import check_fits
-from ..ops.pairs import Formula
-from ..ops.threads import one_thread
+from ..ops.arrays.matrix import Matrix, to_numpy, without_labels
+from ..ops.runtime.device import DeviceLike, resolve_device
+from ..ops.runtime.entry import public_call
+from ..ops.runtime.threads import one_thread
+from ..ops.sums.edges import EdgeMatrix
+from ..ops.sums.keops import Keops, use_keops
+from ..ops.sums.lazy import LOG_ZERO, Dims, LazyMatrix
+from ..ops.sums.pairs import Formula
+from ..ops.validation.checks import check_choice, check_count, check_finite
+from ..ops.validation.memory import check_fits
 from .space import Space
 
 

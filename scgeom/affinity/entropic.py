@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..ops.checks import check_count, check_number, perplexity_or_default
-from ..ops.device import DeviceLike
-from ..ops.keops import Keops
-from ..ops.lazy import LOG_ZERO
-from ..ops.pairs import Formula, Pairs
-from ..ops.solvers import iterate, solve_rows, warn_unconverged, with_gradient
+from ..ops.arrays.solvers import iterate, solve_rows, warn_unconverged, with_gradient
+from ..ops.runtime.device import DeviceLike
+from ..ops.sums.keops import Keops
+from ..ops.sums.lazy import LOG_ZERO
+from ..ops.sums.pairs import Formula, Pairs
+from ..ops.validation.checks import check_count, check_number, perplexity_or_default
 from .bandwidth import entropic_bandwidths, entropy_excess
 from .base import LogAffinity
 from .space import Space

@@ -6,10 +6,10 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from ..ops.graph import as_graph
-from ..ops.knn import Neighbors
-from ..ops.linalg import quick_exp
-from ..ops.threads import block_values, in_parallel, one_thread, spans
+from ..ops.arrays.graph import as_graph
+from ..ops.arrays.linalg import quick_exp
+from ..ops.runtime.threads import block_values, in_parallel, one_thread, spans
+from ..ops.search.knn import Neighbors
 from .bandwidth import entropic_bandwidths, fuzzy_bandwidths
 
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.optimize import curve_fit
 
-from ..ops.checks import check_number
-from ..ops.device import DeviceLike
-from ..ops.keops import Keops
-from ..ops.lazy import Dims
-from ..ops.pairs import Formula
+from ..ops.runtime.device import DeviceLike
+from ..ops.sums.keops import Keops
+from ..ops.sums.lazy import Dims
+from ..ops.sums.pairs import Formula
+from ..ops.validation.checks import check_number
 from .base import Affinity, LogAffinity
 from .space import Space
 

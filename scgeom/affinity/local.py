@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..ops.checks import count_or_default
-from ..ops.device import DeviceLike
-from ..ops.keops import Keops
-from ..ops.lazy import Dims
-from ..ops.pairs import Formula, Pairs
+from ..ops.runtime.device import DeviceLike
+from ..ops.sums.keops import Keops
+from ..ops.sums.lazy import Dims
+from ..ops.sums.pairs import Formula, Pairs
+from ..ops.validation.checks import count_or_default
 from .bandwidth import fuzzy_bandwidths
 from .base import Affinity, LogAffinity
 from .space import Space

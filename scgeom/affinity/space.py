@@ -6,12 +6,12 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from ..ops.edges import EdgeMatrix, Edges
-from ..ops.graph import as_graph
-from ..ops.knn import METRICS, Neighbors, for_metric, knn, knn_among, others
-from ..ops.lazy import Formulas, LazyMatrix
-from ..ops.memory import total_memory
-from ..ops.pairs import Formula, Pairs, Points
+from ..ops.arrays.graph import as_graph
+from ..ops.search.knn import METRICS, Neighbors, for_metric, knn, knn_among, others
+from ..ops.sums.edges import EdgeMatrix, Edges
+from ..ops.sums.lazy import Formulas, LazyMatrix
+from ..ops.sums.pairs import Formula, Pairs, Points
+from ..ops.validation.memory import total_memory
 
 
 class Space:

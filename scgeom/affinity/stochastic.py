@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from ..ops.checks import check_choice, check_count, check_number
-from ..ops.device import DeviceLike
-from ..ops.keops import Keops
-from ..ops.pairs import Formula, Pairs
-from ..ops.solvers import fixed_point, iterate
-from ..ops.threads import all_threads
+from ..ops.arrays.solvers import fixed_point, iterate
+from ..ops.runtime.device import DeviceLike
+from ..ops.runtime.threads import all_threads
+from ..ops.sums.keops import Keops
+from ..ops.sums.pairs import Formula, Pairs
+from ..ops.validation.checks import check_choice, check_count, check_number
 from .base import Affinity, LogAffinity
 from .space import Space
 

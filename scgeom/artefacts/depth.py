@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from ..ops.matrix import Matrix, spread_rows, take_rows
+from ..ops.arrays.matrix import Matrix, spread_rows, take_rows
 from ..preprocessing.history import History
 from ..preprocessing.values import as_csr
 from .finding import Finding, Measure, robust_spread

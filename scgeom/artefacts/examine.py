@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..ops.matrix import to_numpy
+from ..ops.arrays.matrix import to_numpy
 from ..preprocessing.history import UNKNOWN
 from . import depth, likeness, maps, values
 from .expression import Expression

@@ -6,7 +6,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from ..ops.matrix import Mapped, Matrix, by_rows, map_blocks, spread_rows, take_rows, to_numpy
+from ..ops.arrays.matrix import Mapped, Matrix, by_rows, map_blocks, spread_rows, take_rows, to_numpy
 from ..preprocessing.classify import Classified
 from ..preprocessing.history import UNKNOWN
 from ..preprocessing.values import as_csr

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ..ops.graph import first_twins
-from ..ops.knn import knn
-from ..ops.matrix import Matrix, map_blocks, spread_rows, take_rows, to_numpy, to_tensor
-from ..ops.threads import spans
+from ..ops.arrays.graph import first_twins
+from ..ops.arrays.matrix import Matrix, map_blocks, spread_rows, take_rows, to_numpy, to_tensor
+from ..ops.runtime.threads import spans
+from ..ops.search.knn import knn
 from ..preprocessing.values import as_csr, sample_cells
 from .finding import Finding, Measure
 

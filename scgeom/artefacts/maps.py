@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..ops.knn import knn
-from ..ops.matrix import to_tensor
+from ..ops.arrays.matrix import to_tensor
+from ..ops.search.knn import knn
 from .finding import Finding, Measure
 
 AROUND = 10

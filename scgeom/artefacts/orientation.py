@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..ops.matrix import Matrix, map_blocks, spread_rows
+from ..ops.arrays.matrix import Matrix, map_blocks, spread_rows
 from ..preprocessing.values import as_csr, library_sizes
 from .finding import Finding, Measure, robust_spread
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from ..ops.matrix import Matrix, map_blocks
+from ..ops.arrays.matrix import Matrix, map_blocks
 from ..preprocessing.history import N_LOGS, TRANSFORMS, UNKNOWN, History, per_cell, undo
 from ..preprocessing.values import LARGEST_LOG, as_csr, kind_of_values, shrinking_steps
 from .finding import Finding, Measure, robust_spread

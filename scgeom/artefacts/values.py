@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from ..ops.report import listing
+from ..ops.runtime.report import listing
 from ..preprocessing.history import N_LOGS, History, per_cell, undo
 from ..preprocessing.values import LARGEST_LOG
 from .finding import Finding, Measure, robust_spread

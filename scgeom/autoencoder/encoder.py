@@ -11,9 +11,9 @@ from torch import nn
 
 from ..geometry.frame import Frame
 from ..geometry.network import Network
-from ..ops.device import CPU
-from ..ops.matrix import Matrix, map_blocks, spread_rows, take_rows, to_numpy, to_tensor
-from ..ops.threads import in_blocks, one_thread
+from ..ops.arrays.matrix import Matrix, map_blocks, spread_rows, take_rows, to_numpy, to_tensor
+from ..ops.runtime.device import CPU
+from ..ops.runtime.threads import in_blocks, one_thread
 from .experts import WithExperts
 
 

@@ -19,12 +19,12 @@ from ..geometry.frame import Frame
 from ..geometry.metric import OutputMetric, logdet
 from ..geometry.network import Network
 from ..geometry.span import spanning_axes
-from ..ops.checks import RandomState, check_choice, check_count, check_number
-from ..ops.device import CPU, DeviceLike, resolve_device
-from ..ops.keops import Keops
-from ..ops.matrix import Matrix, random_rows, take_rows, to_tensor
-from ..ops.report import logger
-from ..ops.threads import in_blocks
+from ..ops.arrays.matrix import Matrix, random_rows, take_rows, to_tensor
+from ..ops.runtime.device import CPU, DeviceLike, resolve_device
+from ..ops.runtime.report import logger
+from ..ops.runtime.threads import in_blocks
+from ..ops.sums.keops import Keops
+from ..ops.validation.checks import RandomState, check_choice, check_count, check_number
 from .encoder import Encoder
 from .experts import WithExperts
 from .fast import FastRecipe

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ..geometry.network import Network
-from ..ops.graph import membership
-from ..ops.matrix import to_numpy, to_tensor
+from ..ops.arrays.graph import membership
+from ..ops.arrays.matrix import to_numpy, to_tensor
 
 BLENDING = 0.5  # the experts' width, over a typical population's deviation along its longest axis
 

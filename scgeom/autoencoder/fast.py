@@ -12,8 +12,8 @@ from ..geometry.fit import most_training_rows, robust_squared_error
 from ..geometry.frame import Frame
 from ..geometry.metric import OutputMetric, metric_from_jacobian
 from ..geometry.network import WIDTH, Network
-from ..ops.linalg import principal_axes
-from ..ops.matrix import random_rows, to_numpy, to_tensor
+from ..ops.arrays.linalg import principal_axes
+from ..ops.arrays.matrix import random_rows, to_numpy, to_tensor
 from ..populations.clusters import POPULATION_LEAK, even_weights, find_populations
 from ..populations.neighbourhoods import neighbourhoods
 from ..populations.size import Groups

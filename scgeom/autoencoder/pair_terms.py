@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ..ops.batch_pairs import distance_loss, neighbour_loss
-from ..ops.linalg import squared_distances
+from ..ops.arrays.linalg import squared_distances
+from ..ops.sums.batch_pairs import distance_loss, neighbour_loss
 from .terms import Batch, Term
 
 

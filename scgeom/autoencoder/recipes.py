@@ -13,7 +13,7 @@ from ..base.trainer import Losses, shuffled_batches
 from ..geometry.frame import Frame
 from ..geometry.metric import OutputMetric, decode_with_metric
 from ..geometry.network import Network
-from ..ops.matrix import to_tensor
+from ..ops.arrays.matrix import to_tensor
 from .terms import RECONSTRUCTIONS, Batch, Term
 
 

@@ -6,9 +6,9 @@ from scipy import sparse
 from torch import Tensor
 
 from ..geometry.metric import Function
-from ..ops.graph import membership
-from ..ops.matrix import to_numpy, to_tensor
-from ..ops.threads import in_blocks
+from ..ops.arrays.graph import membership
+from ..ops.arrays.matrix import to_numpy, to_tensor
+from ..ops.runtime.threads import in_blocks
 from ..populations.size import Groups, size_of
 from ..populations.survey import Survey
 from .experts import WithExperts

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from ..affinity.graphs import fuzzy_graph
 from ..geometry.metric import Function, OutputMetric, eigenvalues, logdet, pullback_metric
-from ..ops.graph import row_sums, weighted_draws
-from ..ops.knn import knn
-from ..ops.matrix import to_tensor
+from ..ops.arrays.graph import row_sums, weighted_draws
+from ..ops.arrays.matrix import to_tensor
+from ..ops.search.knn import knn
 
 FEWEST_PIXELS = 256
 

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from ..base.optimizers import Soap
 from ..base.trainer import Losses, train, warm_then_decay
-from ..ops.linalg import fix_signs
-from ..ops.matrix import random_rows, to_tensor
+from ..ops.arrays.linalg import fix_signs
+from ..ops.arrays.matrix import random_rows, to_tensor
 from ..populations.survey import local_dimension
 
 LANDMARKS = 700

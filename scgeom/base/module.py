@@ -11,12 +11,12 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 from torch import Tensor
 
-from ..ops.checks import RandomState, check_finite, check_size, make_rng
-from ..ops.device import DeviceLike, resolve_device
-from ..ops.entry import public_call
-from ..ops.keops import Keops, check_keops
-from ..ops.matrix import Matrix, by_rows
-from ..ops.threads import one_thread
+from ..ops.arrays.matrix import Matrix, by_rows
+from ..ops.runtime.device import DeviceLike, resolve_device
+from ..ops.runtime.entry import public_call
+from ..ops.runtime.threads import one_thread
+from ..ops.sums.keops import Keops, check_keops
+from ..ops.validation.checks import RandomState, check_finite, check_size, make_rng
 
 
 def like(result: np.ndarray, template: Any) -> Any:

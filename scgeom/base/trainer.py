@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..ops.replay import Replay
-from ..ops.report import progress_bar
-from ..ops.threads import one_thread
+from ..ops.runtime.replay import Replay
+from ..ops.runtime.report import progress_bar
+from ..ops.runtime.threads import one_thread
 from .optimizers import Adam
 
 Losses = dict[str, Tensor]

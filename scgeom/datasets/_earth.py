@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ..ops.checks import RandomState, check_count, make_rng
+from ..ops.validation.checks import RandomState, check_count, make_rng
 
 CONTINENTS = ["Africa", "Asia", "Europe", "North America", "Oceania", "South America"]
 

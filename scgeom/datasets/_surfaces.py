@@ -7,7 +7,7 @@ from anndata import AnnData
 from torch import Tensor
 
 from ..geometry.metric import jacobian
-from ..ops.checks import RandomState, check_choice, check_count, check_number, make_rng
+from ..ops.validation.checks import RandomState, check_choice, check_count, check_number, make_rng
 
 Function = Callable[[Tensor, Tensor], list[Tensor]]
 

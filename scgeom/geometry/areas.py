@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial import Delaunay, QhullError
 
-from ..ops.threads import spans
+from ..ops.runtime.threads import spans
 from .terrain import Terrain
 
 AROUND = 10

@@ -11,8 +11,8 @@ from scipy.special import ndtr
 from scipy.stats import false_discovery_control
 from torch import Tensor
 
-from ..ops.matrix import Matrix, spread_rows, take_rows, to_numpy, to_tensor
-from ..ops.threads import spans
+from ..ops.arrays.matrix import Matrix, spread_rows, take_rows, to_numpy, to_tensor
+from ..ops.runtime.threads import spans
 from .terrain import Terrain
 
 FALSE_DISCOVERIES = 0.05  # the expected share of flat places among those that get a value

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from ..base.module import like
-from ..ops.entry import public_call
-from ..ops.matrix import Matrix, map_blocks, to_numpy, to_tensor
-from ..ops.threads import blocks, in_blocks, in_parallel, one_thread
+from ..ops.arrays.matrix import Matrix, map_blocks, to_numpy, to_tensor
+from ..ops.runtime.entry import public_call
+from ..ops.runtime.threads import blocks, in_blocks, in_parallel, one_thread
 from .frame import Frame
 from .local import LocalExperts
 from .metric import OutputMetric, anisotropy, jacobian, logdet, pullback_metric

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from ..base.optimizers import Soap
 from ..base.trainer import Losses, shuffled_batches, train, warm_then_decay
-from ..ops.device import CPU
-from ..ops.graph import distinct_rows
-from ..ops.matrix import Matrix, random_rows, take_rows, to_tensor
-from ..ops.memory import FEWER_FEATURES, check_dense
-from ..ops.threads import in_blocks, one_thread
+from ..ops.arrays.graph import distinct_rows
+from ..ops.arrays.matrix import Matrix, random_rows, take_rows, to_tensor
+from ..ops.runtime.device import CPU
+from ..ops.runtime.threads import in_blocks, one_thread
+from ..ops.validation.memory import FEWER_FEATURES, check_dense
 from .decoder import Decoder
 from .frame import Frame, tamed
 from .local_fit import find_islands, place_experts, solve_experts

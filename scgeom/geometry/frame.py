@@ -9,9 +9,9 @@ import torch
 from scipy.cluster.hierarchy import fcluster, linkage
 from torch import Tensor
 
-from ..ops.device import CPU
-from ..ops.matrix import random_rows, to_numpy, to_tensor
-from ..ops.threads import in_blocks
+from ..ops.arrays.matrix import random_rows, to_numpy, to_tensor
+from ..ops.runtime.device import CPU
+from ..ops.runtime.threads import in_blocks
 
 SURVEY_ROWS = 1000
 GAP = 2.5  # islands lie further apart than this many island radii, and are moved to just that distance

@@ -7,7 +7,7 @@ import torch
 from scipy.spatial import ConvexHull, Delaunay
 from torch import Tensor
 
-from ..ops.entry import public_call
+from ..ops.runtime.entry import public_call
 from .metric import eigenvalues
 
 ELLIPSES = 170

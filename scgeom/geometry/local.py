@@ -8,8 +8,8 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor, nn
 
-from ..ops.linalg import sum_rows
-from ..ops.matrix import to_numpy, to_tensor
+from ..ops.arrays.linalg import sum_rows
+from ..ops.arrays.matrix import to_numpy, to_tensor
 
 FIELDS = ("transform", "centres", "widths", "neighbours", "sites", "homes", "coefficients", "smoothness")
 INDEX_FIELDS = ("neighbours", "homes")

@@ -10,11 +10,11 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from ..ops.device import CPU
-from ..ops.graph import membership
-from ..ops.kmeans import k_means
-from ..ops.matrix import to_numpy, to_tensor
-from ..ops.threads import in_parallel, spans
+from ..ops.arrays.graph import membership
+from ..ops.arrays.matrix import to_numpy, to_tensor
+from ..ops.runtime.device import CPU
+from ..ops.runtime.threads import in_parallel, spans
+from ..ops.search.kmeans import k_means
 from .local import LocalExperts
 
 MOST_EXPERTS = 400  # beside one for each island; the solve takes their cube

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ..ops.entry import public_call
+from ..ops.runtime.entry import public_call
 
 Function = Callable[[Tensor], Tensor]
 OutputMetric = Tensor | Function | None

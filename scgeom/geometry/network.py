@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..ops.matrix import to_numpy, to_tensor
+from ..ops.arrays.matrix import to_numpy, to_tensor
 
 WIDTH = 64
 

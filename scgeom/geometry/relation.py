@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..ops.linalg import principal_axes
-from ..ops.matrix import Matrix, random_rows, take_rows, to_tensor
-from ..ops.nearest import nearest
-from ..ops.report import warn
-from ..ops.threads import one_thread
+from ..ops.arrays.linalg import principal_axes
+from ..ops.arrays.matrix import Matrix, random_rows, take_rows, to_tensor
+from ..ops.runtime.report import warn
+from ..ops.runtime.threads import one_thread
+from ..ops.search.nearest import nearest
 from .decoder import Decoder
 
 CHECKED_CELLS = 2000

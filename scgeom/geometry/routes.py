@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from ..ops.matrix import to_numpy
+from ..ops.arrays.matrix import to_numpy
 from . import surface
 from .terrain import Terrain
 

@@ -3,8 +3,8 @@
 import numpy as np
 from torch import Tensor
 
-from ..ops.linalg import principal_axes
-from ..ops.matrix import random_rows
+from ..ops.arrays.linalg import principal_axes
+from ..ops.arrays.matrix import random_rows
 
 
 def spanning_axes(x: Tensor, dims: int, rng: np.random.Generator, name: str = "The data") -> tuple[Tensor, float]:

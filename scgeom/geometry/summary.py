@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ops.graph import distinct_rows
-from ..ops.matrix import Matrix, spread_rows
+from ..ops.arrays.graph import distinct_rows
+from ..ops.arrays.matrix import Matrix, spread_rows
 from ..populations.explained import explained_within
 from .decoder import CellGeometry
 from .indicatrix import grid_spacing

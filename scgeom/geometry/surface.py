@@ -8,7 +8,7 @@ import itertools
 import torch
 from torch import Tensor
 
-from ..ops.entry import public_call
+from ..ops.runtime.entry import public_call
 from .metric import Function, jacobian
 
 

@@ -10,9 +10,9 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from ..ops.graph import distinct_rows
-from ..ops.matrix import to_numpy, to_tensor
-from ..ops.threads import in_blocks, in_parallel, spans
+from ..ops.arrays.graph import distinct_rows
+from ..ops.arrays.matrix import to_numpy, to_tensor
+from ..ops.runtime.threads import in_blocks, in_parallel, spans
 from . import surface
 from .decoder import Decoder
 from .local import LocalExperts

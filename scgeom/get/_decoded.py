@@ -8,8 +8,8 @@ from anndata import AnnData
 from .._adata.genes import read_genes
 from .._adata.maps import read_map
 from .._adata.options import tool
-from ..ops.matrix import to_numpy
-from ..ops.report import logger
+from ..ops.arrays.matrix import to_numpy
+from ..ops.runtime.report import logger
 
 
 @tool

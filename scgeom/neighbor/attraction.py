@@ -8,8 +8,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from ..ops.graph import weighted_draws
-from ..ops.pair_forces import Job, edge_jobs, from_partners
+from ..ops.arrays.graph import weighted_draws
+from ..ops.forces.pair_forces import Job, edge_jobs, from_partners
 from .forces import Force, own_cells
 
 

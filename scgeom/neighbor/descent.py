@@ -9,12 +9,12 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ..ops.compiled import compiled, loop_suits
-from ..ops.matrix import to_tensor
-from ..ops.ranks import n_ranks
-from ..ops.replay import Replay
-from ..ops.report import progress_bar
-from ..ops.threads import block_values, in_parallel, one_thread, spans
+from ..ops.arrays.matrix import to_tensor
+from ..ops.runtime.compiled import compiled, loop_suits
+from ..ops.runtime.ranks import n_ranks
+from ..ops.runtime.replay import Replay
+from ..ops.runtime.report import progress_bar
+from ..ops.runtime.threads import block_values, in_parallel, one_thread, spans
 from .forces import Force
 
 Weighted = Sequence[tuple[Force, float | np.ndarray]]

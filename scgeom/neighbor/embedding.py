@@ -10,14 +10,14 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from ..base.module import DRModule, like
-from ..ops.checks import RandomState, check_choice, check_count
-from ..ops.device import DeviceLike, resolve_device
-from ..ops.graph import check_distinct, distinct_rows, membership
-from ..ops.keops import Keops, use_keops
-from ..ops.knn import GRAPH_BYTES, METRICS, Neighbors, for_metric, knn
-from ..ops.matrix import Matrix, to_numpy, to_tensor
-from ..ops.memory import FEWER_FEATURES, check_dense, home_of
-from ..ops.ranks import check_alike
+from ..ops.arrays.graph import check_distinct, distinct_rows, membership
+from ..ops.arrays.matrix import Matrix, to_numpy, to_tensor
+from ..ops.runtime.device import DeviceLike, resolve_device
+from ..ops.runtime.ranks import check_alike
+from ..ops.search.knn import GRAPH_BYTES, METRICS, Neighbors, for_metric, knn
+from ..ops.sums.keops import Keops, use_keops
+from ..ops.validation.checks import RandomState, check_choice, check_count
+from ..ops.validation.memory import FEWER_FEATURES, check_dense, home_of
 from .reference import Placed
 from .start import given_start, leading_scores, named_start, spectral_start
 

@@ -8,10 +8,10 @@ from scipy import sparse
 from torch import Tensor
 
 from ..affinity import Affinity, EntropicAffinity, GaussianAffinity, StudentAffinity, SymmetricEntropicAffinity
-from ..ops.checks import RandomState, count_or_default
-from ..ops.device import DeviceLike
-from ..ops.keops import Keops
-from ..ops.threads import in_parallel, spans
+from ..ops.runtime.device import DeviceLike
+from ..ops.runtime.threads import in_parallel, spans
+from ..ops.sums.keops import Keops
+from ..ops.validation.checks import RandomState, count_or_default
 from .framework import Row, RowEmbedding
 from .kernels import Kernel
 from .repulsion import AllPairs, Contrastive, Repulsion

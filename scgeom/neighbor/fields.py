@@ -8,13 +8,13 @@ from collections.abc import Callable, Hashable
 import torch
 from torch import Tensor
 
-from ..ops.compiled import loop_suits
-from ..ops.force_loops import over_all
-from ..ops.grid import KernelGrid
-from ..ops.lazy import LazyMatrix
-from ..ops.pair_forces import Job
-from ..ops.pairs import Points
-from ..ops.threads import block_values, in_parallel, spans
+from ..ops.forces.force_loops import over_all
+from ..ops.forces.pair_forces import Job
+from ..ops.runtime.compiled import loop_suits
+from ..ops.runtime.threads import block_values, in_parallel, spans
+from ..ops.sums.grid import KernelGrid
+from ..ops.sums.lazy import LazyMatrix
+from ..ops.sums.pairs import Points
 from .forces import Force
 from .kernels import Kernel
 

@@ -4,9 +4,9 @@ from collections.abc import Hashable
 
 from torch import Tensor
 
-from ..ops.pair_forces import Job
-from ..ops.ranks import block_size, combined, own
-from ..ops.threads import spans
+from ..ops.forces.pair_forces import Job
+from ..ops.runtime.ranks import block_size, combined, own
+from ..ops.runtime.threads import spans
 
 
 class Force:

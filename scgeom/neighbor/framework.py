@@ -12,10 +12,10 @@ from torch import Tensor
 from ..affinity import Affinity, EntropicAffinity, StudentAffinity, SymmetricEntropicAffinity, UMAPAffinityIn
 from ..affinity.graphs import entropic_graph, fuzzy_graph
 from ..geometry.frame import tamed
-from ..ops.checks import RandomState, check_count, count_or_default, perplexity_or_default
-from ..ops.device import DeviceLike
-from ..ops.edges import EdgeMatrix
-from ..ops.keops import Keops
+from ..ops.runtime.device import DeviceLike
+from ..ops.sums.edges import EdgeMatrix
+from ..ops.sums.keops import Keops
+from ..ops.validation.checks import RandomState, check_count, count_or_default, perplexity_or_default
 from .embedding import GraphEmbedding
 from .kernels import Kernel, KernelLike
 from .repulsion import AllPairs, Repulsion

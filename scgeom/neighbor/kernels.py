@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from ..affinity import Affinity
-from ..ops.device import CPU
-from ..ops.table import tabulated
+from ..ops.forces.table import tabulated
+from ..ops.runtime.device import CPU
 
 SOFTENING = 1e-3  # added to d² where a force would be infinite
 

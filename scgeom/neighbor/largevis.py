@@ -5,9 +5,9 @@ from typing import Any
 import torch
 
 from ..affinity import EntropicAffinity, StudentAffinity
-from ..ops.checks import RandomState, check_count, check_number
-from ..ops.device import DeviceLike
-from ..ops.keops import Keops
+from ..ops.runtime.device import DeviceLike
+from ..ops.sums.keops import Keops
+from ..ops.validation.checks import RandomState, check_count, check_number
 from .framework import Row, RowEmbedding
 from .repulsion import Negatives
 from .schedules import Annealing

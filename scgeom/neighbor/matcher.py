@@ -9,15 +9,15 @@ from torch import Tensor
 
 from ..affinity import Affinity, EntropicAffinity, NormalizedStudentAffinity
 from ..base.module import DRModule
-from ..ops.checks import RandomState, check_choice, check_count, check_number
-from ..ops.device import DeviceLike
-from ..ops.edges import EdgeMatrix
-from ..ops.graph import check_distinct
-from ..ops.keops import Keops
-from ..ops.lazy import LazyMatrix
-from ..ops.matrix import Matrix, to_numpy, to_tensor
-from ..ops.pairs import Pairs
-from ..ops.report import progress_bar
+from ..ops.arrays.graph import check_distinct
+from ..ops.arrays.matrix import Matrix, to_numpy, to_tensor
+from ..ops.runtime.device import DeviceLike
+from ..ops.runtime.report import progress_bar
+from ..ops.sums.edges import EdgeMatrix
+from ..ops.sums.keops import Keops
+from ..ops.sums.lazy import LazyMatrix
+from ..ops.sums.pairs import Pairs
+from ..ops.validation.checks import RandomState, check_choice, check_count, check_number
 from .start import given_start, named_start
 
 KEPT_DENSE = 6000  # up to this many points, the input affinity is computed once and kept

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..ops.pair_forces import Job, contrast, from_partners, gather
-from ..ops.ranks import combined
+from ..ops.forces.pair_forces import Job, contrast, from_partners, gather
+from ..ops.runtime.ranks import combined
 from .forces import Force, own_cells
 from .kernels import Kernel
 

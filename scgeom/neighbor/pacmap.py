@@ -7,14 +7,14 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from ..ops.checks import RandomState, check_count, check_number, count_or_default
-from ..ops.device import DeviceLike
-from ..ops.graph import as_graph, row_sums, without_empty_rows
-from ..ops.keops import Keops
-from ..ops.knn import for_metric
-from ..ops.matrix import to_tensor
-from ..ops.table import tabulated
-from ..ops.threads import block_values, in_parallel, spans
+from ..ops.arrays.graph import as_graph, row_sums, without_empty_rows
+from ..ops.arrays.matrix import to_tensor
+from ..ops.forces.table import tabulated
+from ..ops.runtime.device import DeviceLike
+from ..ops.runtime.threads import block_values, in_parallel, spans
+from ..ops.search.knn import for_metric
+from ..ops.sums.keops import Keops
+from ..ops.validation.checks import RandomState, check_count, check_number, count_or_default
 from .attraction import SampledPull
 from .descent import Momentum, Weighted, descend
 from .embedding import GraphEmbedding

@@ -5,10 +5,10 @@ from scipy import sparse
 from scipy.spatial import distance
 from torch import Tensor
 
-from ..ops.graph import first_twins
-from ..ops.knn import METRICS, for_metric, in_metric, knn_among
-from ..ops.matrix import Matrix, spread_rows, take_rows, to_tensor
-from ..ops.threads import spans
+from ..ops.arrays.graph import first_twins
+from ..ops.arrays.matrix import Matrix, spread_rows, take_rows, to_tensor
+from ..ops.runtime.threads import spans
+from ..ops.search.knn import METRICS, for_metric, in_metric, knn_among
 
 CHECKED_VALUES = 2**25  # one edge of every cell is measured, as long as their rows hold no more values than this
 SEARCHED_CELLS = 200

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from ..ops.knn import for_metric, knn, knn_among
-from ..ops.matrix import spread_rows
-from ..ops.threads import in_parallel, one_thread, spans
+from ..ops.arrays.matrix import spread_rows
+from ..ops.runtime.threads import in_parallel, one_thread, spans
+from ..ops.search.knn import for_metric, knn, knn_among
 
 NEIGHBOURS = 20
 POOL = 30

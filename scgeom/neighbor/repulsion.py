@@ -8,10 +8,10 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from ..ops.checks import check_choice, check_count, check_number
-from ..ops.graph import row_sums
-from ..ops.keops import Keops, use_keops
-from ..ops.matrix import to_tensor
+from ..ops.arrays.graph import row_sums
+from ..ops.arrays.matrix import to_tensor
+from ..ops.sums.keops import Keops, use_keops
+from ..ops.validation.checks import check_choice, check_count, check_number
 from .fields import Balanced, Field, LogOfRows, LogOfSum, exact_field, grid_field
 from .forces import Force
 from .kernels import Kernel

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
-from ..ops.checks import check_count, check_number
-from ..ops.graph import aggregate, row_sums, thinned, without_empty_rows
-from ..ops.keops import Keops
-from ..ops.matrix import to_numpy, to_tensor
+from ..ops.arrays.graph import aggregate, row_sums, thinned, without_empty_rows
+from ..ops.arrays.matrix import to_numpy, to_tensor
+from ..ops.sums.keops import Keops
+from ..ops.validation.checks import check_count, check_number
 from .attraction import EdgePull, SampledPull
 from .descent import Momentum, Weighted, descend
 from .kernels import Kernel

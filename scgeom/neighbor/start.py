@@ -8,11 +8,11 @@ from scipy import sparse
 from torch import Tensor
 
 from ..geometry.frame import Frame
-from ..ops.checks import check_choice, check_finite
-from ..ops.graph import row_sums, without_empty_rows
-from ..ops.linalg import principal_axes
-from ..ops.matrix import random_rows, to_numpy
-from ..ops.threads import in_blocks
+from ..ops.arrays.graph import row_sums, without_empty_rows
+from ..ops.arrays.linalg import principal_axes
+from ..ops.arrays.matrix import random_rows, to_numpy
+from ..ops.runtime.threads import in_blocks
+from ..ops.validation.checks import check_choice, check_finite
 
 STARTS = ("pca", "spectral", "random")
 

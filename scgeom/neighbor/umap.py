@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ..affinity import UMAPAffinityIn, UMAPAffinityOut
 from ..affinity.kernels import fit_curve
-from ..ops.checks import RandomState, check_count
-from ..ops.device import DeviceLike
-from ..ops.keops import Keops
+from ..ops.runtime.device import DeviceLike
+from ..ops.sums.keops import Keops
+from ..ops.validation.checks import RandomState, check_count
 from .framework import Row, RowEmbedding
 from .repulsion import Negatives
 from .schedules import Annealing

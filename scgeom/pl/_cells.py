@@ -16,7 +16,7 @@ from matplotlib.lines import Line2D
 from .._adata.keys import key_of
 from .._adata.maps import StoredMap
 from .._adata.options import check_keywords
-from ..ops.checks import check_finite
+from ..ops.validation.checks import check_finite
 from ._crowds import can_thin, dot_size, uncovered
 from ._figure import Drawn, as_text, check_save, finish, panels
 from ._panels import Panel, plan_panels

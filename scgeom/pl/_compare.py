@@ -11,7 +11,7 @@ from .._adata.maps import read_map, read_record, require_2d
 from .._adata.options import tool
 from .._adata.origin import shared_source
 from .._adata.representation import choose
-from ..ops.report import warn
+from ..ops.runtime.report import warn
 from ..tl import geometry
 from ._cells import draw_map, map_name
 from ._crowds import dot_size

@@ -9,7 +9,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize, TwoSlopeNorm
 from .._adata.maps import StoredMap, read_map
 from .._adata.options import tool
 from ..geometry.summary import Summary
-from ..ops.checks import check_choice
+from ..ops.validation.checks import check_choice
 from ._cells import draw_map
 from ._figure import Drawn, as_text
 

@@ -8,7 +8,7 @@ from .._adata.keys import find_slot, key_of, read_coordinates
 from .._adata.maps import read_map
 from .._adata.options import tool
 from .._adata.source import obsm_matrix
-from ..ops.matrix import to_numpy
+from ..ops.arrays.matrix import to_numpy
 from ._cells import draw_map
 from ._figure import Drawn
 

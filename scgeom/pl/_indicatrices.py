@@ -10,7 +10,7 @@ from matplotlib.patheffects import withStroke
 from .._adata.maps import StoredMap, read_map, require_2d
 from .._adata.options import tool
 from ..geometry import indicatrix
-from ..ops.checks import check_number
+from ..ops.validation.checks import check_number
 from ._cells import draw_map
 from ._crowds import dot_size
 from ._figure import Drawn

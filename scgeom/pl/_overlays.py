@@ -18,8 +18,8 @@ from .._adata.writer import own_columns
 from ..geometry.graticule import graticule
 from ..geometry.indicatrix import nodes_on_cells
 from ..geometry.terrain import Terrain
-from ..ops.checks import check_number
-from ..ops.threads import one_thread
+from ..ops.runtime.threads import one_thread
+from ..ops.validation.checks import check_number
 from ..tl._paths import Geodesic
 from ._cells import draw_map
 from ._figure import Drawn, as_text

@@ -11,7 +11,7 @@ from .._adata.counts import holds_recipe_logs, raw_kind
 from .._adata.genes import gene_names, symbol_hint
 from .._adata.options import obs_column, unknown
 from .._adata.source import columns, expression
-from ..ops.matrix import to_numpy
+from ..ops.arrays.matrix import to_numpy
 
 
 class Panel(NamedTuple):

@@ -12,7 +12,7 @@ from .. import tl
 from .._adata.genes import observed_genes, read_genes
 from .._adata.maps import read_map
 from .._adata.options import tool
-from ..ops.checks import check_count
+from ..ops.validation.checks import check_count
 from ._figure import Drawn, Save, as_text, check_save, finish, panels
 from ._overlays import as_paths
 

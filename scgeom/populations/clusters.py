@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from ..ops.kmeans import k_means
+from ..ops.search.kmeans import k_means
 from .survey import Survey
 
 CELLS_PER_PIECE = 12

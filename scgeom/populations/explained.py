@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..ops.matrix import Matrix, random_rows, take_rows, to_tensor
-from ..ops.threads import one_thread
+from ..ops.arrays.matrix import Matrix, random_rows, take_rows, to_tensor
+from ..ops.runtime.threads import one_thread
 from .clusters import POPULATION_LEAK, find_populations
 from .size import Groups
 from .survey import Survey

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ops.matrix import Matrix, take_rows
+from ..ops.arrays.matrix import Matrix, take_rows
 from .ratios import Mean, ratio_with_interval
 from .size import Groups
 from .variation import Moments, leading_variance, total_variance

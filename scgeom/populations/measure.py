@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ops.matrix import Matrix, random_rows, take_rows, to_numpy
-from ..ops.threads import in_parallel
+from ..ops.arrays.matrix import Matrix, random_rows, take_rows, to_numpy
+from ..ops.runtime.threads import in_parallel
 from .parts import FEWEST_CELLS, find_parts
 from .size import CORE, Groups
 

@@ -5,8 +5,8 @@ from scipy.cluster.vq import vq
 from scipy.linalg import eigh
 from scipy.sparse.csgraph import connected_components
 
-from ..ops.graph import membership
-from ..ops.matrix import spread_rows
+from ..ops.arrays.graph import membership
+from ..ops.arrays.matrix import spread_rows
 
 FEWEST_CELLS = 10
 SMALLEST_PART = 1 / 7  # of the largest; smaller ones are mostly among the outermost tenth, which a size leaves out

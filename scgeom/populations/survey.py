@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..ops.graph import distinct_rows
-from ..ops.kmeans import k_means
-from ..ops.knn import knn
-from ..ops.linalg import column_medians, squared_distances, sum_rows
-from ..ops.matrix import random_rows
+from ..ops.arrays.graph import distinct_rows
+from ..ops.arrays.linalg import column_medians, squared_distances, sum_rows
+from ..ops.arrays.matrix import random_rows
+from ..ops.search.kmeans import k_means
+from ..ops.search.knn import knn
 
 MOST_CELLS = 8192  # about; their neighbours are searched exactly
 SCREENED_CELLS = 2**17

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ..ops.matrix import Matrix, to_numpy
+from ..ops.arrays.matrix import Matrix, to_numpy
 from .halves import expected_halves
 
 N_GENES = 1500  # a group's most expressed genes; rarer ones are seldom seen in both halves of a cell

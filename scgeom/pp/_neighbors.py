@@ -4,12 +4,12 @@ from .._adata.graphs import claim_graph, write_graph
 from .._adata.options import check_writable, tool, writable
 from .._adata.representation import choose
 from ..affinity.graphs import fuzzy_graph
-from ..ops import knn as search
-from ..ops.checks import RandomState, check_choice, count_or_default, make_rng
-from ..ops.device import DeviceLike, resolve_device
-from ..ops.graph import as_graph, check_distinct
-from ..ops.matrix import to_tensor
-from ..ops.memory import home_of
+from ..ops.arrays.graph import as_graph, check_distinct
+from ..ops.arrays.matrix import to_tensor
+from ..ops.runtime.device import DeviceLike, resolve_device
+from ..ops.search import knn as search
+from ..ops.validation.checks import RandomState, check_choice, count_or_default, make_rng
+from ..ops.validation.memory import home_of
 
 
 @tool

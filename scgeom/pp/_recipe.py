@@ -11,8 +11,8 @@ from .._adata.counts import (
     write_selection,
 )
 from .._adata.options import check_writable, tool, writable
-from ..ops.checks import RandomState, check_count, count_or_default
-from ..ops.report import logger, warn
+from ..ops.runtime.report import logger, warn
+from ..ops.validation.checks import RandomState, check_count, count_or_default
 from ..preprocessing.genes import top_genes
 from ..preprocessing.normalize import Normalization
 from ..preprocessing.pca import N_PCS, GenePCA

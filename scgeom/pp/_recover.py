@@ -4,8 +4,8 @@ from scipy import sparse
 
 from .._adata.options import check_writable, tool, writable
 from .._adata.source import Source, classified, expression
-from ..ops.checks import check_finite, check_size
-from ..ops.matrix import by_rows, map_blocks
+from ..ops.arrays.matrix import by_rows, map_blocks
+from ..ops.validation.checks import check_finite, check_size
 
 
 @tool

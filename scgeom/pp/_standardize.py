@@ -8,9 +8,9 @@ from .._adata.representation import choose_source
 from .._adata.source import Source, classified
 from .._adata.steps import Standardized, record_scaling, recorded_scaling
 from .._adata.writer import author, claim, put
-from ..ops.checks import check_finite, check_size
-from ..ops.matrix import in_memory
-from ..ops.report import logger
+from ..ops.arrays.matrix import in_memory
+from ..ops.runtime.report import logger
+from ..ops.validation.checks import check_finite, check_size
 from ..preprocessing.scaling import Scaling
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from ..ops.matrix import Mapped, Matrix, by_rows, to_numpy
+from ..ops.arrays.matrix import Mapped, Matrix, by_rows, to_numpy
 from .history import TRANSFORMS, UNKNOWN, History
 from .normalize import Normalization
 from .scaling import Scaling

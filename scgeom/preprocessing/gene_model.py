@@ -10,8 +10,8 @@ from torch import Tensor
 from ..geometry.decoder import Decoder
 from ..geometry.local import LocalExperts
 from ..geometry.network import Network
-from ..ops.matrix import Matrix, to_numpy
-from ..ops.threads import in_blocks
+from ..ops.arrays.matrix import Matrix, to_numpy
+from ..ops.runtime.threads import in_blocks
 from ..spectral.components import column_moments
 
 RIDGE = 1e-3  # on features of unit variance; it keeps the fit from bending at a few cells

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.stats import rankdata
 
-from ..ops.matrix import Matrix, map_blocks
+from ..ops.arrays.matrix import Matrix, map_blocks
 from .values import as_csr, library_sizes
 
 DECAY = 1.5

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from ..ops.matrix import Matrix, map_blocks
+from ..ops.arrays.matrix import Matrix, map_blocks
 from .values import as_csr, library_sizes, smallest_values
 
 E, TWO, TEN = 1.0, np.log(2), np.log(10)

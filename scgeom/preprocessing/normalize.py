@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from ..ops.matrix import Mapped, Matrix, by_rows, in_memory, is_dask, to_numpy
+from ..ops.arrays.matrix import Mapped, Matrix, by_rows, in_memory, is_dask, to_numpy
 from .values import as_csr, library_sizes
 
 

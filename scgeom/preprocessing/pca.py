@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from ..ops.matrix import Matrix, spread_rows, take_rows, to_numpy
+from ..ops.arrays.matrix import Matrix, spread_rows, take_rows, to_numpy
 from ..spectral.components import Components
 
 N_PCS = 50

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from ..ops.matrix import Matrix, precision, to_numpy
+from ..ops.arrays.matrix import Matrix, precision, to_numpy
 from ..spectral.components import column_moments
 from .values import as_csr
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..ops.matrix import Mapped, Matrix, by_rows, spread_rows, take_rows, to_numpy
-from ..ops.report import logger, warn
+from ..ops.arrays.matrix import Mapped, Matrix, by_rows, spread_rows, take_rows, to_numpy
+from ..ops.runtime.report import logger, warn
 from ..spectral.components import Components
 from .normalize import Normalization, undo_log
 from .scaling import Scaling

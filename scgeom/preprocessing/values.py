@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from ..ops.matrix import Matrix, spread_rows, take_rows, to_numpy
+from ..ops.arrays.matrix import Matrix, spread_rows, take_rows, to_numpy
 
 Kind = Literal["counts", "fractional counts", "logged", "scaled"]
 

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..ops.linalg import quick_exp
-from ..ops.nearest import smallest
-from ..ops.pairs import Pairs, Points
-from ..ops.threads import block_values, in_parallel, spans
+from ..ops.arrays.linalg import quick_exp
+from ..ops.runtime.threads import block_values, in_parallel, spans
+from ..ops.search.nearest import smallest
+from ..ops.sums.pairs import Pairs, Points
 
 SPEARMAN_ROWS = 1000
 

@@ -9,13 +9,13 @@ from scipy.spatial import KDTree
 from scipy.stats import rankdata
 from torch import Tensor
 
-from ..ops.checks import check_finite, check_size
-from ..ops.entry import public_call
-from ..ops.graph import check_distinct
-from ..ops.knn import ALWAYS_EXACT, knn, knn_among, others
-from ..ops.matrix import Matrix, to_numpy, to_tensor
-from ..ops.memory import FEWER_FEATURES, check_dense
-from ..ops.threads import one_thread
+from ..ops.arrays.graph import check_distinct
+from ..ops.arrays.matrix import Matrix, to_numpy, to_tensor
+from ..ops.runtime.entry import public_call
+from ..ops.runtime.threads import one_thread
+from ..ops.search.knn import ALWAYS_EXACT, knn, knn_among, others
+from ..ops.validation.checks import check_finite, check_size
+from ..ops.validation.memory import FEWER_FEATURES, check_dense
 from .labels import label_metrics
 from .pairwise import Distances, pairwise_metrics
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..ops.hashing import row_hashes
-from ..ops.matrix import Matrix
-from ..ops.report import logger
-from ..ops.threads import in_parallel, one_thread
+from ..ops.arrays.hashing import row_hashes
+from ..ops.arrays.matrix import Matrix
+from ..ops.runtime.report import logger
+from ..ops.runtime.threads import in_parallel, one_thread
 from ..populations.parts import FEWEST_CELLS
 from ..populations.size import Groups
 from .flow import flow

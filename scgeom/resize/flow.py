@@ -5,8 +5,8 @@ from scipy import ndimage
 from scipy.cluster.vq import vq
 from scipy.spatial.distance import cdist
 
-from ..ops.graph import membership
-from ..ops.matrix import spread_rows
+from ..ops.arrays.graph import membership
+from ..ops.arrays.matrix import spread_rows
 from ..populations.size import Cores, Groups, size_of
 from .targets import Targets
 

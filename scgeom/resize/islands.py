@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from ..ops.matrix import spread_rows
+from ..ops.arrays.matrix import spread_rows
 
 MOST_PIXELS = 250  # along the map's longer side; a narrower gap is not seen in a figure either
 SMALLEST_ISLAND = 8

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ops.matrix import Matrix, random_rows, take_rows, to_numpy, to_tensor
-from ..ops.threads import in_parallel
+from ..ops.arrays.matrix import Matrix, random_rows, take_rows, to_numpy, to_tensor
+from ..ops.runtime.threads import in_parallel
 from ..populations.clusters import even_weights, find_populations
 from ..populations.neighbourhoods import neighbourhoods
 from ..populations.parts import FEWEST_CELLS, SMALLEST_PART

@@ -8,9 +8,9 @@ from scipy import sparse
 from scipy.linalg import eigh, get_blas_funcs
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from ..ops.linalg import fix_signs
-from ..ops.matrix import Matrix, in_memory, map_blocks, precision, to_numpy
-from ..ops.memory import check_dense
+from ..ops.arrays.linalg import fix_signs
+from ..ops.arrays.matrix import Matrix, in_memory, map_blocks, precision, to_numpy
+from ..ops.validation.memory import check_dense
 
 FEW_FEATURES = 200
 WIDEST_COVARIANCE = 3000  # beyond this, iterating beats decomposing the covariance matrix

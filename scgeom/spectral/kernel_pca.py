@@ -11,14 +11,14 @@ from torch import Tensor
 from ..affinity import Affinity, GaussianAffinity
 from ..base.module import DRModule, like
 from ..geometry.frame import Frame
-from ..ops.checks import RandomState, check_count
-from ..ops.device import DeviceLike, resolve_device
-from ..ops.eigen import leading_eigenpairs
-from ..ops.graph import check_distinct
-from ..ops.keops import Keops
-from ..ops.linalg import fix_signs
-from ..ops.matrix import Matrix, to_numpy, to_tensor
-from ..ops.threads import all_threads
+from ..ops.arrays.eigen import leading_eigenpairs
+from ..ops.arrays.graph import check_distinct
+from ..ops.arrays.linalg import fix_signs
+from ..ops.arrays.matrix import Matrix, to_numpy, to_tensor
+from ..ops.runtime.device import DeviceLike, resolve_device
+from ..ops.runtime.threads import all_threads
+from ..ops.sums.keops import Keops
+from ..ops.validation.checks import RandomState, check_count
 
 KEPT_DENSE = 2**14
 

@@ -8,10 +8,10 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 
 from ..base.module import DRModule, like
-from ..ops.checks import check_count
-from ..ops.device import DeviceLike, resolve_device
-from ..ops.keops import Keops, check_keops
-from ..ops.matrix import Matrix, to_numpy
+from ..ops.arrays.matrix import Matrix, to_numpy
+from ..ops.runtime.device import DeviceLike, resolve_device
+from ..ops.sums.keops import Keops, check_keops
+from ..ops.validation.checks import check_count
 from .components import Components, Moments
 
 

@@ -7,16 +7,16 @@ from torch import Tensor
 
 from ..base.module import DRModule
 from ..geometry.frame import tamed
-from ..ops.checks import RandomState, check_choice, check_count, check_number, count_or_default
-from ..ops.device import DeviceLike
-from ..ops.graph import as_graph, check_distinct, distinct_rows, membership, row_sums
-from ..ops.keops import Keops
-from ..ops.kmeans import k_means
-from ..ops.knn import METRICS, knn
-from ..ops.linalg import quick_exp
-from ..ops.matrix import Matrix, to_numpy, to_tensor
-from ..ops.memory import check_fits
-from ..ops.threads import all_threads
+from ..ops.arrays.graph import as_graph, check_distinct, distinct_rows, membership, row_sums
+from ..ops.arrays.linalg import quick_exp
+from ..ops.arrays.matrix import Matrix, to_numpy, to_tensor
+from ..ops.runtime.device import DeviceLike
+from ..ops.runtime.threads import all_threads
+from ..ops.search.kmeans import k_means
+from ..ops.search.knn import METRICS, knn
+from ..ops.sums.keops import Keops
+from ..ops.validation.checks import RandomState, check_choice, check_count, check_number, count_or_default
+from ..ops.validation.memory import check_fits
 from .scaling import metric_scaling
 
 FAINT = 1e-4

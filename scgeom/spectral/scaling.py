@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..ops.lazy import LazyMatrix
-from ..ops.linalg import principal_axes
-from ..ops.pairs import Pairs, Points
+from ..ops.arrays.linalg import principal_axes
+from ..ops.sums.lazy import LazyMatrix
+from ..ops.sums.pairs import Pairs, Points
 
 
 def metric_scaling(x: Tensor, dims: int, steps: int, rng: np.random.Generator) -> Tensor:

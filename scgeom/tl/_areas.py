@@ -10,10 +10,10 @@ from .._adata.populations import GroupBy, read_groups
 from .._adata.representation import choose
 from ..geometry.areas import cell_areas, group_shares
 from ..geometry.terrain import Terrain
-from ..ops.checks import RandomState, check_size, make_rng
-from ..ops.matrix import take_rows
-from ..ops.report import logger
-from ..ops.threads import one_thread
+from ..ops.arrays.matrix import take_rows
+from ..ops.runtime.report import logger
+from ..ops.runtime.threads import one_thread
+from ..ops.validation.checks import RandomState, check_size, make_rng
 from ..populations.measure import compare_sizes
 from ..spectral.components import column_moments
 from ._tables import SizeTable

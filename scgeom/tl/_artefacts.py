@@ -9,8 +9,8 @@ from .._adata import inspection
 from .._adata.options import check_writable, obs_column, tool, writable
 from ..artefacts.examine import Report, examine, examine_maps
 from ..artefacts.finding import MAP_KINDS, Finding
-from ..ops.report import listing
-from ..ops.threads import one_thread
+from ..ops.runtime.report import listing
+from ..ops.runtime.threads import one_thread
 from ._findings import Findings
 from ._fixes import Fixes
 

@@ -5,8 +5,8 @@ from anndata import AnnData
 from .._adata.options import check_writable, tool
 from .._adata.representation import choose
 from ..autoencoder import GeometricAutoencoder
-from ..ops.checks import RandomState
-from ..ops.device import DeviceLike
+from ..ops.runtime.device import DeviceLike
+from ..ops.validation.checks import RandomState
 from ._make_map import make_map
 
 

@@ -6,8 +6,8 @@ from torch import nn
 from .._adata.options import check_writable, tool
 from .._adata.representation import choose
 from ..autoencoder import GeometricAutoencoder, Term
-from ..ops.checks import RandomState
-from ..ops.device import DeviceLike
+from ..ops.runtime.device import DeviceLike
+from ..ops.validation.checks import RandomState
 from ._make_map import make_map
 
 

@@ -11,10 +11,10 @@ from ..geometry.decoder import Decoder
 from ..geometry.fit import fit_decoder
 from ..geometry.relation import warn_if_unrelated
 from ..geometry.summary import Summary
-from ..ops.checks import RandomState, make_rng
-from ..ops.device import DeviceLike, resolve_device
-from ..ops.matrix import Matrix
-from ..ops.report import logger
+from ..ops.arrays.matrix import Matrix
+from ..ops.runtime.device import DeviceLike, resolve_device
+from ..ops.runtime.report import logger
+from ..ops.validation.checks import RandomState, make_rng
 
 
 @tool

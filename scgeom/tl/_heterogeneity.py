@@ -9,9 +9,9 @@ from .._adata.genes import gene_names
 from .._adata.options import obs_groups, tool, unknown
 from .._adata.representation import choose
 from .._adata.whole_counts import find_counts
-from ..ops.checks import RandomState, check_count, check_size, make_rng
-from ..ops.matrix import Matrix
-from ..ops.report import listing, logger
+from ..ops.arrays.matrix import Matrix
+from ..ops.runtime.report import listing, logger
+from ..ops.validation.checks import RandomState, check_count, check_size, make_rng
 from ..populations.heterogeneity import MIN_CELLS, Design, Measured, compare, measure, middle
 
 COLUMNS = ["ratio", "ratio_low", "ratio_high", "variance", "n_cells", "n_samples", "depth", "genes", "genes_share"]

@@ -11,10 +11,10 @@ from .._adata.query import read_query
 from .._adata.stored_models import stored_encoder
 from .._adata.writer import claim, free_column, put, put_column
 from ..neighbor.reference import Placed
-from ..ops.device import DeviceLike, resolve_device
-from ..ops.knn import METRICS
-from ..ops.matrix import to_tensor
-from ..ops.report import logger, warn
+from ..ops.arrays.matrix import to_tensor
+from ..ops.runtime.device import DeviceLike, resolve_device
+from ..ops.runtime.report import logger, warn
+from ..ops.search.knn import METRICS
 
 
 @tool

@@ -13,9 +13,9 @@ from ..autoencoder import GeometricAutoencoder
 from ..base import DRModule
 from ..geometry.fit import check_spans
 from ..neighbor import TSNE, UMAP
-from ..ops.checks import check_count, check_finite
-from ..ops.device import resolve_device
-from ..ops.matrix import to_numpy
+from ..ops.arrays.matrix import to_numpy
+from ..ops.runtime.device import resolve_device
+from ..ops.validation.checks import check_count, check_finite
 from ._geometry import examine, fit_geometry
 
 SCANPY_PARAMS = {

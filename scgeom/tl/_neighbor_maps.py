@@ -7,10 +7,10 @@ from .._adata.options import check_writable, plain, tool
 from .._adata.representation import choose
 from .._adata.starts import read_start
 from ..neighbor import TSNE, UMAP
-from ..ops.checks import RandomState
-from ..ops.device import DeviceLike
-from ..ops.keops import Keops
-from ..ops.knn import METRICS
+from ..ops.runtime.device import DeviceLike
+from ..ops.search.knn import METRICS
+from ..ops.sums.keops import Keops
+from ..ops.validation.checks import RandomState
 from ._make_map import make_map
 
 

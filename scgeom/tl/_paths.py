@@ -13,9 +13,9 @@ from .._adata.writer import put_column
 from ..geometry.curvature import FEWEST_CELLS, regional_curvature
 from ..geometry.routes import Routes
 from ..geometry.terrain import Terrain
-from ..ops.checks import check_count, check_size
-from ..ops.report import listing, logger
-from ..ops.threads import one_thread
+from ..ops.runtime.report import listing, logger
+from ..ops.runtime.threads import one_thread
+from ..ops.validation.checks import check_count, check_size
 
 
 @dataclass(frozen=True)

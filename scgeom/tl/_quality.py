@@ -11,7 +11,7 @@ from .._adata.origin import current_geometry, report_earlier_input, shared_sourc
 from .._adata.representation import choose
 from .._adata.source import Source
 from .._adata.writer import put_column
-from ..ops.report import logger
+from ..ops.runtime.report import logger
 from ..quality import mean_rank, score_maps
 
 

@@ -7,8 +7,8 @@ from .._adata.options import check_writable, tool, writable
 from .._adata.origin import recorded_source, report_earlier_input
 from .._adata.populations import GroupBy, read_groups
 from .._adata.representation import choose
-from ..ops.checks import RandomState, make_rng
-from ..ops.device import DeviceLike, resolve_device
+from ..ops.runtime.device import DeviceLike, resolve_device
+from ..ops.validation.checks import RandomState, make_rng
 from ..resize import resize_map
 from ._geometry import fit_geometry
 

@@ -9,7 +9,7 @@ from helpers import counts, counts_adata
 from scipy import sparse
 
 import scgeom
-from scgeom.ops.matrix import take_rows, to_numpy
+from scgeom.ops.arrays.matrix import take_rows, to_numpy
 
 COUNTS = sparse.csr_matrix(counts(900))[np.argsort(np.arange(900) % 3, kind="stable")]
 
@@ -45,7 +45,7 @@ def test_backed_is_read_in_blocks(expected, tmp_path, monkeypatch):
     monkeypatch.setattr(
         type(adata.X), "__getitem__", lambda x, rows: (sizes.append((part := read(x, rows)).shape[0]), part)[1]
     )
-    monkeypatch.setattr("scgeom.ops.matrix.BLOCK_ROWS", 200)
+    monkeypatch.setattr("scgeom.ops.arrays.matrix.BLOCK_ROWS", 200)
     check(analyse(adata), expected)
     assert max(sizes) == 200
     adata.file.close()
@@ -58,8 +58,8 @@ def test_a_file_stored_by_columns_is_never_loaded_whole(expected, tmp_path, monk
     monkeypatch.setattr(
         type(adata.X), "__getitem__", lambda x, index: (sizes.append((part := read(x, index)).shape), part)[1]
     )
-    monkeypatch.setattr("scgeom.ops.matrix.BLOCK_ROWS", 200)
-    monkeypatch.setattr("scgeom.ops.matrix.HELD_VALUES", COUNTS.nnz // 2 + 1)
+    monkeypatch.setattr("scgeom.ops.arrays.matrix.BLOCK_ROWS", 200)
+    monkeypatch.setattr("scgeom.ops.arrays.matrix.HELD_VALUES", COUNTS.nnz // 2 + 1)
     check(analyse(adata), expected)
     assert {rows for rows, _ in sizes} == {900} and max(width for _, width in sizes) < 200
     adata.file.close()

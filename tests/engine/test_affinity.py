@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import scgeom as sg
 from scgeom.affinity.graphs import fuzzy_graph
-from scgeom.ops.knn import knn
+from scgeom.ops.search.knn import knn
 
 X = blobs(150, 5)[0] / 2
 C = cdist(X, X, "sqeuclidean")

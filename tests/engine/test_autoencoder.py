@@ -11,7 +11,7 @@ from scgeom.autoencoder.recipes import Parts, Recipe
 from scgeom.autoencoder.terms import UnevenArea
 from scgeom.base.optimizers import Adam
 from scgeom.geometry.network import Network
-from scgeom.ops import batch_pairs
+from scgeom.ops.sums import batch_pairs
 
 X = blobs(600)[0]
 

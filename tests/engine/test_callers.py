@@ -12,7 +12,7 @@ from helpers import blobs
 from sklearn.base import clone
 
 import scgeom as sg
-from scgeom.ops.entry import public_call
+from scgeom.ops.runtime.entry import public_call
 
 X = blobs(60)[0]
 ESTIMATORS = [sg.UMAP(max_iter=3, init=X[:, :2]), sg.TSNE(max_iter=3), sg.IncrementalPCA(), sg.KernelPCA()]

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
 import scgeom as sg
-from scgeom.ops.replay import Replay
+from scgeom.ops.runtime.replay import Replay
 
 X = blobs(700)[0]
 WAITING = (
@@ -52,7 +52,7 @@ class Trace(TorchDispatchMode):
 def test_a_step_is_the_same_every_time_and_never_waits(estimator, monkeypatch):
     """So a CUDA graph of one step is a true step later too."""
     repeated = []
-    monkeypatch.setattr("scgeom.ops.compiled.DEVICES", ())  # take the torch operations that a GPU takes
+    monkeypatch.setattr("scgeom.ops.runtime.compiled.DEVICES", ())  # take the torch operations that a GPU takes
 
     def traced(replay, *tensors, key=None):
         with Trace() as trace:
@@ -66,10 +66,10 @@ def test_a_step_is_the_same_every_time_and_never_waits(estimator, monkeypatch):
         return output
 
     monkeypatch.setattr(Replay, "__call__", traced)
-    monkeypatch.setattr("scgeom.ops.threads.MOST_THREADS", 1)
+    monkeypatch.setattr("scgeom.ops.runtime.threads.MOST_THREADS", 1)
     if estimator is sg.geometry:
         from scgeom.geometry.fit import fit_decoder
-        from scgeom.ops.checks import make_rng
+        from scgeom.ops.validation.checks import make_rng
 
         fit_decoder(X[:, :2], X, make_rng(0))
     else:

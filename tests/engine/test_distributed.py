@@ -11,11 +11,11 @@ import torch
 from helpers import blobs, recall
 
 import scgeom
-from scgeom.ops.knn import knn
+from scgeom.ops.search.knn import knn
 
 SHARED = """
 import numpy as np, torch, scgeom
-from scgeom.ops.knn import knn
+from scgeom.ops.search.knn import knn
 x = np.load("x.npy")
 with scgeom.distributed(timeout=60) as rank:
     maps = {f"{kind.__name__}{steps}": kind(max_iter=steps).fit_transform(x[:2000])

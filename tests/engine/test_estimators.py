@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import scgeom as sg
-from scgeom.ops.linalg import principal_axes
+from scgeom.ops.arrays.linalg import principal_axes
 
 X = blobs()[0]
 ITERATIVE = [sg.SNE, sg.TSNE, sg.TSNEkhorn, sg.InfoTSNE, sg.UMAP, sg.LargeVis, sg.PaCMAP, sg.PHATE, sg.AffinityMatcher]

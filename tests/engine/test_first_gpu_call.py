@@ -12,7 +12,9 @@ from helpers import blobs
 from pretend_gpu import PretendGPU
 
 import scgeom as sg
-from scgeom.ops import device, keops, linalg, replay
+from scgeom.ops.arrays import linalg
+from scgeom.ops.runtime import device, replay
+from scgeom.ops.sums import keops
 
 X = blobs(100)[0]
 CUDA, SECOND = torch.device("cuda"), torch.device("cuda", 1)

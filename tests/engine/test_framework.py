@@ -9,7 +9,7 @@ from sklearn.base import clone
 import scgeom as sg
 from scgeom.neighbor import AllPairs, Annealing, Contrastive, Exaggeration, Negatives
 from scgeom.neighbor.kernels import Kernel
-from scgeom.ops.table import looked_up
+from scgeom.ops.forces.table import looked_up
 
 X = blobs(700)[0]
 
@@ -105,7 +105,7 @@ def test_parts_that_cannot_work_are_named(parts, message):
 )
 def test_the_loops_and_torchs_operations_take_the_same_steps(model, monkeypatch):
     by_loops = clone(model).fit_transform(X)
-    monkeypatch.setattr("scgeom.ops.compiled.DEVICES", ())
+    monkeypatch.setattr("scgeom.ops.runtime.compiled.DEVICES", ())
     by_torch = clone(model).fit_transform(X)
     assert np.median(np.abs(by_loops - by_torch)) < 1e-3 * by_loops.std()
 

@@ -7,12 +7,12 @@ from helpers import blobs
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from scgeom.ops.graph import first_twins, weighted_draws
-from scgeom.ops.kmeans import k_means
-from scgeom.ops.knn import knn, knn_among
-from scgeom.ops.nearest import smallest
-from scgeom.ops.refine import links, refined
-from scgeom.ops.threads import in_parallel
+from scgeom.ops.arrays.graph import first_twins, weighted_draws
+from scgeom.ops.runtime.threads import in_parallel
+from scgeom.ops.search.kmeans import k_means
+from scgeom.ops.search.knn import knn, knn_among
+from scgeom.ops.search.nearest import smallest
+from scgeom.ops.search.refine import links, refined
 
 
 def true_distances(x, rows, k, metric="euclidean"):
@@ -44,7 +44,7 @@ def test_exact(metric, n, k):
 )
 @pytest.mark.parametrize("devices", [("cpu",), ()], ids=["loop", "torch"])
 def test_offsets_islands_and_twins_cost_no_digits(change, devices, monkeypatch):
-    monkeypatch.setattr("scgeom.ops.compiled.DEVICES", devices)
+    monkeypatch.setattr("scgeom.ops.runtime.compiled.DEVICES", devices)
     x = change(blobs(600)[0]).astype(np.float32)
     distances, indices = knn(torch.from_numpy(x), 10)
     np.testing.assert_allclose(distances, true_distances(x, np.arange(len(x)), 10)[1], rtol=2e-3)
@@ -113,10 +113,10 @@ def shared(first, second):
 @pytest.mark.parametrize(("d", "metric"), [(2, "euclidean"), (37, "euclidean"), (3, "cityblock"), (17, "cityblock")])
 @pytest.mark.parametrize("always_exact", [0, 10_000])
 def test_the_loop_and_torch_find_the_same(d, metric, always_exact, monkeypatch):
-    monkeypatch.setattr("scgeom.ops.knn.ALWAYS_EXACT", always_exact)
+    monkeypatch.setattr("scgeom.ops.search.knn.ALWAYS_EXACT", always_exact)
     x = torch.from_numpy(blobs(3001, d)[0])
     by_loop = knn(x, 10, metric=metric)
-    monkeypatch.setattr("scgeom.ops.compiled.DEVICES", ())
+    monkeypatch.setattr("scgeom.ops.runtime.compiled.DEVICES", ())
     by_torch = knn(x, 10, metric=metric)
     assert shared(by_loop.indices, by_torch.indices) > 0.999
     assert torch.isclose(by_loop.distances, by_torch.distances, rtol=2e-3).float().mean() > 0.995
@@ -128,7 +128,7 @@ def test_the_loop_and_torch_refine_alike(p, k, monkeypatch):
     x = torch.from_numpy(blobs(500, 21)[0])
     table = links(knn(x[:, :3].contiguous(), k).indices)
     by_loop = refined(x, table, slice(100, 400), p)
-    monkeypatch.setattr("scgeom.ops.compiled.DEVICES", ())
+    monkeypatch.setattr("scgeom.ops.runtime.compiled.DEVICES", ())
     by_torch = refined(x, table, slice(100, 400), p)
     torch.testing.assert_close(by_loop[0], by_torch[0])
     assert shared(by_loop[1], by_torch[1]) > 0.999
@@ -137,14 +137,14 @@ def test_the_loop_and_torch_refine_alike(p, k, monkeypatch):
 def test_the_size_of_blocks_changes_nothing(monkeypatch):
     x = torch.from_numpy(blobs(9000, 20)[0].round())  # with many equal distances
     expected = knn(x, 10)
-    monkeypatch.setattr("scgeom.ops.nearest.LOOP_ROWS", 77)
-    monkeypatch.setattr("scgeom.ops.nearest.LOOP_VALUES", 1)
+    monkeypatch.setattr("scgeom.ops.search.nearest.LOOP_ROWS", 77)
+    monkeypatch.setattr("scgeom.ops.search.nearest.LOOP_VALUES", 1)
     assert all(map(torch.equal, knn(x, 10), expected))
 
 
 def test_a_point_whose_buckets_hold_too_few_searches_all(monkeypatch):
-    monkeypatch.setattr("scgeom.ops.knn.ALWAYS_EXACT", 0)
-    monkeypatch.setattr("scgeom.ops.buckets.Sample.ratio_for", lambda *_: 0.0)
+    monkeypatch.setattr("scgeom.ops.search.knn.ALWAYS_EXACT", 0)
+    monkeypatch.setattr("scgeom.ops.search.buckets.Sample.ratio_for", lambda *_: 0.0)
     distances, indices = knn(torch.from_numpy(blobs(1000)[0]), 100)
     assert distances.isfinite().all() and (indices.sort(1)[0].diff(dim=1) > 0).all()
 
@@ -154,8 +154,8 @@ def test_many_noisy_cells_are_refined_with_bounded_work_and_their_recall_reporte
     exact = knn(x, 10, exact=True).indices
     assert shared(knn(x, 10).indices, exact) > 0.98 and not caplog.text
     for name, value in {"UNLIMITED": 0, "WORTH_REFINING": 0, "MOST_COMPARISONS": 1000}.items():
-        monkeypatch.setattr(f"scgeom.ops.knn.{name}", value)
+        monkeypatch.setattr(f"scgeom.ops.search.knn.{name}", value)
     recall = shared(knn(x, 10).indices, exact)
     assert recall < 0.95 and int(re.search(r"(\d+)%", caplog.text)[1]) == pytest.approx(100 * recall, abs=4)
-    monkeypatch.setattr("scgeom.ops.knn.MOST_PASSES", 0)
+    monkeypatch.setattr("scgeom.ops.search.knn.MOST_PASSES", 0)
     assert shared(knn(x, 10).indices, exact) < recall - 0.15

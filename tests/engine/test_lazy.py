@@ -4,8 +4,8 @@ import sys
 import pytest
 import torch
 
-from scgeom.ops.lazy import LazyMatrix
-from scgeom.ops.pairs import Points
+from scgeom.ops.sums.lazy import LazyMatrix
+from scgeom.ops.sums.pairs import Points
 
 KEOPS = [
     False,

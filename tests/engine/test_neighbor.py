@@ -15,8 +15,8 @@ from scgeom.neighbor.fields import Balanced, LogOfRows, LogOfSum, exact_field, g
 from scgeom.neighbor.kernels import Kernel
 from scgeom.neighbor.negatives import LogOfSamples, SampledPush
 from scgeom.neighbor.start import spectral_start
-from scgeom.ops.grid import KernelGrid
-from scgeom.ops.knn import knn
+from scgeom.ops.search.knn import knn
+from scgeom.ops.sums.grid import KernelGrid
 
 X = blobs(500)[0]
 RNG = np.random.default_rng
@@ -27,7 +27,7 @@ STUDENT, GAUSSIAN = Kernel(scgeom.StudentAffinity()), Kernel(scgeom.GaussianAffi
 def both_ways(request, monkeypatch):
     """The CPU's compiled loops, and the operations that GPUs use."""
     if request.param == "torch":
-        monkeypatch.setattr("scgeom.ops.compiled.DEVICES", ())
+        monkeypatch.setattr("scgeom.ops.runtime.compiled.DEVICES", ())
 
 
 def evaluate(force, steps=1):
@@ -162,7 +162,7 @@ def test_sne_and_tsnekhorn_repulsions_are_their_gradients(field, tolerance):
 
 @pytest.mark.usefixtures("both_ways")
 def test_infotsne_repulsion_is_the_gradient_for_the_cells_it_drew(monkeypatch):
-    monkeypatch.setattr("scgeom.ops.ranks.block_values", lambda _: 1000)
+    monkeypatch.setattr("scgeom.ops.runtime.ranks.block_values", lambda _: 1000)
     z = torch.from_numpy(X[:, :2].T.copy())
     force = LogOfSamples(STUDENT, z, RNG(0), 7)
     ours, exact = evaluate(force), z.clone().requires_grad_()

@@ -7,9 +7,9 @@ import pytest
 from scipy import sparse
 
 import scgeom as sg
-from scgeom.ops import memory
-from scgeom.ops.checks import check_finite
-from scgeom.ops.device import CPU
+from scgeom.ops.runtime.device import CPU
+from scgeom.ops.validation import memory
+from scgeom.ops.validation.checks import check_finite
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
 

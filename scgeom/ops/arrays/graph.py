@@ -4,10 +4,10 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
-from .compiled import compiled
+from ..runtime.compiled import compiled
+from ..runtime.threads import in_parallel, spans
 from .hashing import row_hashes
 from .matrix import Matrix, map_blocks
-from .threads import in_parallel, spans
 
 
 def as_graph(values: Tensor, indices: Tensor, n_columns: int | None = None) -> sparse.csr_matrix:

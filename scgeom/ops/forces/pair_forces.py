@@ -12,11 +12,11 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from ..runtime.compiled import loop_suits
+from ..runtime.ranks import block_size, own
+from ..runtime.threads import spans
 from . import force_loops
-from .compiled import loop_suits
-from .ranks import block_size, own
 from .table import looked_up
-from .threads import spans
 
 Job = Callable[[], object]
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .compiled import compiled, loop_suits
-from .linalg import squared_distances
+from ..arrays.linalg import squared_distances
+from ..runtime.compiled import compiled, loop_suits
 
 F = np.float32
 TINY = 1e-9  # added to squared distances, so that a root or a ratio is finite

@@ -5,11 +5,11 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from .compiled import compiled, loop_suits
+from ..runtime.compiled import compiled, loop_suits
+from ..runtime.threads import block_values
 from .nearest import smallest
 from .search_loop import NORMAL, empty_keys, from_keys
 from .search_vectors import distance, insert, prefetch
-from .threads import block_values
 
 FORWARD = 14  # a point asks so many of its nearest neighbours for theirs
 REVERSE = 24  # and at most so many of the points that have it among their nearest

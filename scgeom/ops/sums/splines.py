@@ -11,7 +11,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from .compiled import compiled, loop_suits
+from ..runtime.compiled import compiled, loop_suits
 
 
 def _shares(right: Any) -> tuple[Any, Any, Any]:

@@ -6,7 +6,7 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from .report import warn
+from ..runtime.report import warn
 
 REACH = 40.0  # how far a row's root may lie from its first guess
 MEMORY = 10

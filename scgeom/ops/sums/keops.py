@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import torch
 
-from .checks import check_choice
+from ..validation.checks import check_choice
 
 Keops = bool | Literal["auto"]
 

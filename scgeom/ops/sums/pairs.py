@@ -13,8 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..arrays.linalg import column_medians, quick_exp
 from .keops import lazy_tensor
-from .linalg import column_medians, quick_exp
 
 
 class Points:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .device import CPU
+from ..runtime.device import CPU
 
 ALTERNATIVE = "Use the lazy or the sparse form: `affinity.lazy(x)` or `affinity.sparse(x, k)`."
 FEWER_FEATURES = (

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .matrix import Matrix, map_blocks, to_numpy
-from .report import listing, logger
+from ..arrays.matrix import Matrix, map_blocks, to_numpy
+from ..runtime.report import listing, logger
 
 RandomState = int | np.random.Generator | np.random.RandomState | None
 

@@ -14,15 +14,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..runtime.compiled import loop_suits
+from ..runtime.ranks import check_alike, combined, own
+from ..runtime.report import logger, progress_bar
+from ..runtime.threads import in_parallel, one_thread, spans
+from ..validation.checks import check_choice
+from ..validation.memory import FEWER_FEATURES, check_dense, check_memory
 from .buckets import Buckets, Sample
-from .checks import check_choice
-from .compiled import loop_suits
-from .memory import FEWER_FEATURES, check_dense, check_memory
 from .nearest import Index, Probes
-from .ranks import check_alike, combined, own
 from .refine import cost_of_pass, links, refined
-from .report import logger, progress_bar
-from .threads import in_parallel, one_thread, spans
 
 METRICS = {"euclidean": 2, "l2": 2, "sqeuclidean": 2, "cosine": 2, "correlation": 2}
 METRICS |= {"manhattan": 1, "cityblock": 1, "l1": 1}

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .graph import membership
-from .matrix import random_rows
+from ..arrays.graph import membership
+from ..arrays.matrix import random_rows
 from .nearest import Index
 
 SAMPLE_SIZE = 24  # points for each centre

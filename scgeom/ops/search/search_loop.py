@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor, from_numpy
 
-from .compiled import compiled
+from ..runtime.compiled import compiled
 from .search_vectors import KEYS, PANEL, ROWS, insert, lowest_bit, tile
 
 FAR = np.finfo(np.float32).max

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..arrays.matrix import random_rows
 from .kmeans import fit_centres, k_means
-from .matrix import random_rows
 from .nearest import Index, Probes
 
 BUCKET_SIZE = 96  # smaller buckets spare fewer comparisons than their centres cost

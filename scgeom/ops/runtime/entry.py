@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from .memory import explain_failed_allocation
+from ..validation.memory import explain_failed_allocation
 from .settings import standard_settings, undo_autocast
 from .threads import safe_after_fork
 

@@ -9,10 +9,10 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from .device import CPU
+from ..runtime.device import CPU
+from ..runtime.threads import block_values, in_parallel, spans
 from .lazy import Formulas, LazyMatrix
 from .pairs import Pairs, Points
-from .threads import block_values, in_parallel, spans
 
 
 class Edges(Pairs):

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .compiled import compiled
+from ..runtime.compiled import compiled
 
 # A slot is the exponent of a float32 and the first eight bits of its fraction: d² is then known to 0.2%.
 DROPPED_BITS, LAST_SLOT = 15, 2**16 - 1

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .compiled import loop_suits
+from ..runtime.compiled import loop_suits
+from ..runtime.threads import block_values, in_parallel, spans
 from .search_loop import Panels, smallest_columns
-from .threads import block_values, in_parallel, spans
 
 LOOP_ROWS = 1024  # queries in one call of the loop; they and their neighbours so far stay in the cache
 LOOP_VALUES = 2**15  # of the points that all those queries search before the next ones

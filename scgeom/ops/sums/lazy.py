@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from .entry import public_call
+from ..arrays.matrix import without_labels
+from ..runtime.entry import public_call
+from ..runtime.threads import all_threads, block_values, in_parallel, spans
+from ..validation.memory import check_fits, new_matrix
 from .keops import use_keops
-from .matrix import without_labels
-from .memory import check_fits, new_matrix
 from .pairs import Formula, Pairs, Points, SymbolicPairs
-from .threads import all_threads, block_values, in_parallel, spans
 
 LOG_ZERO = -1e30  # finite, so that 0 times it is 0
 

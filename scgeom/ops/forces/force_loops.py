@@ -7,7 +7,7 @@ instructions. Unsigned indices spare each access a test for counting from the en
 import numpy as np
 from numpy import float32, ndarray, uint64
 
-from .compiled import compiled
+from ..runtime.compiled import compiled
 from .table import slot
 
 STRIP = 512

@@ -10,8 +10,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from .device import CPU
-from .memory import FEWER_FEATURES, check_dense
+from ..runtime.device import CPU
+from ..validation.memory import FEWER_FEATURES, check_dense
 
 T = TypeVar("T")
 Matrix = Any

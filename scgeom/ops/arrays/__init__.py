@@ -1,0 +1,1 @@
+"""Matrices of any kind, sparse graphs, and numerical routines on them."""

@@ -1,0 +1,1 @@
+"""The forces between cells on a map, from tabulated kernels."""

@@ -1,0 +1,1 @@
+"""Checks of arguments, values and memory."""
