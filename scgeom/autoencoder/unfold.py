@@ -5,16 +5,17 @@ from itertools import repeat
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy import sparse
 from scipy.linalg import eigh
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree, shortest_path
 from torch import Tensor, nn
 
 from ..base.optimizers import Soap
 from ..base.trainer import Losses, train, warm_then_decay
+from ..ops.arrays.graph import as_graph, distinct_rows
 from ..ops.arrays.linalg import fix_signs
 from ..ops.arrays.matrix import random_rows, to_tensor
-from ..populations.survey import local_dimension
+from ..ops.search.knn import knn
+from ..populations.survey import MOST_CELLS, local_dimension
 
 LANDMARKS = 700
 NEIGHBOURS = 8
@@ -29,17 +30,23 @@ def surface_chart(x: Tensor, dims: int, rng: np.random.Generator) -> tuple[Tenso
         return None
     distances = torch.cdist(landmarks, landmarks).cpu().add_(1e-6)
     near, index = (part[:, 1:] for part in distances.topk(NEIGHBOURS + 1, largest=False))
-    if local_dimension(near) > dims + 1:
+    if local_dimension(near) > dims + 1 or _count_parts(x) > MOST_PARTS:
         return None
-    starts = np.arange(0, near.numel() + 1, NEIGHBOURS)
-    graph = sparse.csr_matrix((near.numpy().ravel(), index.numpy().ravel(), starts), shape=(n, n))
-    if connected_components(graph, directed=False)[0] > MOST_PARTS:
-        return None
+    graph = as_graph(near, index)
     squared = shortest_path(graph.maximum(minimum_spanning_tree(distances.numpy())), directed=False) ** 2
     squared -= squared.mean(0)
     variances, axes = eigh(squared.mean(1, keepdims=True) - squared, subset_by_index=[n - dims, n - 1])
     chart = fix_signs(axes) * np.sqrt(variances.clip(0))
     return landmarks, to_tensor(chart[:, ::-1] / chart.std(), x.device)
+
+
+def _count_parts(x: Tensor) -> int:
+    """How many separate parts hold nine tenths of the cells. Landmarks are too few to tell many small parts apart."""
+    cells = x[random_rows(len(x), MOST_CELLS, np.random.default_rng(0))].cpu()
+    cells = cells[distinct_rows(cells)[0]]
+    index = knn(cells, min(NEIGHBOURS, len(cells) - 1), exact=True).indices
+    part = connected_components(as_graph(torch.ones_like(index), index), directed=False)[1]
+    return int(np.searchsorted(np.sort(np.bincount(part))[::-1].cumsum(), 0.9 * len(part))) + 1
 
 
 def start_from(encoder: nn.Module, decoder: nn.Module, points: Tensor, chart: Tensor) -> None:

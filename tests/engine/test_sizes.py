@@ -7,6 +7,7 @@ from helpers import discs, pca_adata, size
 from scipy.spatial import KDTree
 
 import scgeom
+from scgeom.autoencoder.unfold import surface_chart
 from scgeom.geometry.frame import Frame
 from scgeom.populations.clusters import even_weights, find_populations
 from scgeom.populations.size import Groups
@@ -51,6 +52,12 @@ def test_a_rare_type_gets_its_own_place_at_its_true_size():
     x, labels = clouds([25, *[3000] * 8], [1] * 9)
     z = scgeom.GeometricAutoencoder(n_epochs=8).fit_transform(x)
     assert 0.5 < ratios(x, z, labels)[0] < 2 and (labels[KDTree(z).query(z[:25], 6)[1]] == 0).mean() > 0.9
+
+
+@pytest.mark.parametrize("count", [30, 150, 300])
+def test_many_small_sheets_are_not_taken_for_one_surface(count):
+    x = torch.from_numpy(discs(count)[0])
+    assert all(surface_chart(x, 2, np.random.default_rng(seed)) is None for seed in range(3))
 
 
 def test_many_discs_get_their_true_areas():
