@@ -151,7 +151,7 @@ class GeometricAutoencoder(DRModule):
         basis = recipe.subspace(cells, rng) if measure is None and self.reconstruction == "mse" else None
         cells = cells if basis is None else cells @ basis
         axes, spread = spanning_axes(cells, self.n_components, rng)
-        terms = recipe.terms(cells, measure, rng)
+        terms = recipe.terms(cells, measure, steps, rng)
         encoder, decoder = self._networks(recipe, cells, axes, spread, rng)
         unscaled = Decoder(decoder, frame, Frame.identity(self.n_components).to(device), measure)
         parts = Parts(cells, encoder, decoder, terms, self.reconstruction, unscaled.inner_metric)

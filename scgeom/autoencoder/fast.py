@@ -75,7 +75,7 @@ class FastRecipe(Recipe):
         variances, axes = principal_axes(sample - sample.mean(0), WIDTH, rng)
         return axes * variances.mean().rsqrt()
 
-    def terms(self, x: Tensor, output_metric: OutputMetric, rng: np.random.Generator) -> list[WeightedTerm]:
+    def terms(self, x: Tensor, output_metric: OutputMetric, steps: int, rng: np.random.Generator) -> list[WeightedTerm]:
         if self.term is None:
             return []
         self.term.prepare(x, rng)
@@ -106,7 +106,7 @@ class FastRecipe(Recipe):
             # A sample's size is noisy, and insisting on it would learn that noise.
             SizeTargets(neighbourhoods(survey, self.experts, weights, rng), cells, weights, share=0.8, insistence=0),
         ]
-        return [*terms, WeightedTerm(TrueSizes(survey, targets, x.device), 0.33, floor=0)]
+        return [*terms, WeightedTerm(TrueSizes(survey, targets, steps, x.device), 0.33, floor=0)]
 
     def finish(self, parts: Parts) -> None:
         if self.survey is not None and isinstance(parts.encoder, WithExperts) and parts.output_metric is None:

@@ -61,7 +61,7 @@ class Recipe:
         """Orthogonal columns of one length, if the networks are to be trained on the data's product with them."""
         return None
 
-    def terms(self, x: Tensor, output_metric: OutputMetric, rng: np.random.Generator) -> list[WeightedTerm]:
+    def terms(self, x: Tensor, output_metric: OutputMetric, steps: int, rng: np.random.Generator) -> list[WeightedTerm]:
         """Called first, with the cells that will be trained on."""
         if self.term is None or self.alpha == 0:
             return []

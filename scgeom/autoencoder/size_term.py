@@ -16,6 +16,7 @@ from .terms import Batch, Term
 
 FEWEST_CELLS = 12  # fewer have no size that could be measured
 MEASURED_EVERY = 20  # steps
+SETTLING = (0.7, 5)  # past this share of the steps, sizes are measured this often, or they would end in mid-swing
 CLOSE_FIT = (0.02, 0.1)  # from a close fit to a poor one: the share of an island's variance that the decoder leaves
 MEMORY = 0.97  # of the running sum of a group's errors; it must forget, since groups that overlap may disagree
 ROUNDNESS = 0.05  # added to a covariance, so that the gradient of a group that is drawn as a line is finite
@@ -45,12 +46,15 @@ class SizeTargets:
         errors = np.log(size_of(covariances)) - self.log_sizes
         return errors - np.average(errors, weights=self.importance)
 
-    def gradient(self, z: np.ndarray) -> tuple[np.ndarray, float]:
-        """For each cell, the mean over the groups that it is in; and the groups' mean squared error."""
+    def gradient(self, z: np.ndarray, pace: float) -> tuple[np.ndarray, float]:
+        """For each cell, the mean over the groups that it is in; and the groups' mean squared error.
+
+        `pace` is the time until the next call, relative to the usual one.
+        """
         cores, identity = self.groups.cores(z), np.eye(z.shape[1])
         covariances = cores.covariances()
         errors = self.errors(covariances).clip(-1, 1)
-        self.multipliers = MEMORY * self.multipliers + self.insistence * errors
+        self.multipliers = MEMORY**pace * self.multipliers + pace * self.insistence * errors
         traces = np.trace(covariances, axis1=1, axis2=2)[:, None, None] + 1e-12
         # For a 2-D map, the gradient of a log size at a cell is its offset times the inverse covariance.
         matrices = (
@@ -69,19 +73,21 @@ class TrueSizes(Term):
 
     name, replayable = "size", True
 
-    def __init__(self, survey: Survey, targets: list[SizeTargets], device: torch.device) -> None:
+    def __init__(self, survey: Survey, targets: list[SizeTargets], steps: int, device: torch.device) -> None:
         super().__init__()
+        self.steps = steps
         self.cells, self.targets = survey.x.to(device), [each for each in targets if len(each.groups.counts) > 1]
         self.value, self.gradient = self.cells.new_zeros(()), self.cells.new_zeros(0)
 
     def before_step(self, step: int, encoder: Function) -> None:
-        if step % MEASURED_EVERY:
+        every = SETTLING[1] if step >= SETTLING[0] * self.steps else MEASURED_EVERY
+        if step % every:
             return
         with torch.no_grad():
             z = to_numpy(in_blocks(encoder, self.cells))
         gradient, value = np.zeros(z.shape), 0.0
         for targets in self.targets if np.isfinite(z).all() else ():
-            by_cell, error = targets.gradient(z)
+            by_cell, error = targets.gradient(z, every / MEASURED_EVERY)
             gradient += targets.share * by_cell
             value += targets.share * error
         self.gradient.resize_(z.shape).copy_(to_tensor(gradient))
