@@ -1,8 +1,11 @@
 """kNN recall, t-SNE and UMAP beside their peers."""
 
+import os
 import subprocess
 import sys
+import tempfile
 import warnings
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,7 +14,8 @@ from sklearn.neighbors import NearestNeighbors
 import scgeom
 from scgeom.ops.search.knn import knn
 
-from .common import CACHE, REFERENCE, as_adata, load, score, table, timed, yardstick
+from .common import CACHE, REFERENCE, as_adata, best_of, load, score, table, timed, yardstick
+from .search import INPUTS
 
 DATA = ["pbmc3k", "kang", "fashion50"]
 SHOWN = ["knn", "trust", "knn15"]
@@ -36,22 +40,56 @@ def recall():
     table("14 nearest neighbours", rows)
 
 
-def beside(peer, tool, slot, variants):
-    peers, rows = yardstick("peers"), []
-    tool(as_adata(load("worm")[0]), progress=False)
-    for name in DATA:
-        x = load(name)[0]
-        theirs = peers.run(peer, x)
-        rows.append({"data": name, "method": peer, "seconds": theirs["seconds"], "times faster": 1})
-        rows[-1] |= {key: theirs[key] for key in SHOWN}
+def beside(peer, tool, slot, variants, names):
+    """A peer that takes under 10 s gets the best of three runs; ours is repeated only while under 1 s in all."""
+    theirs, rows = getattr(yardstick("peers"), peer), []
+    warm = np.random.default_rng(0).standard_normal((10_000, 20), np.float32)
+    theirs(warm[: 250 if peer == "opentsne" else None]), tool(as_adata(warm), progress=False)
+    for name in names:
+        x = np.ascontiguousarray(INPUTS[name]() if name in INPUTS else load(name)[0], np.float32)
+        limit, z = timed(theirs, x)
+        limit = min([limit, *(timed(theirs, x)[0] for _ in range(2 * (limit < 10)))])
+        rows.append({"data": name, "method": peer, "seconds": limit, "times faster": 1})
+        rows[-1] |= {key: value for key, value in score(x, z).items() if key in SHOWN}
         for label, options in variants.items():
-            adata = as_adata(x)
-            seconds, _ = timed(tool, adata, progress=False, **options)
-            rows.append(
-                {"data": name, "method": label, "seconds": seconds, "times faster": theirs["seconds"] / seconds}
-            )
+            seconds, adata = best_of(partial(tool, as_adata(x), progress=False, copy=True, **options))
+            rows.append({"data": name, "method": label, "seconds": seconds, "times faster": limit / seconds})
             rows[-1] |= {key: value for key, value in score(x, adata.obsm[slot]).items() if key in SHOWN}
     table(tool.__name__, rows)
+
+
+def threads():
+    x = load("fashion50")[0]
+    graph, rows = scgeom.pp.neighbors(as_adata(x), copy=True).obsp["connectivities"], []
+    calls = {
+        "search": partial(knn, torch.from_numpy(x), 14),
+        "UMAP's layout": partial(scgeom.UMAP(progress=False).fit, x, graph=graph),
+        "t-SNE's layout": partial(scgeom.TSNE(progress=False, max_iter=150).fit, x, graph=graph + graph @ graph / 50),
+    }
+    before = torch.get_num_threads()
+    for name, call in calls.items():
+        seconds = []
+        for count in (1, 2):
+            torch.set_num_threads(count)
+            seconds.append(best_of(call)[0])
+        rows.append({"call": name, "one thread": seconds[0], "two, times faster": seconds[0] / seconds[1]})
+    torch.set_num_threads(before)
+    table("Threads, on fashion50", rows)
+
+
+def compiling():
+    code = (
+        "import time, numpy, scgeom; x = numpy.random.default_rng(0).standard_normal((10_000, 8)); model = scgeom.{}"
+        "(max_iter=9, progress=False); a = time.time(); model.fit(x); b = time.time(); model.fit(x); "
+        "print(2 * b - a - time.time())"
+    )
+    rows = []
+    for name in ("UMAP", "TSNE"):
+        with tempfile.TemporaryDirectory() as empty:
+            command, settings = [sys.executable, "-c", code.format(name)], os.environ | {"NUMBA_CACHE_DIR": empty}
+            first, later = (float(subprocess.check_output(command, env=settings)) for _ in "ab")
+        rows.append({"estimator": name, "first process ever": first, "later ones": later})
+    table("Seconds that a process' first fit takes beyond its second", rows)
 
 
 def fresh_process():
@@ -73,15 +111,15 @@ def fresh_process():
 
 def umap():
     variants = {"without geometry": {"min_dist": 0.1, "geometry": False}, "with geometry": {"min_dist": 0.1}}
-    beside("umap_new_layout", scgeom.tl.umap_torch, "X_umap", variants)
+    beside("umap_new_layout", scgeom.tl.umap_torch, "X_umap", variants, [*DATA, "flow", "mnist50"])
 
 
 def tsne():
-    beside("opentsne", scgeom.tl.tsne_torch, "X_tsne", {"with geometry": {}})
+    beside("opentsne", scgeom.tl.tsne_torch, "X_tsne", {"with geometry": {}}, DATA)
 
 
 def main(*only):
     warnings.simplefilter("ignore")
-    for part in (umap, tsne, fresh_process, recall):
+    for part in (umap, tsne, threads, compiling, fresh_process, recall):
         if not only or part.__name__ in only:
             part()

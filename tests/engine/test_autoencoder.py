@@ -65,7 +65,7 @@ def test_paper_steps_equal_the_obvious_implementation():
         expected.backward()
         adam.step()
         optimizer.prepare(step, 1e-3)
-        parts = Parts(x, *ours, recipe.terms(x, None, rng), "mse", None)
+        parts = Parts(x, *ours, recipe.terms(x, None, 5, rng), "mse", None)
         loss = recipe.losses(parts, *next(recipe.batches(parts, 1, rng)))["total"]
         optimizer.step(torch.autograd.grad(loss, optimizer.parameters))
         assert loss.item() == pytest.approx(expected.item(), rel=1e-4)
