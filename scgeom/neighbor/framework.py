@@ -62,6 +62,7 @@ class RowEmbedding(GraphEmbedding):
             found = self._neighbors(x, self._count, rng, ENTROPIC_BYTES)
             square = affinity.metric == "sqeuclidean" != self.metric
             mirrored = entropic_graph(found, self.perplexity_, square=square).T.tocsr()
+            del found  # it is as large as the graph
             return mirrored + mirrored.T.tocsr()
         if isinstance(affinity, EntropicAffinity):  # copies of cells have been merged since it was checked
             affinity.perplexity = min(self.perplexity_, len(x) - 1)
