@@ -20,8 +20,9 @@ $(VENV)/.extra-%: $(VENV)/.base
 demo: $(VENV)/.base
 	$(BIN)/python tutorials/demo.py $(if $(DATA),"$(DATA)")
 
+# One thread for each of the two workers; the tests of threads set their own number.
 test: $(VENV)/.extra-test
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
 
 test-latest:
 	PYENV_VERSION=3.13 $(MAKE) test VENV=.venv-latest PYTHON=python3.13 PINS="scanpy>=1.13"
@@ -48,6 +49,6 @@ tutorials: docs
 bench: $(VENV)/.extra-bench
 	$(BIN)/python -m benchmarks $(ONLY)
 
-# Installs nothing: for a GPU host with torch, NumPy, SciPy and scikit-learn.
+# Installs nothing: for a GPU host with torch, NumPy, SciPy, numba and scikit-learn.
 gpu-check:
 	$(PYTHON) -m benchmarks.gpu

@@ -110,6 +110,22 @@ def test_the_loops_and_torchs_operations_take_the_same_steps(model, monkeypatch)
     assert np.median(np.abs(by_loops - by_torch)) < 1e-3 * by_loops.std()
 
 
+@pytest.mark.parametrize(
+    "model",
+    [sg.UMAP(max_iter=9), sg.TSNE(max_iter=9), sg.InfoTSNE(max_iter=3), sg.GeometricAutoencoder(n_epochs=1)],
+)
+def test_a_seed_gives_the_same_map_for_any_number_of_threads(model, monkeypatch):
+    monkeypatch.setattr("scgeom.ops.runtime.ranks.block_values", lambda _: 2**14)
+    x, before, maps = blobs(10_000)[0], torch.get_num_threads(), []
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            maps.append(clone(model).fit_transform(x))
+    finally:
+        torch.set_num_threads(before)
+    assert np.array_equal(*maps)
+
+
 def test_a_subclass_may_have_parameters_of_its_own():
     class Fine(sg.UMAP):
         def __init__(self, size=5):
