@@ -1,6 +1,7 @@
 """Resizing a whole map: each island flows and is scaled on its own, and then the islands are placed again."""
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from ..ops.arrays.hashing import row_hashes
 from ..ops.arrays.matrix import Matrix
@@ -41,7 +42,8 @@ def resize_map(z: np.ndarray, x: Matrix, labels: np.ndarray | None, rng: np.rand
         here = targets.only(own, max(150, FLOW_CELLS // len(own)))
         return flow(z[members[label]], z[here.groups.members], here, STIFFNESS["found" if labels is None else "named"])
 
-    shapes, moved = in_parallel(reshape, range(len(members))), np.empty_like(z)
+    with threadpool_limits(1, "blas"):  # its threads would compete with the islands'
+        shapes, moved = in_parallel(reshape, range(len(members))), np.empty_like(z)
     moved[cells.members] = np.concatenate(shapes)
     before, drawn = (targets.groups.cores(points, targets.cores).sizes() for points in (z, moved))
     growth, measured = _growth_of_islands(targets, np.log(drawn), home, len(shapes)), np.isin(range(len(shapes)), home)

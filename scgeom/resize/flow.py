@@ -14,6 +14,7 @@ MOST_STEPS = 16
 LARGEST_STRAIN = 0.35  # of one step, which so folds nothing
 CLOSE_ENOUGH = 0.03  # the largest error of a log size at which to stop
 BENDING = 0.03  # the weight of the basis functions' sizes, relative to that of shear
+SHEARED_CELLS = 3000  # the field is smooth, so its shear is known from this many
 GRID = 40  # nodes along each side of the island that are carried by the flow; cells follow them
 
 
@@ -29,7 +30,8 @@ def flow(z: np.ndarray, points: np.ndarray, targets: Targets, stiffness: float) 
     for _ in range(MOST_STEPS if knots.shape[1] > 1 else 0):
         centres = knots.T @ points
         widths = np.sort(cdist(centres, centres), axis=1)[:, 1:4].mean(1) + 1e-30
-        values, slopes = _basis(points, centres, widths)
+        values = _basis(points, centres, widths, with_slopes=False)[0]
+        slopes = _basis(points[spread_rows(len(points), SHEARED_CELLS)], centres, widths)[1]
         weights = _step(groups.cores(points, targets.cores), targets, values, slopes, widths, stiffness)
         if weights is None:
             break
@@ -59,7 +61,7 @@ def _step(
     growth = within_kinds @ growth
     weighted = growth.T * (targets.importance / targets.importance.sum())
     bending = np.tile(np.r_[BENDING / widths**2 / len(widths), 1e-9, 1e-9], 2)
-    matrix = weighted @ growth + fixed.T @ fixed + stiffness * (shear.T @ shear / len(values) + np.diag(bending))
+    matrix = weighted @ growth + fixed.T @ fixed + stiffness * (shear.T @ shear / len(slopes[0]) + np.diag(bending))
     weights = np.linalg.solve(matrix, weighted @ missing).reshape(2, -1).T
     return weights * min(1, LARGEST_STRAIN / (np.abs([slope @ weights for slope in slopes]).max() + 1e-30))
 
