@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from sklearn.base import BaseEstimator
 from torch import Tensor
 
-from ..base.module import Configured
 from ..ops.arrays.matrix import Matrix, to_numpy, without_labels
 from ..ops.runtime.device import DeviceLike, resolve_device
 from ..ops.runtime.entry import public_call
@@ -21,7 +21,7 @@ from ..ops.validation.memory import check_fits
 from .space import Space
 
 
-class Affinity(Configured):
+class Affinity(BaseEstimator):
     """How alike each pair of points is. Call it on (n, d) points for the dense (n, n) matrix.
 
     NumPy in gives NumPy out. A tensor gives a tensor on its device, with gradients. Double precision is kept.

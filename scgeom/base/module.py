@@ -24,11 +24,7 @@ def like(result: np.ndarray, template: Any) -> Any:
     return torch.from_numpy(result).to(template.device) if isinstance(template, Tensor) else result
 
 
-class Configured(BaseEstimator):
-    """An object whose constructor only keeps its arguments, as scikit-learn requires."""
-
-
-class DRModule(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Configured):
+class DRModule(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Base of all estimators: NumPy in gives NumPy out, a tensor gives a tensor on its device.
 
     A subclass takes `random_state`, `device` and `keops`, and implements `_fit`, which returns the map.
