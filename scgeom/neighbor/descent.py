@@ -10,7 +10,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from ..ops.arrays.matrix import to_tensor
-from ..ops.runtime.compiled import compiled, loop_suits
+from ..ops.runtime.compiled import compiled, inlined, loop_suits
 from ..ops.runtime.ranks import n_ranks
 from ..ops.runtime.replay import Replay
 from ..ops.runtime.report import progress_bar
@@ -45,7 +45,7 @@ def _cap(speed: Any, longest: Any) -> Any:
     return longest / (longest + (speed > longest) * (speed - longest))
 
 
-_gain_of_one, _velocity_of_one, _cap_of_one = compiled(_gain), compiled(_velocity), compiled(_cap)
+_gain_of_one, _velocity_of_one, _cap_of_one = inlined(_gain), inlined(_velocity), inlined(_cap)
 
 
 @compiled

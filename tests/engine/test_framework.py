@@ -1,9 +1,13 @@
 """`NeighborEmbedding`: the methods as its rows, users' own parts, and the loops beside torch's operations."""
 
+import pkgutil
+from importlib import import_module
+
 import numpy as np
 import pytest
 import torch
 from helpers import blobs, recall
+from numba.extending import is_jitted
 from sklearn.base import clone
 
 import scgeom as sg
@@ -134,3 +138,16 @@ def test_a_subclass_may_have_parameters_of_its_own():
 
     assert np.array_equal(clone(Fine(7)).fit_transform(X), sg.UMAP(n_neighbors=7, max_iter=20).fit_transform(X))
     assert clone(Laplace(2.0))(X[:2])[0, 1] == pytest.approx(np.exp(-np.linalg.norm(X[0] - X[1]) / 2), rel=1e-4)
+
+
+def test_compiled_loops_call_only_inlined_functions():
+    """A separate callee rounds differently when it is read from numba's cache, and so changes a seed's map."""
+    modules = [import_module(found.name) for found in pkgutil.walk_packages(scgeom.__path__, "scgeom.")]
+    loops = {value for module in modules for value in vars(module).values() if is_jitted(value)}
+    callees = {
+        callee
+        for loop in loops
+        for name in loop.py_func.__code__.co_names
+        if is_jitted(callee := loop.py_func.__globals__.get(name))
+    }
+    assert len(callees) > 5 and all(callee.targetoptions.get("forceinline") for callee in callees)

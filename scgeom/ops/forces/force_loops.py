@@ -7,7 +7,7 @@ instructions. Unsigned indices spare each access a test for counting from the en
 import numpy as np
 from numpy import float32, ndarray, uint64
 
-from ..runtime.compiled import compiled
+from ..runtime.compiled import compiled, inlined
 from .table import slot
 
 STRIP = 512
@@ -29,14 +29,14 @@ def along_edges(
         out[0, cell], out[1, cell] = along, across
 
 
-@compiled
+@inlined
 def _gather(z: ndarray, index: ndarray, start: int, size: int, others: ndarray) -> None:
     for axis in range(len(z)):
         for i in range(size):
             others[axis, i] = z[axis, np.uint32(index[uint64(start + i)])]
 
 
-@compiled
+@inlined
 def _factors(z: ndarray, start: int, others: ndarray, shift: int, size: int, table: ndarray, out: ndarray) -> None:
     """The table's value for each cell `start + i` and its partner `shift + i`."""
     for i in range(size):

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..runtime.compiled import compiled
+from ..runtime.compiled import inlined
 
 # A slot is the exponent of a float32 and the first eight bits of its fraction: d² is then known to 0.2%.
 DROPPED_BITS, LAST_SLOT = 15, 2**16 - 1
@@ -26,6 +26,6 @@ def looked_up(table: Tensor, squared: Tensor) -> Tensor:
     return table.index_select(0, slots.flatten()).view_as(squared)
 
 
-@compiled
+@inlined
 def slot(squared: float) -> np.uint32:
     return np.uint32((np.float32(squared).view(np.uint32) >> DROPPED_BITS) & LAST_SLOT)

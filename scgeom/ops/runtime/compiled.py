@@ -10,6 +10,7 @@ from torch import Tensor
 DEVICES = ("cpu",)
 # Sums may be reordered, which lets loops use vector instructions; NaN and infinity keep their meaning.
 FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
+OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": FAST_MATH, "error_model": "numpy"}
 
 
 def loop_suits(values: Tensor) -> bool:
@@ -19,8 +20,15 @@ def loop_suits(values: Tensor) -> bool:
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use, and keep the result on disk if there is a folder that can be written."""
-    options: dict[str, Any] = {"nogil": True, "fastmath": FAST_MATH, "error_model": "numpy"}
     try:
-        return numba.njit(cache=True, **options)(function)
+        return numba.njit(cache=True, **OPTIONS)(function)
     except RuntimeError:
-        return numba.njit(**options)(function)
+        return numba.njit(**OPTIONS)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function that compiled loops call: it becomes a part of each.
+
+    Otherwise a loop fresh from the compiler and one read from disk call different copies, which round differently.
+    """
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)

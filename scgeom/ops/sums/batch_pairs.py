@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..arrays.linalg import squared_distances
-from ..runtime.compiled import compiled, loop_suits
+from ..runtime.compiled import compiled, inlined, loop_suits
 
 F = np.float32
 TINY = 1e-9  # added to squared distances, so that a root or a ratio is finite
@@ -56,7 +56,7 @@ def _as_tensors(value: float, gradient: np.ndarray) -> tuple[Tensor, Tensor]:
     return torch.tensor(value, dtype=torch.float32, device="cpu"), torch.from_numpy(gradient).T
 
 
-@compiled
+@inlined
 def _squared_from(z: np.ndarray, i: int, out: np.ndarray) -> None:
     for j in range(len(out)):
         out[j] = 0
@@ -66,7 +66,7 @@ def _squared_from(z: np.ndarray, i: int, out: np.ndarray) -> None:
             out[j] += (row[j] - here) * (row[j] - here)
 
 
-@compiled
+@inlined
 def _add_gradient(z: np.ndarray, i: int, pull: np.ndarray, gradient: np.ndarray) -> None:
     for axis in range(len(z)):
         row, here, into, total = z[axis], z[axis, i], gradient[axis], F(0)

@@ -11,7 +11,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ..runtime.compiled import compiled, loop_suits
+from ..runtime.compiled import compiled, inlined, loop_suits
 
 
 def _shares(right: Any) -> tuple[Any, Any, Any]:
@@ -26,7 +26,7 @@ def _value_and_slope(first: Any, second: Any, third: Any, right: Any) -> tuple[A
     return (first + second + right * (rise + rise + right * bend)) * 0.5, rise + right * bend
 
 
-_shares_of_one, _value_and_slope_of_one = compiled(_shares), compiled(_value_and_slope)
+_shares_of_one, _value_and_slope_of_one = inlined(_shares), inlined(_value_and_slope)
 
 
 def spread(position: Tensor, weights: Tensor, height: int, width: int) -> Tensor:
@@ -67,7 +67,7 @@ def add_at(index: Tensor, values: Tensor, size: int) -> Tensor:
     return index.new_zeros(size).scatter_add_(0, index, (values * 2**30).long()).to(values.dtype) / 2**30
 
 
-@compiled
+@inlined
 def _corner(position: float, nodes: int) -> tuple[int, float]:
     """A position that is no number gets the first node, so that nothing outside the grid is touched."""
     corner = int(position - 0.5) if 0.5 <= position < nodes - 1.5 else 0
@@ -84,7 +84,7 @@ def _spread_loop(position: ndarray, weights: ndarray, mass: ndarray) -> None:
                 mass[np.uint64(row + i), np.uint64(column + j)] += np.float32(weights[point] * along[i] * across[j])
 
 
-@compiled
+@inlined
 def _line(grid: ndarray, row: int, column: int, over: float) -> tuple[float, float]:
     i, j, one = np.uint64(row), np.uint64(column), np.uint64(1)
     return _value_and_slope_of_one(grid[i, j], grid[i, j + one], grid[i, j + one + one], over)
