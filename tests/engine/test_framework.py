@@ -10,6 +10,7 @@ from helpers import blobs, recall
 from numba.extending import is_jitted
 from sklearn.base import clone
 
+import scgeom
 import scgeom as sg
 from scgeom.neighbor import AllPairs, Annealing, Contrastive, Exaggeration, Negatives
 from scgeom.neighbor.kernels import Kernel
