@@ -54,7 +54,7 @@ def check_affinity(kind, device):
 
 def check_decoder(device):
     where = torch.device(device)
-    decoder = fit_decoder(X[:, :2], X, np.random.default_rng(0), where).decoder
+    decoder = fit_decoder(X[:, :2], X, np.random.default_rng(0)).decoder
     found, expected = (each.examine(X[:, :2], X) for each in (decoder.to(where), decoder))
     assert decoder.device.type == "cpu" and found.variance_explained > 0.05
     np.testing.assert_allclose(found.logdet, expected.logdet, atol=1e-3)

@@ -63,6 +63,12 @@ def best_of(call, seconds=1.0):
     return min(run[0] for run in runs), runs[0][1]
 
 
+def best_of_three(call):
+    """The time and the result. A call of 10 s or more runs once."""
+    seconds, result = timed(call)
+    return min([seconds, *(timed(call)[0] for _ in range(2 * (seconds < 10)))]), result
+
+
 def measured(call):
     """The time, the GB by which the call raised the process' memory at its peak, and the result."""
     ctypes.CDLL(None).malloc_trim(0)

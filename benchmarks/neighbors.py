@@ -14,7 +14,7 @@ from sklearn.neighbors import NearestNeighbors
 import scgeom
 from scgeom.ops.search.knn import knn
 
-from .common import CACHE, REFERENCE, as_adata, best_of, load, score, table, timed, yardstick
+from .common import CACHE, REFERENCE, as_adata, best_of_three, load, score, table, timed, yardstick
 from .search import INPUTS
 
 DATA = ["pbmc3k", "kang", "fashion50"]
@@ -41,18 +41,17 @@ def recall():
 
 
 def beside(peer, tool, slot, variants, names):
-    """A peer that takes under 10 s gets the best of three runs; ours is repeated only while under 1 s in all."""
+    """Either side gets the best of three runs if one takes under 10 s."""
     theirs, rows = getattr(yardstick("peers"), peer), []
     warm = np.random.default_rng(0).standard_normal((10_000, 20), np.float32)
     theirs(warm[: 250 if peer == "opentsne" else None]), tool(as_adata(warm), progress=False)
     for name in names:
         x = np.ascontiguousarray(INPUTS[name]() if name in INPUTS else load(name)[0], np.float32)
-        limit, z = timed(theirs, x)
-        limit = min([limit, *(timed(theirs, x)[0] for _ in range(2 * (limit < 10)))])
+        limit, z = best_of_three(partial(theirs, x))
         rows.append({"data": name, "method": peer, "seconds": limit, "times faster": 1})
         rows[-1] |= {key: value for key, value in score(x, z).items() if key in SHOWN}
         for label, options in variants.items():
-            seconds, adata = best_of(partial(tool, as_adata(x), progress=False, copy=True, **options))
+            seconds, adata = best_of_three(partial(tool, as_adata(x), progress=False, copy=True, **options))
             rows.append({"data": name, "method": label, "seconds": seconds, "times faster": limit / seconds})
             rows[-1] |= {key: value for key, value in score(x, adata.obsm[slot]).items() if key in SHOWN}
     table(tool.__name__, rows)
@@ -71,7 +70,7 @@ def threads():
         seconds = []
         for count in (1, 2):
             torch.set_num_threads(count)
-            seconds.append(best_of(call)[0])
+            seconds.append(best_of_three(call)[0])
         rows.append({"call": name, "one thread": seconds[0], "two, times faster": seconds[0] / seconds[1]})
     torch.set_num_threads(before)
     table("Threads, on fashion50", rows)
@@ -111,7 +110,7 @@ def fresh_process():
 
 def umap():
     variants = {"without geometry": {"min_dist": 0.1, "geometry": False}, "with geometry": {"min_dist": 0.1}}
-    beside("umap_new_layout", scgeom.tl.umap_torch, "X_umap", variants, [*DATA, "flow", "mnist50"])
+    beside("umap_new_layout", scgeom.tl.umap_torch, "X_umap", variants, [*DATA, "flow", "mnist50", "noisy"])
 
 
 def tsne():

@@ -27,7 +27,7 @@ INPUTS = {
     "flow": lambda: ad.read_h5ad(REFERENCE / "data" / "flowsom_flow_cytometry.h5ad").X,
     "fashion50": lambda: load("fashion50")[0],
     "plane": lambda: np.random.default_rng(0).standard_normal((100_000, 2)),
-    "noisy": lambda: pp.recipe_pbmc(simulated(120_000), copy=True).obsm["X_pca"],
+    "noisy": lambda: pp.recipe_pbmc(simulated(200_000), copy=True).obsm["X_pca"],
 }
 
 

@@ -178,7 +178,7 @@ class GeometricAutoencoder(DRModule):
         codes = Encoder(encoder.requires_grad_(False).eval(), frame)(x, device)
         unscaled = unscaled.to(CPU)
         if self.preset_ == "fast" and self.variant == "geometric" and measure is None:
-            unscaled = with_enough_capacity(unscaled, codes, x, rng, CLEAR_GAIN)[0]
+            unscaled = with_enough_capacity(unscaled, codes, x, rng, CLEAR_GAIN)
         metric = unscaled.to(device).metric(codes[random_rows(n, 2**17, rng)])
         zoom = float((logdet(metric).mean() / (2 * self.n_components)).exp())
         self.encoder_ = Encoder(encoder.cpu(), frame.to(CPU), zoom)

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from ..base.optimizers import Adam, Soap
 from ..base.trainer import shuffled_batches, warm_then_decay
-from ..geometry.fit import most_training_rows, robust_squared_error
 from ..geometry.frame import Frame
 from ..geometry.metric import OutputMetric, metric_from_jacobian
 from ..geometry.network import WIDTH, Network
@@ -62,7 +61,8 @@ class FastRecipe(Recipe):
         return int(np.clip(31 * n ** (1 / 3), 300, 950))
 
     def most_rows(self, n_features: int) -> float:
-        return most_training_rows(n_features)
+        """More cells than the steps can visit, or than 1 GB holds, are not read."""
+        return min(2**19, 2**28 // n_features)
 
     def frame(self, x: Tensor, rng: np.random.Generator) -> Frame:
         return Frame.fit(x, rng)
@@ -167,3 +167,10 @@ class FastRecipe(Recipe):
         y, beside = parts.decoder(torch.cat([z, shifted.flatten(0, 1)])).split([len(z), len(shifted) * dims])
         jac = ((beside.view(len(shifted), dims, -1) - y[probed, None]) / step).mT
         return y, metric_from_jacobian(jac, y[probed], parts.output_metric)
+
+
+def robust_squared_error(y: Tensor, x: Tensor) -> Tensor:
+    """The squared error of ordinary cells; beyond about three times the data's radius it grows only linearly."""
+    knee = 10.0
+    errors = torch.nn.functional.mse_loss(y, x, reduction="none").mean(1)
+    return 2 * knee * ((errors / knee + 1).sqrt().mean() - 1)

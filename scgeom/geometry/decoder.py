@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ..base.module import like
 from ..ops.arrays.matrix import Matrix, map_blocks, to_numpy, to_tensor
 from ..ops.runtime.entry import public_call
+from ..ops.runtime.report import progress_bar
 from ..ops.runtime.threads import blocks, in_blocks, in_parallel, one_thread
 from .frame import Frame
 from .local import LocalExperts
@@ -102,7 +103,7 @@ class Decoder:
 
     @public_call
     @torch.no_grad()
-    def examine(self, z: Matrix, x: Matrix) -> CellGeometry:
+    def examine(self, z: Matrix, x: Matrix, *, progress: bool = False) -> CellGeometry:
         """The geometry at the cells `x`, which lie at `z` on the map."""
         points = self.checked(z)
 
@@ -119,7 +120,7 @@ class Decoder:
             return torch.cat(residuals).cpu(), torch.stack(sums).cpu().double().sum(0)
 
         with one_thread():
-            residuals, sums = zip(*map_blocks(of_block, x))
+            residuals, sums = zip(*progress_bar(map_blocks(of_block, x), "Examining the cells", show=progress))
             total, squares, errors = torch.stack(sums).sum(0)
             variance = (squares - total.square() / len(points)).sum()
             residual = (torch.cat(residuals).double() * self.frame.scale).clamp(max=torch.finfo(torch.float32).max)

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import squareform
 from torch import Tensor
 
 from ..ops.arrays.matrix import random_rows, to_numpy, to_tensor
@@ -120,7 +121,7 @@ def _radius(points: np.ndarray, island: np.ndarray) -> float:
 def _find_islands(points: np.ndarray) -> tuple[np.ndarray, float]:
     """Labels of the finest split whose gaps all exceed `GAP` radii, and that radius."""
     centred = torch.from_numpy(points - np.median(points, axis=0))
-    tree = linkage(torch.cdist(centred, centred).numpy()[np.triu_indices(len(points), 1)], "single")
+    tree = linkage(squareform(torch.cdist(centred, centred).numpy(), checks=False), "single")
     gaps = tree[::-1, 2]
     # Among a handful of cells any close pair would pass for an island.
     for count in range(len(points) // 3, 1, -1):

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy import sparse
-from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 from torch import Tensor
@@ -43,9 +42,13 @@ def find_islands(u: Tensor, x: Tensor) -> np.ndarray:
     return np.where(settled, island, -1) if settled.mean() > 0.5 else np.zeros(n, dtype=int)
 
 
+def expert_count(n_cells: int) -> int:
+    return int(np.clip(min(1.5 * np.sqrt(n_cells), n_cells / 15), 1, MOST_EXPERTS))
+
+
 def place_experts(u: Tensor, island: np.ndarray, transform: Tensor, rng: np.random.Generator) -> LocalExperts:
     """Experts without coefficients, on the points `u`, none of which is a stray."""
-    count = int(np.clip(min(1.5 * np.sqrt(len(u)), len(u) / 15), 1, MOST_EXPERTS))
+    count = expert_count(len(u))
     piece = k_means(u, count, rng, CPU)[1][:, 0].numpy()
     member = membership(island.astype(np.int64) * count + piece)
     sizes, points = np.asarray(member.sum(0)).ravel(), u.numpy()
@@ -92,52 +95,54 @@ class Equations(NamedTuple):
     The second sum is zero wherever the experts agree, so a plane costs nothing, however smooth the fit.
     """
 
-    gram: np.ndarray
-    disagreement: np.ndarray
-    cross: np.ndarray
+    gram: Tensor
+    disagreement: Tensor
+    cross: Tensor
     squares: float
 
     @classmethod
     def of(cls, experts: LocalExperts, u: Tensor, x: Tensor) -> "Equations":
         (count, terms), home = experts.coefficients.shape[:2], experts.home(u)
-        gram, own = np.zeros((count * terms,) * 2), np.zeros((count, terms, terms))
-        cross, (home, order) = np.zeros((count * terms, x.shape[1])), home.sort(stable=True)
-        _, weights, linear = (part.numpy() for part in experts.basis(u[order].double(), home))
-        values, ends = x[order].numpy(), home.bincount(minlength=count).cumsum(0).tolist()
-        for blended, start, end in zip(experts.neighbours.numpy(), [0, *ends], ends):
+        sums, own = np.zeros((count * terms, count * terms + x.shape[1])), np.zeros((count, terms, terms))
+        home, order = home.sort(stable=True)
+        _, weights, linear = experts.basis(u[order].double(), home)
+        groups = (part.split(home.bincount(minlength=count).tolist()) for part in (weights, linear, x[order].double()))
+        features = np.arange(count * terms, sums.shape[1])
+        for blended, weight, plain, values in zip(experts.neighbours.numpy(), *groups):
             blended = blended[blended >= 0]
-            plain = linear[start:end, : len(blended)]
-            shares = weights[start:end, : len(blended), None] * plain
-            columns, flat = (
-                (blended[:, None] * terms + np.arange(terms)).ravel(),
-                shares.reshape(-1, len(blended) * terms),
-            )
-            gram[np.ix_(columns, columns)] += flat.T @ flat
-            cross[columns] += flat.T @ values[start:end]
-            own[blended] += shares.transpose(1, 2, 0) @ plain.transpose(1, 0, 2)
-        disagreement, diagonal = -gram, np.arange(count)
-        disagreement.reshape(count, terms, count, terms)[diagonal, :, diagonal] += own
+            plain = plain[:, : len(blended)]
+            shares = weight[:, : len(blended), None] * plain
+            rows, flat = (blended[:, None] * terms + np.arange(terms)).ravel(), shares.flatten(1)
+            sums[np.ix_(rows, np.concatenate([rows, features]))] += (flat.T @ torch.cat([flat, values], 1)).numpy()
+            own[blended] += (shares.permute(1, 2, 0) @ plain.transpose(0, 1)).numpy()
+        gram, cross = (part.contiguous() for part in torch.from_numpy(sums).tensor_split([count * terms], dim=1))
+        disagreement = torch.block_diag(*torch.from_numpy(own)).sub_(gram)
         return cls(gram, disagreement, cross, float(x.double().square().sum()))
 
     def plus(self, other: "Equations") -> "Equations":
         return Equations(*(a + b for a, b in zip(self, other)))  # type: ignore[operator, arg-type]
 
-    def matrix(self, smoothness: float) -> np.ndarray:
+    def matrix(self, smoothness: float) -> Tensor:
         """A faint ridge holds the experts that no cell reaches, and outweighs rounding in the weights."""
-        matrix = self.gram + smoothness * self.disagreement
-        matrix[np.diag_indices_from(matrix)] += 1e-9 * (1 + smoothness) * (1 + matrix.diagonal() / (1 + smoothness))
+        matrix = self.gram.add(self.disagreement, alpha=smoothness)
+        matrix.diagonal().add_(1e-9 * (1 + smoothness + matrix.diagonal()))
         return matrix
 
-    def solve(self, smoothness: float) -> np.ndarray:
+    def solve(self, smoothness: float) -> Tensor:
         """What each solution leaves is fitted again and added, which takes the shrinkage out of broad features."""
-        factor = cho_factor(self.matrix(smoothness), overwrite_a=True, check_finite=False)
-        solution = cho_solve(factor, self.cross, check_finite=False)
+        factor = torch.linalg.cholesky(self.matrix(smoothness))
+
+        def solved(right: Tensor) -> Tensor:
+            halfway = torch.linalg.solve_triangular(factor, right, upper=False)
+            return torch.linalg.solve_triangular(factor.T, halfway, upper=True)
+
+        solution = solved(self.cross)
         for _ in range(REFITS):
-            solution += cho_solve(factor, self.cross - self.gram @ solution, check_finite=False)
+            solution += solved(self.cross - self.gram @ solution)
         return solution
 
-    def error(self, coefficients: np.ndarray) -> float:
-        return self.squares + float(np.vdot(coefficients, self.gram @ coefficients - 2 * self.cross))
+    def error(self, coefficients: Tensor) -> float:
+        return self.squares + float((coefficients * (self.gram @ coefficients - 2 * self.cross)).sum())
 
 
 def solve_experts(experts: LocalExperts, u: Tensor, x: Tensor, rng: np.random.Generator) -> dict[str, np.ndarray]:
@@ -146,11 +151,11 @@ def solve_experts(experts: LocalExperts, u: Tensor, x: Tensor, rng: np.random.Ge
     The smoothest fit is taken whose error on held-out cells is close to the least.
     """
     held = torch.from_numpy(rng.random(len(u)) < 0.25)
-    held_out, fitted = (Equations.of(experts, u[rows], x[rows]) for rows in (held, ~held))
+    fitted, held_out = in_parallel(lambda rows: Equations.of(experts, u[rows], x[rows]), (~held, held))
     errors = np.array(in_parallel(lambda value: held_out.error(fitted.solve(value)), SMOOTHNESS)).clip(min=1e-30)
     best, allowed = errors.argmin(), errors.min() * (1 + TOLERANCE)
     exponent = np.interp(allowed, np.maximum.accumulate(errors[best:]), np.log10(SMOOTHNESS[best:]))
     solution = fitted.plus(held_out).solve(10**exponent)
-    experts.coefficients = to_tensor(solution).view(*experts.coefficients.shape[:2], -1)
+    experts.coefficients = to_tensor(solution).reshape(*experts.coefficients.shape[:2], -1)
     experts.smoothness = to_tensor(np.array([10**exponent]))
     return {"smoothness": SMOOTHNESS, "reconstruction": to_numpy(errors / max(1, x[held].numel()))}

@@ -14,7 +14,7 @@ from ..ops.runtime.compiled import compiled, inlined, loop_suits
 from ..ops.runtime.ranks import n_ranks
 from ..ops.runtime.replay import Replay
 from ..ops.runtime.report import progress_bar
-from ..ops.runtime.threads import block_values, in_parallel, one_thread, spans
+from ..ops.runtime.threads import RepeatedJobs, block_values, in_parallel, one_thread, spans
 from .forces import Force
 
 Weighted = Sequence[tuple[Force, float | np.ndarray]]
@@ -90,12 +90,13 @@ class Motion:
         self.z, self.rule, self.velocity = z, rule, torch.zeros_like(z)
         self.gain = torch.full_like(z, 1 if rule.gains else 1 - rule.momentum)
         self.blocks = spans(z.shape[1], block_values(z.device) // 8)
+        self.arrays = tuple(state.numpy() for state in (z, self.velocity, self.gain)) if loop_suits(z) else ()
 
     def move(self, forces: list[Tensor], settings: Tensor) -> None:
         """`settings` holds the rate, and then each force's weight."""
         rule = self.rule
-        if loop_suits(self.z):
-            state = self.z.numpy(), self.velocity.numpy(), self.gain.numpy(), tuple(force.numpy() for force in forces)
+        if self.arrays:
+            state = *self.arrays, tuple(force.numpy() for force in forces)
             numbers = settings.numpy(), (np.float32(rule.momentum), np.float32(rule.longest), rule.gains)
             in_parallel(lambda rows: _move_loop(*state, *numbers, rows.start, rows.stop), self.blocks)
             return
@@ -110,11 +111,11 @@ class Motion:
 def descend(z: Tensor, forces: Weighted, rule: Momentum, rates: np.ndarray, *, label: str, progress: bool) -> Tensor:
     """Move `z` (dimensions, cells) in place, one step for each rate. A force's weight may change at each step."""
     schedule = np.stack([rates, *(np.broadcast_to(weight, rates.shape) for _, weight in forces)], axis=1)
-    motion, none = Motion(z, rule), torch.zeros_like(z)
+    motion, none, run = Motion(z, rule), torch.zeros_like(z), RepeatedJobs(z.device)
     acting: list[Force] = []
 
     def move(settings: Tensor) -> Tensor:
-        in_parallel(lambda job: job(), [job for force in acting for job in force.jobs()], z.device)
+        run([job for force in acting for job in force.jobs()])
         motion.move([force.result() if force in acting else none for force, _ in forces], settings)
         return settings
 

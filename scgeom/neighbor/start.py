@@ -63,7 +63,11 @@ def spectral_start(graph: sparse.csr_matrix, guess: np.ndarray) -> np.ndarray:
     graph = without_empty_rows(graph)
     degree = row_sums(graph)[:, None].astype(np.float64)
     root = np.sqrt(degree / degree.sum())
-    walk = (sparse.diags(1 / degree[:, 0]) @ graph).tocsr()
+    transitions = (sparse.diags(1 / degree[:, 0]) @ graph).tocsr()
+
+    def walk(modes: np.ndarray) -> np.ndarray:
+        # SciPy multiplies single vectors several times as fast as thin matrices.
+        return np.stack([transitions @ mode for mode in modes.T]).T
 
     def orthonormal(modes: np.ndarray) -> np.ndarray:
         basis, signs = np.linalg.qr(np.c_[root, root * modes])
@@ -74,9 +78,9 @@ def spectral_start(graph: sparse.csr_matrix, guess: np.ndarray) -> np.ndarray:
     modes = orthonormal(guess)
     for order in (4, 8, 32, 64):
         # Amplify what lies above `cut`, a little below the modes found so far.
-        cut = max(0.0, 1 - 2e-4 - 2 * (1 - (root**2 * modes * (walk @ modes)).sum(0).min()))
-        before, modes = modes, (2 * (walk @ modes) + (1 - cut) * modes) / (1 + cut)
+        cut = max(0.0, 1 - 2e-4 - 2 * (1 - (root**2 * modes * walk(modes)).sum(0).min()))
+        before, modes = modes, (2 * walk(modes) + (1 - cut) * modes) / (1 + cut)
         for _ in range(min(order, int(6 / np.sqrt(1 - cut)))):
-            before, modes = modes, 2 * (2 * (walk @ modes) + (1 - cut) * modes) / (1 + cut) - before
+            before, modes = modes, 2 * (2 * walk(modes) + (1 - cut) * modes) / (1 + cut) - before
         modes = orthonormal(modes)
     return standardised(standardised(modes) + guess / 4)

@@ -47,6 +47,8 @@ def geometry(
         the neighbour graph was built on; else `X` if it has at most 50 columns, else `X_pca`.
     n_components
         How many of the entry's columns are the map: by default two, or all of a map that scgeom made.
+    progress
+        Whether to show a progress bar while the cells are examined.
     """
     check_writable(adata, copy=copy)
     where, slot = resolve_device(device), find_slot(adata, basis)
@@ -65,14 +67,14 @@ def geometry(
 
 
 def fit_geometry(z: np.ndarray, x: Matrix, random_state: RandomState, device: torch.device, progress: bool) -> Geometry:
-    decoder, history = fit_decoder(z, x, make_rng(random_state), device, progress=progress)
-    return examine(decoder, history, z, x, device)
+    decoder, history = fit_decoder(z, x, make_rng(random_state))
+    return examine(decoder, history, z, x, device, progress)
 
 
 def examine(
-    decoder: Decoder, history: dict[str, np.ndarray], z: np.ndarray, x: Matrix, device: torch.device
+    decoder: Decoder, history: dict[str, np.ndarray], z: np.ndarray, x: Matrix, device: torch.device, progress: bool
 ) -> Geometry:
-    cells = decoder.to(device).examine(z, x)
+    cells = decoder.to(device).examine(z, x, progress=progress)
     if not all(np.isfinite(values).all() for values in cells):
         raise ValueError("The decoder diverged. Lower the learning rate, or use the defaults.")
     warn_if_unrelated(decoder, z, x)

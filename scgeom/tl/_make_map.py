@@ -50,7 +50,7 @@ def make_map(
     z = _fit(model, data, given)
     fitted, parts = None, {}
     if own_decoder:
-        fitted = examine(model.decoder_, model.history_, z, data.matrix, where)
+        fitted = examine(model.decoder_, model.history_, z, data.matrix, where, settings["progress"])
         parts = {"encoder": model.encoder_.to_arrays()}
     elif geometry:
         fitted = fit_geometry(z, data.matrix, settings["random_state"], where, settings["progress"])

@@ -50,7 +50,7 @@ def resize(
     random_state
         For the samples of cells that are measured.
     device, progress
-        Where the decoder is fitted, and whether a long fit shows a bar.
+        Where the decoder examines the cells, and whether a bar shows if that takes long.
     copy
         Return a changed copy instead of working in place.
 

@@ -35,11 +35,6 @@ def row(*traits, unless=()):
     return register
 
 
-@pytest.fixture(autouse=True)
-def _short_decoder_fits(monkeypatch):
-    monkeypatch.setattr("scgeom.geometry.fit.warm_then_decay", lambda rate, _: np.full(8, rate / 5))
-
-
 @cache
 def analysed(change=None, n_components=2):
     adata = counts_adata(sparse.csr_matrix(counts(120, 250)))

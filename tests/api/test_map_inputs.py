@@ -194,12 +194,12 @@ def test_three_dimensions_and_a_key_with_spaces(tool, tmp_path):
 
 
 def test_an_interrupt_writes_nothing(tool, monkeypatch):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     adata, threads = pca_adata(), torch.get_num_threads()
     before = snapshot(adata)
-    monkeypatch.setattr("scgeom.base.optimizers.Adam.step", interrupt)
+    monkeypatch.setattr("scgeom.geometry.network.Network.hidden", interrupt)
     with pytest.raises(KeyboardInterrupt):
         tool(adata, quick=False)
     assert (snapshot(adata), torch.get_num_threads()) == (before, threads)

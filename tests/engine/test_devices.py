@@ -45,7 +45,6 @@ class Trace(TorchDispatchMode):
         sg.GeometricAutoencoder(n_epochs=10),
         sg.GeometricAutoencoder(preset="paper", n_epochs=3),
         *(kind(max_iter=90) for kind in (sg.UMAP, sg.TSNE, sg.SNE, sg.TSNEkhorn, sg.LargeVis, sg.PaCMAP)),
-        sg.geometry,
     ],
     ids=repr,
 )
@@ -67,13 +66,7 @@ def test_a_step_is_the_same_every_time_and_never_waits(estimator, monkeypatch):
 
     monkeypatch.setattr(Replay, "__call__", traced)
     monkeypatch.setattr("scgeom.ops.runtime.threads.MOST_THREADS", 1)
-    if estimator is sg.geometry:
-        from scgeom.geometry.fit import fit_decoder
-        from scgeom.ops.validation.checks import make_rng
-
-        fit_decoder(X[:, :2], X, make_rng(0))
-    else:
-        estimator.fit(X)
+    estimator.fit(X)
     assert len(repeated) > 10
 
 

@@ -15,6 +15,7 @@ import scgeom as sg
 from scgeom.neighbor import AllPairs, Annealing, Contrastive, Exaggeration, Negatives
 from scgeom.neighbor.kernels import Kernel
 from scgeom.ops.forces.table import looked_up
+from scgeom.ops.runtime.compiled import compiled
 
 X = blobs(700)[0]
 
@@ -152,3 +153,15 @@ def test_compiled_loops_call_only_inlined_functions():
         if is_jitted(callee := loop.py_func.__globals__.get(name))
     }
     assert len(callees) > 5 and all(callee.targetoptions.get("forceinline") for callee in callees)
+
+
+def test_loops_compile_where_no_cache_can_be_written(monkeypatch):
+    def read_only(_):
+        raise PermissionError
+
+    def total(values):
+        return values.sum()
+
+    monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", read_only)
+    loop = compiled(total)
+    assert loop(np.arange(4)) == 6 and loop.stats.cache_path is None

@@ -6,6 +6,7 @@ from helpers import blobs
 from scgeom import geometry
 from scgeom.geometry.frame import Frame
 from scgeom.geometry.network import Network
+from scgeom.geometry.smooth_fit import fit_smooth
 
 POINTS = torch.from_numpy(np.random.default_rng(0).uniform(-1, 1, (20, 2)))
 
@@ -79,3 +80,15 @@ def test_frame_closes_gaps_and_opens_them_again():
     assert frame.scale == pytest.approx(Frame.fit(x, np.random.default_rng(0)).scale, rel=0.01)
     assert frame.enter(apart).abs().max() < 20
     torch.testing.assert_close(frame.leave(frame.enter(apart)), apart, atol=0.01, rtol=0)
+
+
+def test_the_smooth_fit_is_exact_on_a_plane_and_takes_noise_out_of_a_saddle():
+    rng = np.random.default_rng(0)
+    z = torch.from_numpy(rng.uniform(-1.7, 1.7, (3000, 2))).float()
+    tilt = torch.tensor([[1.0, 0, 2], [0, 1, -1]])
+    plane = fit_smooth(z, z @ tilt, rng)[0]
+    torch.testing.assert_close(geometry.jacobian(plane, z), tilt.T.expand(3000, 3, 2), atol=1e-3, rtol=0)
+    noise = 0.2 * torch.from_numpy(rng.standard_normal((3000, 20))).float()
+    saddle = fit_smooth(z, torch.nn.functional.pad(torch.column_stack([z, z.prod(1)]), (0, 17)) + noise, rng)[0]
+    error = geometry.logdet(geometry.pullback_metric(saddle, z)) - (1 + z.square().sum(1)).log()
+    assert error.square().mean().sqrt() < 0.1

@@ -31,4 +31,5 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
 
     Otherwise a loop fresh from the compiler and one read from disk call different copies, which round differently.
     """
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    options: dict[str, Any] = OPTIONS | {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(**options)(function)

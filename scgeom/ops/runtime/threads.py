@@ -7,6 +7,7 @@ each block runs on one thread from start to end, so results do not depend on the
 import math
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -25,6 +26,7 @@ R = TypeVar("R")
 
 MOST_THREADS = 8  # more would only wait for Python's lock
 CACHED_ROWS = 2048  # a block of this many rows stays in a CPU's cache through a whole network
+WORTH_A_THREAD = 5e-4  # seconds of work
 FORKED_WITHOUT_EXEC = 0x40  # among Linux's flags of a process
 
 _local = threading.local()
@@ -113,6 +115,24 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T], device: torch.de
         finally:
             _local.helpers = helpers
     return results
+
+
+class RepeatedJobs:
+    """Runs the jobs of step after step: on several threads, or in turn if that is quicker than waking a thread."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.calls, self.quick = device, 0, False
+
+    def __call__(self, jobs: list[Callable[[], object]]) -> None:
+        self.calls += 1
+        # The first call may compile, so the second is the one that is timed.
+        if self.quick or self.calls == 2:
+            start = time.perf_counter()
+            for job in jobs:
+                job()
+            self.quick = self.quick or time.perf_counter() - start < WORTH_A_THREAD
+        else:
+            in_parallel(lambda job: job(), jobs, self.device)
 
 
 def blocks(x: Tensor) -> tuple[Tensor, ...]:
