@@ -47,13 +47,15 @@ def beside(peer, tool, slot, variants, names):
     theirs(warm[: 250 if peer == "opentsne" else None]), tool(as_adata(warm), progress=False)
     for name in names:
         x = np.ascontiguousarray(INPUTS[name]() if name in INPUTS else load(name)[0], np.float32)
+        scored = np.random.default_rng(0).permutation(len(x))[:2000]
         limit, z = best_of_three(partial(theirs, x))
         rows.append({"data": name, "method": peer, "seconds": limit, "times faster": 1})
-        rows[-1] |= {key: value for key, value in score(x, z).items() if key in SHOWN}
+        rows[-1] |= {key: value for key, value in score(x, z, scored).items() if key in SHOWN}
         for label, options in variants.items():
             seconds, adata = best_of_three(partial(tool, as_adata(x), progress=False, copy=True, **options))
             rows.append({"data": name, "method": label, "seconds": seconds, "times faster": limit / seconds})
-            rows[-1] |= {key: value for key, value in score(x, adata.obsm[slot]).items() if key in SHOWN}
+            rows[-1] |= {key: value for key, value in score(x, adata.obsm[slot], scored).items() if key in SHOWN}
+        print(*rows[-1 - len(variants) :], sep="\n", file=sys.stderr, flush=True)  # the table comes much later
     table(tool.__name__, rows)
 
 

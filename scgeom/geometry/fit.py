@@ -19,8 +19,8 @@ from .smooth_fit import fit_smooth
 from .span import spanning_axes
 
 CELLS_PER_EXPERT = 3  # of the sample that tells whether experts can help
-CLEAR_GAIN = 0.95  # local experts replace the network if they leave at most this share of its error
-NEGLIGIBLE = 2e-4  # a smaller gain, as a share of the variance, is not worth the network's smoothness
+CLEAR_GAIN = 0.85  # local experts replace the network if they leave at most this share of its error
+NEGLIGIBLE = 1e-4  # a smaller gain, as a share of the variance, is not worth the network's smoothness
 MOST_CELLS = 2**15  # a decoder has a few hundred coefficients for each feature, and gains nothing from more cells
 MOST_VALUES = 2**28
 EXPERT_VALUES = 2**25
