@@ -19,7 +19,7 @@ from .smooth_fit import fit_smooth
 from .span import spanning_axes
 
 CELLS_PER_EXPERT = 3  # of the sample that tells whether experts can help
-CLEAR_GAIN = 0.85  # local experts replace the network if they leave at most this share of its error
+CLEAR_GAIN = 0.95  # local experts replace the network if they leave at most this share of its error
 NEGLIGIBLE = 1e-4  # a smaller gain, as a share of the variance, is not worth the network's smoothness
 MOST_CELLS = 2**15  # a decoder has a few hundred coefficients for each feature, and gains nothing from more cells
 MOST_VALUES = 2**28
@@ -93,16 +93,22 @@ def _with_experts(
     points, cells = points[kept], cells[kept]
     residuals, transform = in_blocks(decoder.network, points) - cells, _unstretching(points)
     # Experts can gain up to twice what neighbours share. Mostly that is too little, and fitting them is spared.
-    if 2 * _shared_error(points @ transform, residuals, rng) < (1 - gain) * float(residuals.square().mean()):
+    if 2 * _shared_error(points @ transform, residuals, rng) < _needed_gain(residuals, gain):
         return FittedDecoder(decoder, {})
     island = find_islands(points @ transform, cells)
     settled = np.flatnonzero(island >= 0)
     points, cells, island = points[settled], cells[settled], island[settled]
     experts = place_experts(points @ transform, island, transform, rng)
     tried = solve_experts(experts, points @ transform, cells, rng)
-    if not tried["reconstruction"].min() < gain * float(residuals[settled].square().mean()) - NEGLIGIBLE:
+    if not residuals[settled].square().mean() - tried["reconstruction"].min() > _needed_gain(residuals[settled], gain):
         return FittedDecoder(decoder, {})
     return FittedDecoder(replace(decoder, network=experts), tried)
+
+
+def _needed_gain(residuals: Tensor, gain: float) -> float:
+    """By how much experts must lower the error. Their metric is the less steady the more noise there is."""
+    error = float(residuals.square().mean())
+    return (1 - gain + min(error, 1) / 2) * error + NEGLIGIBLE
 
 
 def _shared_error(points: Tensor, residuals: Tensor, rng: np.random.Generator) -> float:
