@@ -65,7 +65,7 @@ class KernelPCA(DRModule):
             if kept is None:
                 return kernel.times(block, dim)
             with all_threads():
-                return (block.T @ (kept.T if dim else kept)).T
+                return kept @ block if dim else (block.T @ kept).T
 
         def times(block: Tensor) -> Tensor:
             block = block - block.mean(0)
