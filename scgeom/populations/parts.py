@@ -4,9 +4,11 @@ import numpy as np
 from scipy.cluster.vq import vq
 from scipy.linalg import eigh
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 
 from ..ops.arrays.graph import membership
 from ..ops.arrays.matrix import spread_rows
+from .size import CORE
 
 FEWEST_CELLS = 10
 SMALLEST_PART = 1 / 7  # of the largest; smaller ones are mostly among the outermost tenth, which a size leaves out
@@ -20,7 +22,8 @@ def find_parts(points: np.ndarray) -> list[np.ndarray]:
     count = min(MOST_PIECES, len(points) // (FEWEST_CELLS + 5))
     if count < 2:
         return [np.zeros(len(points), dtype=int)] * len(GAPS)
-    scores = _leading_scores(points)
+    all_scores = _leading_scores(points)
+    scores = all_scores[_without_strays(all_scores)]
     piece = _pieces(scores, count)
     sizes = np.bincount(piece)
     centres = membership(piece).T @ scores / sizes[:, None]
@@ -30,7 +33,7 @@ def find_parts(points: np.ndarray) -> list[np.ndarray]:
     steps = centres[:, None] - centres
     along = np.einsum("abi,aij,abj->ab", steps, spreads, steps)
     gaps = np.square(steps).sum(2) / np.sqrt((along + along.T) / 2 + 1e-300)
-    levels = []
+    levels, piece = [], vq(all_scores, centres, check_finite=False)[0]
     for gap in GAPS:
         part = connected_components(gaps < gap, directed=False)[1]
         cells = np.bincount(part, sizes)
@@ -38,6 +41,12 @@ def find_parts(points: np.ndarray) -> list[np.ndarray]:
         joined = part[large[np.square(steps[:, large]).sum(2).argmin(1)]]
         levels.append(np.unique(joined[piece], return_inverse=True)[1])
     return levels
+
+
+def _without_strays(scores: np.ndarray) -> np.ndarray:
+    """All but the loneliest tenth. A few scattered cells would form a wide piece, which bridges any gap."""
+    reach = KDTree(scores).query(scores, [FEWEST_CELLS])[0][:, 0]
+    return reach <= np.quantile(reach, CORE)
 
 
 def _leading_scores(points: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import scgeom
 from scgeom.autoencoder.unfold import surface_chart
 from scgeom.geometry.frame import Frame
 from scgeom.populations.clusters import even_weights, find_populations
+from scgeom.populations.measure import log_size
 from scgeom.populations.size import Groups
 from scgeom.populations.survey import Survey
 
@@ -108,3 +109,11 @@ def test_noise_is_a_plain_blob_and_is_called_noise():
         scgeom.tl.geom_ae(adata)
     radii = np.linalg.norm(adata.obsm["X_geom_ae"] - np.median(adata.obsm["X_geom_ae"], axis=0), axis=1)
     assert np.quantile(radii, 0.95) < 3 * np.median(radii)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_scattered_cells_do_not_join_two_islands_into_one(seed):
+    rng = np.random.default_rng(seed)
+    islands = [0.4 * rng.standard_normal((300, 2)) + centre for centre in ([0, 0], [3, 7])]
+    points = np.concatenate([*islands, rng.uniform(-6, 12, (20, 2))])
+    assert np.exp(log_size(points).value) == pytest.approx(sum(np.exp(log_size(part).value) for part in islands), 0.2)
