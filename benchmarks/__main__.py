@@ -15,6 +15,7 @@ NAMES = [
     "paper",
     "artefacts",
     "questions",
+    "ingest",
     "heterogeneity",
     "paths",
     "scale",

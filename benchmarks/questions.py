@@ -1,20 +1,18 @@
-"""Areas, geodesics and curvature on the Earth; new cells beside sc.tl.ingest."""
+"""Areas, geodesics and curvature on the Earth."""
 
 import warnings
-from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import pynndescent
 import scanpy as sc
 from scipy.spatial import KDTree
-from sklearn.metrics import roc_auc_score
 
 import scgeom
 
-from .common import IMAGES, REFERENCE, table, timed, yardstick
+from .common import IMAGES, REFERENCE, table
 from .earth import N, thinned
+from .ingest import kang_split
 
 
 def earth_map(adata, name):
@@ -63,55 +61,6 @@ def earth():
     table("Earth: curvature, and 30 geodesics over land", paths)
 
 
-def kang_split():
-    adata = sc.read_h5ad(REFERENCE / "data" / yardstick("inputs").COUNTS["kang"])
-    held = np.random.default_rng(0).random(adata.n_obs) < 0.2
-    return adata[~held].copy(), adata[held].copy()
-
-
-def ingest():
-    reference, query = kang_split()
-    truth, rows = query.obs.pop("cell_type").to_numpy(), []
-    novel = {}
-    for kind in reference.obs["cell_type"].cat.categories:
-        without = reference[reference.obs["cell_type"] != kind].copy()
-        scgeom.pp.recipe_pbmc(without)
-        novelty = scgeom.tl.ingest(query, without, basis="pca", copy=True).obs["pca_novelty"]
-        novel[kind] = roc_auc_score(truth == kind, novelty)
-    table("AUROC of the novelty score for a type left out", [novel | {"mean": np.mean(list(novel.values()))}])
-
-    theirs, their_query = reference.copy(), query.copy()
-    for adata in (theirs, their_query):
-        sc.pp.normalize_total(adata, target_sum=1e4)
-        sc.pp.log1p(adata)
-    sc.pp.highly_variable_genes(theirs, n_top_genes=2000, subset=True)
-    their_query = their_query[:, theirs.var_names].copy()
-    sc.pp.pca(theirs)
-    # scanpy 1.11 cannot use pynndescent 0.8's result from 8,192 cells up.
-    sc.pp.neighbors(theirs, transformer="sklearn")
-    # Nor does its ingest run without this. With umap-learn 0.6 it can place cells only by PCA, its quicker way.
-    pynndescent.NNDescent = partial(pynndescent.NNDescent, n_search_trees=1)
-    sc.tl.ingest(their_query[:200].copy(), theirs, obs="cell_type", embedding_method="pca")
-    seconds = timed(sc.tl.ingest, their_query, theirs, obs="cell_type", embedding_method="pca")[0]
-    rows.append(
-        {
-            "method": "sc.tl.ingest",
-            "accuracy": np.mean(their_query.obs["cell_type"].to_numpy() == truth),
-            "seconds": seconds,
-        }
-    )
-    scgeom.pp.recipe_pbmc(reference)
-    scgeom.tl.geom_ae(reference, progress=False)
-    scgeom.tl.umap_torch(reference, progress=False)
-    for basis in ("geom_ae", "umap"):
-        ours, result = timed(scgeom.tl.ingest, query, reference, basis=basis, obs="cell_type", copy=True)
-        accuracy = np.mean(result.obs["cell_type"].to_numpy() == truth)
-        rows.append(
-            {"method": f"tl.ingest on {basis}", "accuracy": accuracy, "seconds": ours, "times faster": seconds / ours}
-        )
-    table("20% of kang held out", rows)
-
-
 def figure():
     adata = sc.read_h5ad(REFERENCE / "data" / "paul2015.h5ad")
     scgeom.pp.recipe_pbmc(adata)
@@ -138,6 +87,6 @@ def figure():
 
 def main(*only):
     warnings.simplefilter("ignore")
-    for part in (earth, ingest, figure):
+    for part in (earth, figure):
         if not only or part.__name__ in only:
             part()

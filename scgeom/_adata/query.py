@@ -6,6 +6,7 @@ from anndata import AnnData
 
 from ..ops.arrays.matrix import to_numpy
 from ..ops.validation.checks import check_finite
+from ..preprocessing.shared_genes import SharedGenes
 from ..preprocessing.steps import Alike, Cells, match_names, prepare_alike
 from .representation import Representation
 from .source import Source, layer_names
@@ -23,16 +24,22 @@ def read_query(
     features: pd.Index | None,
     use_rep: str | None,
     layer: str | None,
-) -> Alike:
-    """The cells of `adata` beside the reference's `data`. `features` names its columns, if they are genes."""
+) -> tuple[Alike, SharedGenes | None]:
+    """The cells of `adata` beside the reference's `data`, and the counts of both if those are at hand.
+
+    `features` names the columns of `data`, if they are genes.
+    """
     if not adata.n_obs:
         raise ValueError("The query has 0 cells. Check the mask that selected them.")
-    source = data.source
+    source, genes = data.source, None
     if use_rep not in (None, "X"):
         alike = Alike.exact(_shared_representation(adata, reference, source, use_rep), data.matrix)
     elif (origin := read_steps(reference, source, features)) is not None:
         layer = _query_layer(adata, origin, use_rep) if layer is None else layer
-        alike = prepare_alike(origin.steps, _query_cells(adata, reference, layer, origin), origin.cells, data.matrix)
+        cells = _query_cells(adata, reference, layer, origin)
+        alike = prepare_alike(origin.steps, cells, origin.cells, data.matrix)
+        if origin.steps.normalization is not None and origin.cells is not None:
+            genes = SharedGenes.of(cells, origin.cells)
     elif source.use_rep == "X_pca":
         raise ValueError(
             f'The reference\'s X and varm["PCs"] do not reproduce its X_pca, so new cells cannot follow. {SHARED}'
@@ -45,7 +52,7 @@ def read_query(
     check_finite(alike.embedded, "The query", adata.obs_names)
     if (found := alike.embedded.shape[1]) != (wanted := data.matrix.shape[1]):
         raise ValueError(f"The map was made from {wanted} columns of {source}, but the query has {found}.")
-    return alike
+    return alike, genes
 
 
 def _shared_representation(adata: AnnData, reference: AnnData, source: Source, use_rep: str) -> np.ndarray:

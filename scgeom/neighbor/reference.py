@@ -1,4 +1,4 @@
-"""New cells beside a reference: where they fall on its map, which label they get, and whether they are new in kind.
+"""New cells beside a reference: where they fall on its map, and which label they get.
 
 A cell's place and label do not depend on the others in its batch.
 """
@@ -11,13 +11,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from ..ops.arrays.matrix import spread_rows
 from ..ops.runtime.threads import in_parallel, one_thread, spans
-from ..ops.search.knn import for_metric, knn, knn_among
+from ..ops.search.knn import for_metric, knn_among
 
 NEIGHBOURS = 20
-POOL = 30
 SAME_CELL = 1e-3  # this close, relative to its last neighbour, a new cell is a reference cell but for rounding
+
+
+def mean_of(x: Tensor, groups: Tensor) -> Tensor:
+    """For each row of `groups`, the mean of the rows of `x` that it lists."""
+    return embedding_bag(groups, x, mode="mean")
 
 
 @dataclass(frozen=True)
@@ -75,33 +78,3 @@ class Placed:
         support = sum((labels == labels[:, [column]]) * weights[:, [column]] for column in range(labels.shape[1]))
         best = (support * (labels >= 0)).argmax(1)[:, None]
         return np.take_along_axis(labels, best, 1)[:, 0], np.take_along_axis(support * (labels >= 0), best, 1)[:, 0]
-
-    def novelty(self) -> np.ndarray:
-        """Above 1 for about 5% of the reference's own cells, were they new."""
-        usual = Placed.among(
-            self.reference[spread_rows(len(self.reference), 2000)], self.reference, self.device, skip=1
-        )
-        ours, theirs = self._strangeness(), usual._strangeness()
-        scores = [mine / known.quantile(0.975).clamp(min=1e-30) for mine, known in zip(ours, theirs)]
-        return torch.stack(scores).amax(0).clamp(max=1e30).numpy()
-
-    @one_thread()
-    def _strangeness(self) -> list[Tensor]:
-        """A cell's offset from its neighbours' mean, over their spread; and the same pooled over similar new cells.
-
-        Noise is most of one cell's offset. It cancels in the pool, where the shift that a new type shares does not.
-        """
-
-        def of_block(rows: slice) -> tuple[Tensor, Tensor]:
-            around = self.reference[self.indices[rows]]
-            centre = around.mean(1)
-            return self.cells[rows] - centre, (around - centre[:, None]).norm(dim=2).mean(1)
-
-        offset, spread = (torch.cat(part) for part in zip(*in_parallel(of_block, spans(len(self.cells), 256))))
-        spread += 1e-3 * self.reference[:: 1 + len(self.reference) // 200].diff(dim=0).norm(dim=1).median() + 1e-30
-        scores = [offset.norm(dim=1) / spread]
-        if len(self.cells) > POOL:
-            mates = knn(self.cells, POOL, device=self.device).indices
-            pooled = embedding_bag(mates, torch.cat([offset, spread[:, None]], dim=1), mode="mean")
-            scores.append(pooled[:, :-1].norm(dim=1) / pooled[:, -1])
-        return scores

@@ -1,8 +1,10 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from anndata import AnnData
+from matplotlib.axes import Axes
 
 from .._adata.keys import find_slot, key_of, read_coordinates
 from .._adata.maps import read_map
@@ -10,7 +12,10 @@ from .._adata.options import tool
 from .._adata.source import obsm_matrix
 from ..ops.arrays.matrix import to_numpy
 from ._cells import draw_map
+from ._crowds import dot_size
 from ._figure import Drawn
+
+REFERENCE_GREY = "#d9d9d9"
 
 
 @tool
@@ -21,21 +26,41 @@ def embedding(
     color: str | Sequence[str] | None = None,
     split_by: str | None = None,
     mark_worst: float = 0,
+    reference: AnnData | None = None,
+    reference_basis: str | None = None,
     **kwargs: Any,
 ) -> Drawn:
     """Draw the cells of any map at equal aspect. Cells whose coordinates are NaN are left out, as in scanpy.
 
     Parameters
     ----------
+    adata
+        The cells to draw.
+    basis
+        The map.
     color
         `obs` columns or genes, a panel each.
     split_by
         An `obs` column: a panel for each of its groups, on the same axes and colour scale.
     mark_worst
         Cross out this share of the cells: those that the decoder explains worst.
+    reference
+        The cells among which :func:`scgeom.tl.ingest` placed these. They are drawn in grey, beneath each panel.
+    reference_basis
+        The reference's map, if its name is not `basis`, as after `tl.ingest` with `key_added`.
     **kwargs
         The keywords of :func:`scanpy.pl.embedding`, such as `groups`, `mask_obs`, `palette`, `ax`, `show`
         and `return_fig`. `save` takes the path of the file to write.
+
+    Returns
+    -------
+    The figure with `return_fig=True`, the axes with `show=False`, and otherwise `None`.
+
+    Examples
+    --------
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scgeom.pl.embedding(adata, "umap", color="bulk_labels")
+    >>> scgeom.pl.embedding(adata[:100], "umap", color="bulk_labels", reference=adata[100:])
     """
     slot, stored = find_slot(adata, basis), None
     if mark_worst:
@@ -46,4 +71,24 @@ def embedding(
             stored = read_map(adata, basis, check_input=False)
     picks_axes = kwargs.get("components") or kwargs.get("dimensions") or kwargs.get("projection") == "3d"
     z = to_numpy(obsm_matrix(adata, slot)) if picks_axes else read_coordinates(adata, slot, allow_nan=True)
-    return draw_map(adata, slot, z, stored, kwargs | {"color": color, "split_by": split_by, "mark_worst": mark_worst})
+    beneath = None if reference is None else _reference_layer(reference, reference_basis or basis, kwargs)
+    keywords = kwargs | {"color": color, "split_by": split_by, "mark_worst": mark_worst}
+    return draw_map(adata, slot, z, stored, keywords, overlay=beneath)
+
+
+def _reference_layer(reference: AnnData, basis: str, options: dict[str, Any]) -> Callable[[Axes, np.ndarray], None]:
+    if not isinstance(reference, AnnData):
+        raise TypeError(f"reference must be the AnnData that has the map, not {type(reference).__name__}.")
+    if options.get("components") or options.get("dimensions"):
+        raise ValueError("reference= draws a map's first axes, so it cannot take components or dimensions.")
+    try:
+        slot = find_slot(reference, basis)
+    except KeyError as error:
+        raise KeyError(f"In the reference: {error.args[0]} Name its map with reference_basis=.") from None
+    z, width = read_coordinates(reference, slot, allow_nan=True), 3 if options.get("projection") == "3d" else 2
+    style: Any = {"s": dot_size(len(z), 60), "c": REFERENCE_GREY, "marker": ".", "linewidths": 0, "rasterized": True}
+
+    def draw(ax: Axes, _: np.ndarray) -> None:
+        ax.scatter(*z.T[:width], zorder=0.5, **style)
+
+    return draw

@@ -1,0 +1,140 @@
+"""Whether new cells are of a kind that the reference lacks. Two scores ask, and the larger counts.
+
+One measures how far a cell is from the reference. Between studies all cells are far, so it allows for their shared
+shift, and then sees only gross differences. The other compares a cell's misfit with that of the other new cells.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..ops.arrays.matrix import random_rows, spread_rows, to_tensor
+from ..ops.runtime.threads import in_parallel, one_thread, spans
+from ..ops.search.knn import knn, knn_among
+from ..preprocessing.shared_genes import SharedGenes
+from .reference import Placed, mean_of
+
+POOL = 30  # similar new cells, whose noise cancels in their mean
+OWN_SHIFT = 2.5  # a population's shift may be this many times the shared one, as monocytes' is under interferon
+SAMPLE = 3000  # new cells whose genes are compared; the others take the score of the nearest of them
+FEWEST_COMPARED = 5 * POOL  # fewer cells make too few pools to show what misfit is usual
+TOP_GENES = 10
+# Over all markers and in the top genes, as multiples of the usual misfit. Between studies of blood, about a tenth of
+# familiar cells exceed them, and within one study 2%.
+MISFIT_LIMITS = (1.6, 2.3)
+MISFIT_WEIGHT = 0.2  # the power of the misfit by which distances are multiplied: it decides only close calls
+PLAINLY_FAR = 1.2  # the distance score reaches 1 for 5% of familiar cells, whose labels are sound, and hardly ever this
+STEEPNESS = 12  # confidence falls from 0.9 to 0.1 as a score goes from a sixth below its limit to a fifth above
+
+
+@dataclass(frozen=True)
+class Novelty:
+    """Both scores are above 1 for a cell that is novel."""
+
+    distance: np.ndarray
+    misfit: np.ndarray
+
+    @classmethod
+    @one_thread()
+    def of(
+        cls, placed: Placed, shared_shift: float, unshifted: Tensor, reference: Tensor, genes: SharedGenes | None
+    ) -> Self:
+        """`placed` has the cells as they came. `unshifted` has them without their shift, in the space of `reference`."""
+        distance = _distance(placed, OWN_SHIFT * shared_shift)
+        if min(len(unshifted), len(reference)) < FEWEST_COMPARED:
+            return cls(distance, np.zeros_like(distance))
+        misfits = _misfits(unshifted, reference, genes, placed.device)
+        weight = misfits[:, 0].clip(0.5, 2) ** MISFIT_WEIGHT
+        return cls(distance * weight, (misfits / np.float32(MISFIT_LIMITS)).max(1))
+
+    @property
+    def score(self) -> np.ndarray:
+        return np.maximum(self.distance, self.misfit)
+
+    @property
+    def fit(self) -> np.ndarray:
+        """From 1 for a cell that some type of the reference fits, to 0 for one that none does."""
+        return 1 / (1 + np.maximum(self.distance / PLAINLY_FAR, self.misfit).clip(0.1, 10) ** STEEPNESS)
+
+
+def _distance(placed: Placed, allowance: float) -> np.ndarray:
+    """With no `allowance`, it is above 1 for about 5% of the reference's own cells, were they new."""
+    reference = placed.reference
+    usual = Placed.among(reference[spread_rows(len(reference), 2000)], reference, placed.device, skip=1)
+    limits = [max(float(np.hypot(float(known.quantile(0.975)), allowance)), 1e-30) for known in _offsets(usual)]
+    return torch.stack([ours / limit for ours, limit in zip(_offsets(placed), limits)]).amax(0).clamp(max=1e30).numpy()
+
+
+def _offsets(placed: Placed) -> list[Tensor]:
+    """A cell's offset from its neighbours' mean, over their spread; and the same pooled over similar new cells.
+
+    Noise is most of one cell's offset. It cancels in the pool, where the offset that a new type shares does not.
+    """
+    cells, reference = placed.cells, placed.reference
+
+    def of_block(rows: slice) -> tuple[Tensor, Tensor]:
+        around = reference[placed.indices[rows]]
+        centre = around.mean(1)
+        return cells[rows] - centre, (around - centre[:, None]).norm(dim=2).mean(1)
+
+    offset, spread = (torch.cat(part) for part in zip(*in_parallel(of_block, spans(len(cells), 256))))
+    spread += 1e-3 * reference[:: 1 + len(reference) // 200].diff(dim=0).norm(dim=1).median() + 1e-30
+    scores = [offset.norm(dim=1) / spread]
+    if len(cells) > POOL:
+        pooled = mean_of(torch.cat([offset, spread[:, None]], dim=1), knn(cells, POOL, device=placed.device).indices)
+        scores.append(pooled[:, :-1].norm(dim=1) / pooled[:, -1])
+    return scores
+
+
+def _misfits(cells: Tensor, reference: Tensor, genes: SharedGenes | None, device: torch.device) -> np.ndarray:
+    """How badly a cell's pool follows from its neighbours in the reference: in the `genes`, or else in the features."""
+    rng = np.random.default_rng(0)
+    rows = random_rows(len(cells), SAMPLE, rng)
+    sample = cells[rows]
+    pools = knn_among(sample, sample, POOL, zeros=1, device=device).indices
+    used, neighbours = knn_among(sample, reference, POOL // 3, device=device).indices.unique(return_inverse=True)
+    new, old = (sample, reference[used]) if genes is None else map(to_tensor, genes.logs(rows, used.numpy()))
+    found, expected = (mean_of(mean_of(x, pools), pools[:, : POOL // 2]) for x in (new, mean_of(old, neighbours)))
+    if genes is not None:
+        # Roots have about the same noise at all levels. The offset is a gene seen in 1 cell of 20.
+        found, expected = (found + 0.05).sqrt(), (expected + 0.05).sqrt()
+    scores = _residual_scores(found, expected, _familiarity(sample, pools, reference, rng, device))
+    if len(rows) < len(cells):
+        scores = scores[knn_among(cells, sample, 3, zeros=1, device=device).indices].mean(1)
+    return scores.numpy()
+
+
+def _familiarity(
+    cells: Tensor, pools: Tensor, reference: Tensor, rng: np.random.Generator, device: torch.device
+) -> Tensor:
+    """The share of the cells around each that are among the nearest to some reference cell."""
+    chosen = knn_among(reference[random_rows(len(reference), SAMPLE, rng)], cells, 3, device=device).indices
+    share = cells.new_zeros(len(cells), 1).index_fill_(0, chosen.ravel(), 1)
+    for _ in range(3):
+        share = mean_of(share, pools[:, : POOL // 2])
+    return share[:, 0]
+
+
+def _residual_scores(found: Tensor, expected: Tensor, familiarity: Tensor) -> Tensor:
+    """Each gene gets a line from `expected` to `found`, which takes up what the study does to it in all populations.
+
+    A type that lies between known ones is a little off in many markers: the genes whose lines fit well. A type with
+    genes of its own is far off in a few. These are the two columns, both relative to what is usual.
+    """
+    weights = familiarity.square() / familiarity.square().sum()
+    found, expected = found - weights @ found, expected - weights @ expected
+    variances = [weights @ x.square() for x in (found, expected)]
+    floor = 1e-3 * variances[0].mean() + 1e-30
+    covariance = (weights @ (found * expected)).clamp(min=0)
+    slope = covariance / (variances[1] + floor)
+    residuals = (found - slope * expected).square()
+    usual = weights @ residuals
+    residuals /= usual + usual.median() + floor
+    explained = slope * covariance / (variances[0] + floor)
+    scores = [residuals @ explained.square(), residuals.topk(min(TOP_GENES, len(usual)), sorted=False).values.mean(1)]
+    # A pool that the reference's cells pass over is likelier to be new than one that they choose.
+    doubt = (1.25 / (familiarity / (weights @ familiarity) + 0.25)) ** (1 / 3)
+    return torch.stack([doubt * x.sqrt() / (weights @ x.sqrt() + 1e-30) for x in scores], dim=1)

@@ -1,0 +1,101 @@
+"""The shift between a reference's populations and their counterparts among new cells.
+
+Each part of the reference looks for its counterpart, and not the other way round. So a type that only the new cells
+have is not taken for a shift. A part whose counterpart suits another part better gets no say, so neither is a type
+that only the reference has.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..ops.arrays.matrix import random_rows
+from ..ops.runtime.threads import in_parallel, one_thread, spans
+from ..ops.search.knn import knn_among
+from .reference import NEIGHBOURS, mean_of
+
+ANCHORS = 600  # of each data set; a type of 1% still has a few
+# Distances are in units of the noise: that from a reference cell to the mean of its neighbours.
+SQUARED_WIDTHS = (
+    1e4,
+    1e4,
+    16,
+    16,
+    4,
+    4,
+    1,
+    1,
+)  # the shift is first the same everywhere, and in the end each type's own
+APART = 1.5  # anchors this far from each other are of different populations
+FEWEST_PAIRS = 0.02  # if a smaller share of the pairs of anchors is that far apart, the new cells are one population
+LEAST_EXPONENT = -30  # smaller weights would be subnormal numbers, which are slow
+
+
+@dataclass(frozen=True)
+class Shift:
+    """An anchor is the mean of a cell's neighbourhood. Each of the reference's has a counterpart in the query."""
+
+    reference_anchors: Tensor
+    counterparts: Tensor
+    """The cells that each is the mean of."""
+    smoother: Tensor
+    """Weights that take the anchors' differences from their counterparts to their shifts."""
+    moved: Tensor
+    """The reference's anchors after their shifts."""
+    noise: float
+    shared: float
+    """The size of the shift that different populations have in common, in units of the noise."""
+
+    @classmethod
+    @one_thread()
+    def between(cls, cells: Tensor, reference: Tensor, device: torch.device) -> Self:
+        rng = np.random.default_rng(0)
+        ours, theirs = (_neighbourhoods(x, rng, device) for x in (cells, reference))
+        old = mean_of(reference, theirs)
+        noise = max(float((reference[theirs[:, 0]] - old).norm(dim=1).median()), 1e-3 * float(old.std(0).norm()), 1e-30)
+        centre = old.mean(0)
+        new, moved = (mean_of(cells, ours) - centre) / noise, (old := (old - centre) / noise)
+        apart = torch.cdist(old, old).square()
+        for width in SQUARED_WIDTHS:
+            gaps = torch.cdist(moved, new).square()
+            gap, match = gaps.min(1)
+            mutual = (gaps.amin(0)[match] - gap).clamp(min=LEAST_EXPONENT).exp()
+            # The kernel has a heavy tail, so that an anchor with no counterpart takes the shift of those around it.
+            smoother = (1 + apart / (4 * width)).clamp(max=1e4).square().square().reciprocal() * mutual
+            smoother /= smoother.sum(1, keepdim=True)
+            moved = old + smoother @ (new[match] - old)
+        shared = _shared_size(new[match] - old, mutual, apart)
+        return cls(theirs, ours[match], smoother, moved * noise + centre, noise, shared)
+
+    @one_thread()
+    def remove(self, cells: Tensor, x: Tensor, reference: Tensor) -> Tensor:
+        """`x` without the shift. It shows the `cells` in any space, and `reference` the reference in the same."""
+        shifts = self.smoother @ (mean_of(x, self.counterparts) - mean_of(reference, self.reference_anchors))
+        centre = self.moved.mean(0)
+        anchors = (self.moved - centre) / self.noise
+
+        def of_block(rows: slice) -> Tensor:
+            gaps = torch.cdist((cells[rows] - centre) / self.noise, anchors).square()
+            return x[rows] - (gaps.amin(1, keepdim=True) - gaps).clamp(min=LEAST_EXPONENT).softmax(1) @ shifts
+
+        return torch.cat(in_parallel(of_block, spans(len(cells), 256)))
+
+
+def _neighbourhoods(x: Tensor, rng: np.random.Generator, device: torch.device) -> Tensor:
+    """Some cells, each with its neighbours. Among few cells they take fewer, so as to stay within their type."""
+    count = min(max(5, len(x) // 30), NEIGHBOURS, len(x))
+    return knn_among(x[random_rows(len(x), ANCHORS, rng)], x, count, zeros=1, device=device).indices
+
+
+def _shared_size(shifts: Tensor, weights: Tensor, apart: Tensor) -> float:
+    """From the products of the shifts of distant anchors, in which what is peculiar to either cancels.
+
+    A pair counts only if its counterparts lie to each other roughly as it does; unrelated cells have no shift.
+    """
+    pairs = weights[:, None] * weights
+    counted = pairs * (apart > APART**2) * (torch.cdist(shifts, shifts).square() < apart / 2)
+    product = (counted * (shifts @ shifts.T)).sum() / (counted.sum() + FEWEST_PAIRS * pairs.sum())
+    return float(product.clamp(min=0).sqrt())
