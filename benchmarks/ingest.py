@@ -33,7 +33,7 @@ def read(name):
 
 
 def blood():
-    """(name, query, reference), with the types that both studies name in obs["type"]. The method was made on these."""
+    """(name, query, reference), with the types that both studies name in obs["type"]. The method was designed on these."""
     kang, pbmc = read("kang2018_ifnb"), read("pbmc3k")
     pbmc = pbmc[pbmc.obs["cell_type"] != "Megakaryocytes"].copy()
     for adata in (kang, pbmc):
@@ -47,7 +47,7 @@ def blood():
 
 
 def others():
-    """The same for data that the method was not made on."""
+    """The same for two organisms whose types form a continuum."""
     worm, paul, rng = read("packer2019_celegans_subset"), read("paul2015"), np.random.default_rng(0)
     worm.obs["type"] = worm.obs["cell_type"].astype(str)
     murray = worm.obs["batch"].str.startswith("Murray")
@@ -88,13 +88,22 @@ def ours(query, reference, basis="pca", **options):
     return scgeom.tl.ingest(query, reference, basis=basis, obs="type", copy=True, **options).obs
 
 
+def for_symphony(reference):
+    """Harmony on two arbitrary halves. Without it symphonypy 0.2.4 clusters the reference itself, and labels badly."""
+    import symphonypy
+
+    reference.obs["half"] = np.random.default_rng(0).choice(["a", "b"], reference.n_obs)
+    symphonypy.pp.harmony_integrate(reference, "half", max_iter_harmony=2)
+    return reference
+
+
 def symphony(query, reference, place=False):
-    """From counts to labels. The first call clusters the reference, and later ones reuse that."""
+    """From counts to labels, on a reference from `for_symphony`."""
     import symphonypy
 
     query = logged(query)
     symphonypy.tl.map_embedding(query, reference)
-    symphonypy.tl.transfer_labels_kNN(query, reference, "type", 20, query_labels="type_transferred", ref_basis="X_pca")
+    symphonypy.tl.transfer_labels_kNN(query, reference, "type", 20, query_labels="type_transferred")
     if place:
         query.obsm["X_umap"] = reference.uns["umap_model"].transform(query.obsm["X_pca_harmony"])
     return query.obs
@@ -107,7 +116,7 @@ def accuracy(obs):
 def labels():
     rows = []
     for name, query, counts in blood() + others():
-        recipe, usual = by_recipe(counts), by_scanpy(counts)
+        recipe, usual = by_recipe(counts), for_symphony(by_scanpy(counts))
         rows.append({"query": name, "Symphony": accuracy(symphony(query, usual))})
         for prepared, reference in (("scanpy", usual), ("recipe", recipe)):
             plain = ours(query, reference)
@@ -143,7 +152,7 @@ def speed():
 
     rows = []
     for name, query, counts in blood():
-        reference = by_scanpy(counts)
+        reference = for_symphony(by_scanpy(counts))
         # Few epochs make a poor map, but `transform` takes as long on it, with its own default number of epochs.
         model = umap.UMAP(n_epochs=11, init="pca", force_approximation_algorithm=True).fit(reference.obsm["X_pca"])
         model.n_epochs = None

@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
-from ..ops.arrays.matrix import to_numpy
+from ..ops.arrays.matrix import in_memory, map_blocks, to_numpy
 from ..ops.validation.checks import check_finite
 from ..preprocessing.shared_genes import SharedGenes
 from ..preprocessing.steps import Alike, Cells, match_names, prepare_alike
+from ..preprocessing.values import as_csr
 from .representation import Representation
 from .source import Source, layer_names
 from .steps import Expression, Origin, read_steps, recorded_scaling, shared_scaling
@@ -36,10 +38,11 @@ def read_query(
         alike = Alike.exact(_shared_representation(adata, reference, source, use_rep), data.matrix)
     elif (origin := read_steps(reference, source, features)) is not None:
         layer = _query_layer(adata, origin, use_rep) if layer is None else layer
-        cells = _query_cells(adata, reference, layer, origin)
-        alike = prepare_alike(origin.steps, cells, origin.cells, data.matrix)
-        if origin.steps.normalization is not None and origin.cells is not None:
-            genes = SharedGenes.of(cells, origin.cells)
+        new, old = _query_cells(adata, reference, layer, origin), origin.cells
+        if origin.steps.normalization is not None and old is not None:
+            old = _unscaled_once(old)
+            genes = SharedGenes.of(new, old)
+        alike = prepare_alike(origin.steps, new, old, data.matrix)
     elif source.use_rep == "X_pca":
         raise ValueError(
             f'The reference\'s X and varm["PCs"] do not reproduce its X_pca, so new cells cannot follow. {SHARED}'
@@ -53,6 +56,14 @@ def read_query(
     if (found := alike.embedded.shape[1]) != (wanted := data.matrix.shape[1]):
         raise ValueError(f"The map was made from {wanted} columns of {source}, but the query has {found}.")
     return alike, genes
+
+
+def _unscaled_once(cells: Cells) -> Cells:
+    """Scaled genes are dense and slow to undo, and are read several times. Their counts are sparse."""
+    if cells.scaling is None or not in_memory(cells.x):
+        return cells
+    blocks = map_blocks(lambda block, _: as_csr(block), cells.undone(np.arange(len(cells.features))))
+    return Cells(sparse.vstack(list(blocks), format="csr"), cells.features)
 
 
 def _shared_representation(adata: AnnData, reference: AnnData, source: Source, use_rep: str) -> np.ndarray:

@@ -20,11 +20,11 @@ from .reference import Placed, mean_of
 POOL = 30  # similar new cells, whose noise cancels in their mean
 OWN_SHIFT = 2.5  # a population's shift may be this many times the shared one, as monocytes' is under interferon
 SAMPLE = 3000  # new cells whose genes are compared; the others take the score of the nearest of them
-FEWEST_COMPARED = 5 * POOL  # fewer cells make too few pools to show what misfit is usual
+FEWEST_COMPARED = 100  # fewer cells make too few pools to show what misfit is usual
 TOP_GENES = 10
-# Over all markers and in the top genes, as multiples of the usual misfit. Between studies of blood, about a tenth of
-# familiar cells exceed them, and within one study 2%.
-MISFIT_LIMITS = (1.6, 2.3)
+# Over all markers and in the top genes, as multiples of the usual misfit. Between studies of blood, up to a tenth of
+# familiar cells exceed them.
+MISFIT_LIMITS = (1.6, 2.0)
 MISFIT_WEIGHT = 0.2  # the power of the misfit by which distances are multiplied: it decides only close calls
 PLAINLY_FAR = 1.2  # the distance score reaches 1 for 5% of familiar cells, whose labels are sound, and hardly ever this
 STEEPNESS = 12  # confidence falls from 0.9 to 0.1 as a score goes from a sixth below its limit to a fifth above
@@ -42,7 +42,7 @@ class Novelty:
     def of(
         cls, placed: Placed, shared_shift: float, unshifted: Tensor, reference: Tensor, genes: SharedGenes | None
     ) -> Self:
-        """`placed` has the cells as they came. `unshifted` has them without their shift, in the space of `reference`."""
+        """`placed` has the cells as they came, and `unshifted` without their shift, in the space of `reference`."""
         distance = _distance(placed, OWN_SHIFT * shared_shift)
         if min(len(unshifted), len(reference)) < FEWEST_COMPARED:
             return cls(distance, np.zeros_like(distance))
@@ -94,10 +94,13 @@ def _misfits(cells: Tensor, reference: Tensor, genes: SharedGenes | None, device
     rng = np.random.default_rng(0)
     rows = random_rows(len(cells), SAMPLE, rng)
     sample = cells[rows]
-    pools = knn_among(sample, sample, POOL, zeros=1, device=device).indices
+    # Among few cells the pools are smaller, so as to stay within one type.
+    pools = knn_among(sample, sample, min(max(len(rows) // 40, POOL // 3), POOL), zeros=1, device=device).indices
     used, neighbours = knn_among(sample, reference, POOL // 3, device=device).indices.unique(return_inverse=True)
     new, old = (sample, reference[used]) if genes is None else map(to_tensor, genes.logs(rows, used.numpy()))
-    found, expected = (mean_of(mean_of(x, pools), pools[:, : POOL // 2]) for x in (new, mean_of(old, neighbours)))
+    found, expected = (
+        mean_of(mean_of(x, pools), pools[:, : pools.shape[1] // 2]) for x in (new, mean_of(old, neighbours))
+    )
     if genes is not None:
         # Roots have about the same noise at all levels. The offset is a gene seen in 1 cell of 20.
         found, expected = (found + 0.05).sqrt(), (expected + 0.05).sqrt()
@@ -110,12 +113,12 @@ def _misfits(cells: Tensor, reference: Tensor, genes: SharedGenes | None, device
 def _familiarity(
     cells: Tensor, pools: Tensor, reference: Tensor, rng: np.random.Generator, device: torch.device
 ) -> Tensor:
-    """The share of the cells around each that are among the nearest to some reference cell."""
+    """The share of the cells around each that are among the nearest to some reference cell, but never 0."""
     chosen = knn_among(reference[random_rows(len(reference), SAMPLE, rng)], cells, 3, device=device).indices
     share = cells.new_zeros(len(cells), 1).index_fill_(0, chosen.ravel(), 1)
     for _ in range(3):
-        share = mean_of(share, pools[:, : POOL // 2])
-    return share[:, 0]
+        share = mean_of(share, pools[:, : pools.shape[1] // 2])
+    return share[:, 0] + 0.05
 
 
 def _residual_scores(found: Tensor, expected: Tensor, familiarity: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize, pad
 
 from ..ops.arrays.matrix import random_rows
 from ..ops.runtime.threads import in_parallel, one_thread, spans
@@ -19,25 +20,32 @@ from .reference import NEIGHBOURS, mean_of
 
 ANCHORS = 600  # of each data set; a type of 1% still has a few
 # Distances are in units of the noise: that from a reference cell to the mean of its neighbours.
-SQUARED_WIDTHS = (
-    1e4,
-    1e4,
-    16,
-    16,
-    4,
-    4,
-    1,
-    1,
-)  # the shift is first the same everywhere, and in the end each type's own
+# The shift is first the same everywhere, and in the end each population's own.
+SQUARED_WIDTHS = (1e4, 1e4, 16, 16, 4, 4, 4, 2)
 APART = 1.5  # anchors this far from each other are of different populations
 FEWEST_PAIRS = 0.02  # if a smaller share of the pairs of anchors is that far apart, the new cells are one population
+LEAST_NOISE = 1e-3  # for a reference that is mostly copies
 LEAST_EXPONENT = -30  # smaller weights would be subnormal numbers, which are slow
+
+
+def directions(cells: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
+    """Both as unit vectors, in which a study's depth and a type's noise matter less than in the cells themselves.
+
+    They are seen from above the reference's centre, so that cells on one ray from it stay distinct.
+    """
+    centre = reference.mean(0)
+    height = (reference - centre).norm(dim=1).median().clamp(min=1e-30) / 2
+    new, old = (normalize(pad((x - centre) / height, (0, 1), value=1)) for x in (cells, reference))
+    return new, old
 
 
 @dataclass(frozen=True)
 class Shift:
     """An anchor is the mean of a cell's neighbourhood. Each of the reference's has a counterpart in the query."""
 
+    cells: Tensor
+    reference: Tensor
+    """Both as `directions`, in which they are matched."""
     reference_anchors: Tensor
     counterparts: Tensor
     """The cells that each is the mean of."""
@@ -52,10 +60,10 @@ class Shift:
     @classmethod
     @one_thread()
     def between(cls, cells: Tensor, reference: Tensor, device: torch.device) -> Self:
-        rng = np.random.default_rng(0)
+        (cells, reference), rng = directions(cells, reference), np.random.default_rng(0)
         ours, theirs = (_neighbourhoods(x, rng, device) for x in (cells, reference))
         old = mean_of(reference, theirs)
-        noise = max(float((reference[theirs[:, 0]] - old).norm(dim=1).median()), 1e-3 * float(old.std(0).norm()), 1e-30)
+        noise = max(float((reference[theirs[:, 0]] - old).norm(dim=1).median()), LEAST_NOISE)
         centre = old.mean(0)
         new, moved = (mean_of(cells, ours) - centre) / noise, (old := (old - centre) / noise)
         apart = torch.cdist(old, old).square()
@@ -68,20 +76,20 @@ class Shift:
             smoother /= smoother.sum(1, keepdim=True)
             moved = old + smoother @ (new[match] - old)
         shared = _shared_size(new[match] - old, mutual, apart)
-        return cls(theirs, ours[match], smoother, moved * noise + centre, noise, shared)
+        return cls(cells, reference, theirs, ours[match], smoother, moved * noise + centre, noise, shared)
 
     @one_thread()
-    def remove(self, cells: Tensor, x: Tensor, reference: Tensor) -> Tensor:
-        """`x` without the shift. It shows the `cells` in any space, and `reference` the reference in the same."""
+    def remove(self, x: Tensor, reference: Tensor) -> Tensor:
+        """`x` without the shift. It holds the new cells in any space, and `reference` the reference in the same."""
         shifts = self.smoother @ (mean_of(x, self.counterparts) - mean_of(reference, self.reference_anchors))
         centre = self.moved.mean(0)
         anchors = (self.moved - centre) / self.noise
 
         def of_block(rows: slice) -> Tensor:
-            gaps = torch.cdist((cells[rows] - centre) / self.noise, anchors).square()
+            gaps = torch.cdist((self.cells[rows] - centre) / self.noise, anchors).square()
             return x[rows] - (gaps.amin(1, keepdim=True) - gaps).clamp(min=LEAST_EXPONENT).softmax(1) @ shifts
 
-        return torch.cat(in_parallel(of_block, spans(len(cells), 256)))
+        return torch.cat(in_parallel(of_block, spans(len(x), 256)))
 
 
 def _neighbourhoods(x: Tensor, rng: np.random.Generator, device: torch.device) -> Tensor:

@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from dataclasses import replace
 
 import pandas as pd
 from anndata import AnnData
@@ -13,11 +12,11 @@ from .._adata.stored_models import stored_encoder
 from .._adata.writer import claim, free_column, put, put_column
 from ..neighbor.novelty import POOL, Novelty
 from ..neighbor.reference import Placed
-from ..neighbor.shift import Shift
+from ..neighbor.shift import Shift, directions
 from ..ops.arrays.matrix import to_tensor
 from ..ops.runtime.device import DeviceLike, resolve_device
 from ..ops.runtime.report import logger, warn
-from ..ops.search.knn import METRICS, for_metric
+from ..ops.search.knn import METRICS
 
 NOTABLE_SHIFT = 0.5  # of a cell's noise; within one study the estimate stays under 0.1
 
@@ -116,16 +115,18 @@ def ingest(
     metric = metric if metric in METRICS else "euclidean"
     cells, reference = to_tensor(alike.query), to_tensor(alike.reference)
     shift = Shift.between(cells, reference, where) if len(cells) > POOL else None
-    unshifted, shared = (shift.remove(cells, cells, reference), shift.shared) if shift else (cells, 0.0)
-    placed = Placed.among(unshifted if integrate else cells, reference, where, metric)
+    unshifted, shared = (shift.remove(cells, reference), shift.shared) if shift else (cells, 0.0)
+    placed = Placed.among(cells, reference, where, metric)
+    novelty = Novelty.of(placed, shared, unshifted, reference, genes)
+    if integrate:
+        placed = Placed.among(*directions(unshifted, reference), where)
 
     known, encoder = read_coordinates(adata_ref, slot), stored_encoder(record)
     if encoder and encoder.gives(data.matrix, known):
         x = to_tensor(alike.embedded)
-        z = encoder(shift.remove(cells, x, to_tensor(data.matrix)) if shift and integrate else x, where)
+        z = encoder(shift.remove(x, to_tensor(data.matrix)) if shift and integrate else x, where)
     else:
         z = placed.position(known)
-    novelty = Novelty.of(replace(placed, cells=for_metric(cells, metric)), shared, unshifted, reference, genes)
     votes = {name: placed.vote(label.codes) for name, label in labels.items()}
     if len(cells) >= 10 and (share := (novelty.score > 1).mean()) > 0.5:
         warn(
