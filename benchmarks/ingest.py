@@ -33,7 +33,7 @@ def read(name):
 
 
 def blood():
-    """(name, query, reference), with the types that both studies name in obs["type"]. The method was designed on these."""
+    """(name, query, reference), with the types that both studies name in obs["type"]."""
     kang, pbmc = read("kang2018_ifnb"), read("pbmc3k")
     pbmc = pbmc[pbmc.obs["cell_type"] != "Megakaryocytes"].copy()
     for adata in (kang, pbmc):

@@ -10,12 +10,14 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..ops.arrays.matrix import random_rows, spread_rows, to_tensor
 from ..ops.runtime.threads import in_parallel, one_thread, spans
 from ..ops.search.knn import knn, knn_among
-from ..preprocessing.shared_genes import SharedGenes
+from ..preprocessing.shared_genes import SharedGenes, own_axes
 from .reference import Placed, mean_of
+from .shift import NOTABLE_SHIFT
 
 POOL = 30  # similar new cells, whose noise cancels in their mean
 OWN_SHIFT = 2.5  # a population's shift may be this many times the shared one, as monocytes' is under interferon
@@ -48,7 +50,9 @@ class Novelty:
             return cls(distance, np.zeros_like(distance))
         misfits = _misfits(unshifted, reference, genes, placed.device)
         weight = misfits[:, 0].clip(0.5, 2) ** MISFIT_WEIGHT
-        return cls(distance * weight, (misfits / np.float32(MISFIT_LIMITS)).max(1))
+        # Without a shift the distance misses little, so the misfit can be stricter and flag fewer familiar cells.
+        limits = np.multiply(MISFIT_LIMITS, np.interp(shared_shift, [0, NOTABLE_SHIFT], [1.2, 1]), dtype=np.float32)
+        return cls(distance * weight, (misfits / limits).max(1))
 
     @property
     def score(self) -> np.ndarray:
@@ -93,11 +97,16 @@ def _misfits(cells: Tensor, reference: Tensor, genes: SharedGenes | None, device
     """How badly a cell's pool follows from its neighbours in the reference: in the `genes`, or else in the features."""
     rng = np.random.default_rng(0)
     rows = random_rows(len(cells), SAMPLE, rng)
+    used, neighbours = knn_among(cells[rows], reference, POOL // 3, device=device).indices.unique(return_inverse=True)
+    new, old = cells[rows], reference[used]
+    if genes is not None:
+        new_logs, old_logs = genes.logs(used.numpy())
+        new, old = to_tensor(new_logs[rows]), to_tensor(old_logs)
+        cells = torch.cat([cells, to_tensor(own_axes(cells.numpy(), new_logs, rows))], dim=1)
+        reference = pad(reference, (0, cells.shape[1] - reference.shape[1]))
     sample = cells[rows]
     # Among few cells the pools are smaller, so as to stay within one type.
     pools = knn_among(sample, sample, min(max(len(rows) // 40, POOL // 3), POOL), zeros=1, device=device).indices
-    used, neighbours = knn_among(sample, reference, POOL // 3, device=device).indices.unique(return_inverse=True)
-    new, old = (sample, reference[used]) if genes is None else map(to_tensor, genes.logs(rows, used.numpy()))
     found, expected = (
         mean_of(mean_of(x, pools), pools[:, : pools.shape[1] // 2]) for x in (new, mean_of(old, neighbours))
     )

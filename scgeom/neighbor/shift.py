@@ -23,6 +23,7 @@ ANCHORS = 600  # of each data set; a type of 1% still has a few
 # The shift is first the same everywhere, and in the end each population's own.
 SQUARED_WIDTHS = (1e4, 1e4, 16, 16, 4, 4, 4, 2)
 APART = 1.5  # anchors this far from each other are of different populations
+NOTABLE_SHIFT = 0.5  # a random split of one study gives under 0.1, and two studies over 1
 FEWEST_PAIRS = 0.02  # if a smaller share of the pairs of anchors is that far apart, the new cells are one population
 LEAST_NOISE = 1e-3  # for a reference that is mostly copies
 LEAST_EXPONENT = -30  # smaller weights would be subnormal numbers, which are slow

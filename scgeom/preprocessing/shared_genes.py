@@ -5,8 +5,9 @@ from typing import Self
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
 
-from ..ops.arrays.matrix import Matrix, spread_rows, take_rows
+from ..ops.arrays.matrix import Matrix, map_blocks, spread_rows, take_rows
 from .normalize import Normalization
 from .steps import Cells, match_names
 from .values import as_csr, library_sizes
@@ -14,6 +15,8 @@ from .values import as_csr, library_sizes
 N_DISPERSED = 2000
 N_GENES = 800  # the most expressed of those; the mean of a few dozen cells says little about the others
 MIN_CELLS = 5  # a gene that fewer cells show is dispersed by chance
+OWN_AXES = 5  # room for a few types that the reference lacks
+MOST_COORDINATES = 50  # more would explain a small query's genes by chance
 SAMPLE = 1500  # cells of each data set, by which the genes are chosen
 
 
@@ -30,15 +33,33 @@ class SharedGenes:
         shared = np.flatnonzero(position >= 0)
         return cls(query.undone(position[shared]), reference.undone(shared))
 
-    def logs(self, query_rows: np.ndarray, reference_rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Those cells, normalised and logged alike, on the genes that are most dispersed in either set."""
-        counts = as_csr(take_rows(self.query, query_rows)), as_csr(take_rows(self.reference, reference_rows))
-        samples = [x[spread_rows(x.shape[0], SAMPLE)] for x in counts]
+    def logs(self, reference_rows: np.ndarray) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
+        """All new cells and some of the reference, normalised and logged alike, on the most dispersed genes."""
+        old = as_csr(take_rows(self.reference, reference_rows))
+        samples = [as_csr(take_rows(x, spread_rows(x.shape[0], SAMPLE))) for x in (self.query, old)]
         normalize = Normalization(float(np.median(library_sizes(samples[1]))), 2)
         mean, dispersion = np.maximum(*(_mean_and_dispersion(normalize(sample)) for sample in samples))
         genes = np.argsort(-dispersion, kind="stable")[:N_DISPERSED]
         genes = np.sort(genes[np.argsort(-mean[genes], kind="stable")[:N_GENES]])
-        return normalize(counts[0], genes).toarray(), normalize(counts[1], genes).toarray()
+        new = map_blocks(lambda block, _: normalize(block, genes), self.query)
+        return sparse.vstack(list(new), format="csr"), normalize(old, genes)
+
+
+def own_axes(coordinates: np.ndarray, logs: sparse.csr_matrix, rows: np.ndarray) -> np.ndarray:
+    """Cells on the main axes of what their `coordinates` leave of their `logs`, as fitted to the `rows`.
+
+    Without these, a type that the reference's components cannot see would be pooled with another.
+    """
+    known, sample = coordinates[:, :MOST_COORDINATES], logs[rows].toarray()
+    known, mean = known - known[rows].mean(0), sample.mean(0)
+    sample -= mean
+    left, values, right = np.linalg.svd(known[rows], full_matrices=False)
+    values = values.clip(1e-3 * values[0] + 1e-30)
+    slopes = (right.T / values) @ (left.T @ sample)
+    _, strengths, axes = randomized_svd(sample - known[rows] @ slopes, OWN_AXES, n_iter=2, random_state=0)
+    scores = logs @ axes.T - mean @ axes.T - known @ (slopes @ axes.T)
+    # The weakest axis of either set is mostly noise, and so gives them a common unit.
+    return scores * (values[-1] / max(strengths[-1], 1e-3 * strengths[0], 1e-30))
 
 
 def _mean_and_dispersion(logs: sparse.csr_matrix) -> np.ndarray:

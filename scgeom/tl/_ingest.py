@@ -12,13 +12,11 @@ from .._adata.stored_models import stored_encoder
 from .._adata.writer import claim, free_column, put, put_column
 from ..neighbor.novelty import POOL, Novelty
 from ..neighbor.reference import Placed
-from ..neighbor.shift import Shift, directions
+from ..neighbor.shift import NOTABLE_SHIFT, Shift, directions
 from ..ops.arrays.matrix import to_tensor
 from ..ops.runtime.device import DeviceLike, resolve_device
 from ..ops.runtime.report import logger, warn
 from ..ops.search.knn import METRICS
-
-NOTABLE_SHIFT = 0.5  # of a cell's noise; within one study the estimate stays under 0.1
 
 
 @tool

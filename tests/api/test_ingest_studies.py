@@ -30,7 +30,7 @@ def cells(sizes, factors=1, seed=1):
 def reference():
     adata = cells([120] * 4, seed=0)
     scgeom.pp.recipe_pbmc(adata, n_top_genes=300, n_pcs=20, mask_var=np.arange(GENES) >= OWN.stop)
-    scgeom.tl.geom_ae(adata, n_epochs=20)
+    scgeom.tl.geom_ae(adata, n_epochs=5)
     scgeom.tl.umap_torch(adata, geometry=False)
     adata.uns["type_colors"] = ["red", "green", "blue", "orange"]
     return adata
