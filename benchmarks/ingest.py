@@ -151,7 +151,7 @@ def speed():
     import umap
 
     rows = []
-    for name, query, counts in blood():
+    for name, query, counts in blood()[::2]:
         reference = for_symphony(by_scanpy(counts))
         # Few epochs make a poor map, but `transform` takes as long on it, with its own default number of epochs.
         model = umap.UMAP(n_epochs=11, init="pca", force_approximation_algorithm=True).fit(reference.obsm["X_pca"])
