@@ -1,0 +1,71 @@
+"""Two data sets on the genes that vary in either, whether or not a PCA of one of them used those."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
+
+from ..ops.arrays.matrix import Matrix, map_blocks, spread_rows, take_rows
+from .normalize import Normalization
+from .steps import Cells, match_names
+from .values import as_csr, library_sizes
+
+N_DISPERSED = 2000
+N_GENES = 800  # the most expressed of those; the mean of a few dozen cells says little about the others
+MIN_CELLS = 5  # a gene that fewer cells show is dispersed by chance
+OWN_AXES = 5  # room for a few types that the reference lacks
+MOST_COORDINATES = 50  # more would explain a small query's genes by chance
+SAMPLE = 1500  # cells of each data set, by which the genes are chosen
+
+
+@dataclass(frozen=True)
+class SharedGenes:
+    """The counts of the genes that both have, each cell's times some factor."""
+
+    query: Matrix
+    reference: Matrix
+
+    @classmethod
+    def of(cls, query: Cells, reference: Cells) -> Self:
+        position = match_names(reference.features, query.features)
+        shared = np.flatnonzero(position >= 0)
+        return cls(query.undone(position[shared]), reference.undone(shared))
+
+    def logs(self, reference_rows: np.ndarray) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
+        """All new cells and some of the reference, normalised and logged alike, on the most dispersed genes."""
+        old = as_csr(take_rows(self.reference, reference_rows))
+        samples = [as_csr(take_rows(x, spread_rows(x.shape[0], SAMPLE))) for x in (self.query, old)]
+        normalize = Normalization(float(np.median(library_sizes(samples[1]))), 2)
+        mean, dispersion = np.maximum(*(_mean_and_dispersion(normalize(sample)) for sample in samples))
+        genes = np.argsort(-dispersion, kind="stable")[:N_DISPERSED]
+        genes = np.sort(genes[np.argsort(-mean[genes], kind="stable")[:N_GENES]])
+        new = map_blocks(lambda block, _: normalize(block, genes), self.query)
+        return sparse.vstack(list(new), format="csr"), normalize(old, genes)
+
+
+def own_axes(coordinates: np.ndarray, logs: sparse.csr_matrix, rows: np.ndarray) -> np.ndarray:
+    """Cells on the main axes of what their `coordinates` leave of their `logs`, as fitted to the `rows`.
+
+    Without these, a type that the reference's components cannot see would be pooled with another.
+    """
+    known, sample = coordinates[:, :MOST_COORDINATES], logs[rows].toarray()
+    known, mean = known - known[rows].mean(0), sample.mean(0)
+    sample -= mean
+    left, values, right = np.linalg.svd(known[rows], full_matrices=False)
+    values = values.clip(1e-3 * values[0] + 1e-30)
+    slopes = (right.T / values) @ (left.T @ sample)
+    _, strengths, axes = randomized_svd(sample - known[rows] @ slopes, OWN_AXES, n_iter=2, random_state=0)
+    scores = logs @ axes.T - mean @ axes.T - known @ (slopes @ axes.T)
+    # The weakest axis of either set is mostly noise, and so gives them a common unit.
+    return scores * (values[-1] / max(strengths[-1], 1e-3 * strengths[0], 1e-30))
+
+
+def _mean_and_dispersion(logs: sparse.csr_matrix) -> np.ndarray:
+    """Dispersion is variance over mean, relative to that of the median gene, which depends on the depth."""
+    (n, width), genes, values = logs.shape, logs.indices.astype(np.intp), logs.data.astype(np.float64)
+    seen, total, squares = (np.bincount(genes, weights, width) for weights in (None, values, values**2))
+    dispersion, usable = squares / total.clip(1e-30) - total / n, seen >= MIN_CELLS
+    usual = np.median(dispersion[usable]) if usable.any() else 1
+    return np.stack([total / n, dispersion * usable / max(usual, 1e-30)])
