@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
+from threadpoolctl import threadpool_limits
 
 from ..ops.arrays.matrix import Matrix, map_blocks, spread_rows, take_rows
 from .normalize import Normalization
@@ -45,6 +46,7 @@ class SharedGenes:
         return sparse.vstack(list(new), format="csr"), normalize(old, genes)
 
 
+@threadpool_limits.wrap(limits=1, user_api="blas")  # threads only slow down these thin matrices
 def own_axes(coordinates: np.ndarray, logs: sparse.csr_matrix, rows: np.ndarray) -> np.ndarray:
     """Cells on the main axes of what their `coordinates` leave of their `logs`, as fitted to the `rows`.
 

@@ -76,7 +76,7 @@ class Steps:
             steps = replace(steps, gene_scaling=replace(Scaling.fit(steps(x)), limit=self.gene_scaling.limit))
         if self.pca is not None:
             count = min(n_components, len(self.selected), x.shape[0] - 1)
-            steps = replace(steps, pca=Components.fit(steps(x), count))
+            steps = replace(steps, pca=Components.near(self.pca.axes[:, :count], steps(x)))
         return steps if self.score_scaling is None else replace(steps, score_scaling=Scaling.fit(steps(x)))
 
     def on_features(self, present: np.ndarray, target: float | None) -> "Steps":

@@ -15,7 +15,12 @@ LARGEST_LOG = 30  # log2 of a billion
 def as_csr(block: Matrix) -> sparse.csr_matrix:
     """Float32 CSR with one entry for each non-zero. It may share memory with `block`, so never write to it."""
     if not sparse.issparse(block):
-        return sparse.csr_matrix(to_numpy(block))
+        # SciPy's own conversion goes through coordinates, and takes several times as long.
+        values = to_numpy(block)
+        filled = values != 0
+        columns = np.broadcast_to(np.arange(values.shape[1], dtype=np.int32), values.shape)[filled]
+        starts = np.r_[0, np.count_nonzero(filled, axis=1).cumsum()]
+        return sparse.csr_matrix((values[filled], columns, starts), shape=values.shape)
     result = block = block.tocsr()
     if not isinstance(block, sparse.csr_matrix) or block.dtype != np.float32:
         result = sparse.csr_matrix((to_numpy(block.data), block.indices, block.indptr), shape=block.shape)

@@ -13,6 +13,7 @@ from ..ops.arrays.matrix import Matrix, in_memory, map_blocks, precision, to_num
 from ..ops.validation.memory import check_dense
 
 FEW_FEATURES = 200
+REFINEMENTS = 2  # only directions of nearly equal variance are still mixed after these
 WIDEST_COVARIANCE = 3000  # beyond this, iterating beats decomposing the covariance matrix
 
 
@@ -78,6 +79,15 @@ class Components:
         found = Moments.of(x, quick=precision(x) == np.float32).components(k)
         faint = found.variance[-1] < 1e-3 * found.variance[0]  # single precision has few digits left for it
         return Moments.of(x).components(k) if faint and x.shape[1] <= FEW_FEATURES else found
+
+    @classmethod
+    def near(cls, axes: np.ndarray, x: np.ndarray) -> "Components":
+        """The PCA of `x` by subspace iteration from `axes`, which were fitted to similar data."""
+        centred, mean = _centred(x)
+        for _ in range(REFINEMENTS):
+            axes = np.linalg.qr(centred.T @ (centred @ axes))[0]
+        turn = cls.fit(centred @ axes, axes.shape[1])
+        return cls.descending(mean, axes @ turn.axes, turn.variance, np.vdot(centred, centred) / max(len(x) - 1, 1))
 
     def project(self, x: Matrix) -> np.ndarray:
         offset = np.square(self.mean).sum() > self.total_variance  # then it must go first, or it would cost digits
