@@ -1,4 +1,8 @@
-"""Planted faults must be found, sound data must pass, and each fix must mend. `ONLY=artefacts:paul` picks data."""
+"""Planted faults must be found, sound data must pass, and each fix must mend.
+
+`artefacts:causes,paul,doublets` picks parts (sound, faults, causes, real, speed), data and kinds. "quick" leaves out
+the dense forms, and all but the first strength of each fault.
+"""
 
 import warnings
 
@@ -9,6 +13,7 @@ from scipy import sparse
 
 import scgeom
 
+from .causes import CAUSES
 from .common import REFERENCE, table, timed, yardstick
 from .faults import FAULTS, SOUND, recipe
 
@@ -45,19 +50,68 @@ def trial(kind, adata):
     return result
 
 
-def accuracy(only):
-    files, trials, alarms = yardstick("inputs").COUNTS, [], []
-    for name in [name for name in files if name in only] or files:
+def chosen(names, only):
+    return [name for name in names if name in only] or list(names)
+
+
+def count_sets(only):
+    files = yardstick("inputs").COUNTS
+    for name in chosen(files, only):
         counts = sc.read_h5ad(REFERENCE / "data" / files[name])
         sc.pp.filter_genes(counts, min_cells=10)
-        for pipeline, run in SOUND.items() if "faults" not in only else ():
+        yield name, counts
+
+
+def fewer(counts):
+    return counts[:: -(-counts.n_obs // 3000)].copy()
+
+
+def cause_trial(kind, adata, *, mend):
+    found = scgeom.tl.artefacts(adata).set_index("kind")
+    others = sorted(set(found.index[found["severity"] == "problem"]) - {kind})
+    result = {"named": kind in found.index and len(others) <= 1, "other problems": others}
+    if kind in found.index:
+        result["severity"] = found.loc[kind, "severity"]
+        if "planted" in adata.obs:
+            flagged, planted = adata.obs[f"artefact_{kind}"], adata.obs["planted"]
+            result |= {"precision": planted[flagged].mean(), "recall": flagged[planted].mean()}
+        if mend:
+            exec(found.loc[kind, "fix"], names := {"adata": adata, "scgeom": scgeom, "sc": sc})
+            result["mended"] = kind not in set(scgeom.tl.artefacts(names["adata"])["kind"])
+    return result
+
+
+def causes(only):
+    for name, counts in count_sets(only):
+        counts, rows = fewer(counts), []
+        counts.obs = counts.obs[["cell_type"]]
+        for kind in chosen(CAUSES, only):
+            for strength, plant in CAUSES[kind].items():
+                if (adata := plant(counts.copy())) is not None:
+                    rows.append(
+                        {"kind": kind, "strength": strength} | cause_trial(kind, adata, mend="quick" not in only)
+                    )
+        table(f"Planted causes in {name}: {sum(row['named'] for row in rows)} of {len(rows)} are named", rows)
+
+
+def real():
+    sets = {name: recipe(counts) for name, counts in count_sets(("kang", "worm"))}
+    sets["cell lines"] = sc.read_h5ad(REFERENCE / "data" / "zheng2017_cell_lines_pca.h5ad")
+    for name, adata in sets.items():
+        table(name, scgeom.tl.artefacts(adata)[:-1][["kind", "severity", "evidence"]].to_dict("records"))
+
+
+def accuracy(only, parts):
+    trials, alarms = [], []
+    for name, counts in count_sets(only):
+        for pipeline, run in SOUND.items() if "sound" in parts else ():
             found = problems(finished(run(counts.copy()), dense=False))
             alarms.append(
                 {"data": name, "pipeline": pipeline, "problems": list(found["kind"] + ": " + found["evidence"])}
             )
-        counts = counts[:: -(-counts.n_obs // 3000)].copy()
-        for kind, strengths in FAULTS.items() if "sound" not in only else ():
-            for strength, plant in strengths.items():
+        counts = fewer(counts)
+        for kind in chosen(FAULTS, only) if "faults" in parts else ():
+            for strength, plant in list(FAULTS[kind].items())[: 1 if "quick" in only else None]:
                 adata = finished(plant(counts.copy()), dense=False)
                 for dense in (False, True)[: 1 + ("quick" not in only)]:
                     trials.append(
@@ -85,7 +139,12 @@ def speed():
 
 def main(*only):
     warnings.simplefilter("ignore")
-    if only != ("speed",):
-        accuracy(only)
-    if only in ((), ("speed",)):
+    parts = chosen(["sound", "faults", "causes", "real", "speed"], only)
+    if {"sound", "faults"} & set(parts):
+        accuracy(only, parts)
+    if "causes" in parts:
+        causes(only)
+    if "real" in parts:
+        real()
+    if "speed" in parts:
         speed()

@@ -100,6 +100,7 @@ CALLS = [
     Call("tl.geometry", "pcs map", {"basis": "other"}),
     Call("tl.quality", "pcs map labels", {"labels": "type"}),
     Call("tl.artefacts", ""),
+    Call("tl.drivers", "map labels"),
     Call("tl.resize", "pcs map labels", NEW | {"basis": "other", "groupby": "type", "geometry": False}),
     Call("tl.areas", "map fitted labels flat", {"groupby": "type"}),
     Call("tl.heterogeneity", "labels", {"groupby": "type"}),
@@ -120,5 +121,6 @@ CALLS = [
     Call("pl.path_genes", "map fitted expression", {"genes": "g7", "start": 0, "end": 2, "on_cells": False}),
     Call("pl.gene_gradient", "map fitted expression flat", {"gene": "g7"}),
     Call("pl.artefacts", ""),
+    Call("pl.drivers", "map labels", {"n_maps": 0}),
     Call("pl.loss", "map fitted"),
 ]

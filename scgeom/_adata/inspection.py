@@ -1,52 +1,74 @@
 """What `tl.artefacts` examines, and where its findings go."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ..artefacts.examine import Points
-from ..artefacts.expression import Expression
+from ..artefacts.expression import Expression, Points
+from ..artefacts.finding import Finding
+from ..drivers.genes import ANTIBODY, known_symbols, matching
 from ..ops.arrays.matrix import Matrix, by_rows, to_numpy
 from ..ops.validation.checks import check_finite, check_size
+from .genes import gene_names
 from .graphs import graph_source
 from .origin import current_geometry
 from .representation import choose_source
-from .source import Source, classified, expression, layer_names
+from .source import Source, classified, expression, is_gene, layer_names
 from .writer import drop_columns, free_column, put
 
 FINDINGS = "scgeom_artefacts"
 EVIDENCE = "scgeom_artefacts_evidence"
 FLAG = "artefact_"
+CHECKED = "checked"
+FEWEST_GENES = 200  # beside which a name like an antibody's is one; fewer may all be the markers of a cytometry panel
 
 
-def _examined(adata: AnnData, name: str, x: Matrix, var: pd.DataFrame) -> Expression:
-    x = by_rows(x)
+def _examined(adata: AnnData, name: str, x: Matrix, owner: Any, gene_symbols: str | None) -> Expression:
+    """`owner` is `adata` or its `raw`."""
+    x, var = by_rows(x), owner.var
     check_size(x.shape, name)
     check_finite(x, name, adata.obs_names)
     selected = var["highly_variable"].to_numpy(dtype=bool) if "highly_variable" in var else None
     selected = selected if selected is not None and selected.any() else None
-    return Expression(x, classified(x, var).noted_scaling, name=name, genes=list(var.index), selected=selected)
+    symbols, genes = _symbols(var, gene_symbols), is_gene(owner)
+    if genes.all() and (named_as_genes := ~matching(ANTIBODY, symbols)).sum() >= max(FEWEST_GENES, len(var) / 2):
+        genes = named_as_genes
+    scaling = classified(x, var).noted_scaling
+    return Expression(x, scaling, name=name, genes=list(var.index), symbols=symbols, is_gene=genes, selected=selected)
 
 
-def read_expression(adata: AnnData, layer: str | None, *, use_raw: bool) -> Expression | None:
+def _symbols(var: pd.DataFrame, gene_symbols: str | None) -> np.ndarray:
+    """The genes' names, or the column of text that has more known symbols than those."""
+    columns = [gene_symbols]
+    if gene_symbols is None:
+        columns += list(var.select_dtypes(["category", "object", "string"]))
+    candidates = [np.array([str(name) for name in gene_names(var, column)], dtype=object) for column in columns]
+    return max(candidates, key=known_symbols) if len(candidates) > 1 else candidates[0]
+
+
+def read_expression(
+    adata: AnnData, layer: str | None, *, use_raw: bool, gene_symbols: str | None = None
+) -> Expression | None:
     if use_raw:
         if adata.raw is None or layer is not None:
             raise ValueError("use_raw=True needs adata.raw, and no layer=.")
-        return _examined(adata, "raw.X", adata.raw.X, adata.raw.var)
+        return _examined(
+            adata, "raw.X", adata.raw.X, adata.raw, gene_symbols if gene_symbols in adata.raw.var else None
+        )
     if layer is None and (adata.X is None or not adata.n_vars):
         return None
-    return _examined(adata, str(Source(layer=layer)), expression(adata, layer), adata.var)
+    return _examined(adata, str(Source(layer=layer)), expression(adata, layer), adata, gene_symbols)
 
 
-def read_all_genes(adata: AnnData) -> Expression | None:
+def read_all_genes(adata: AnnData, gene_symbols: str | None = None) -> Expression | None:
     """`raw`, if it has genes that were cut from `adata`, and no missing values."""
     if adata.raw is None or adata.raw.n_vars <= adata.n_vars:
         return None
     try:
-        return read_expression(adata, None, use_raw=True)
+        return read_expression(adata, None, use_raw=True, gene_symbols=gene_symbols)
     except ValueError:
         return None
 
@@ -79,6 +101,14 @@ def read_points(adata: AnnData, use_rep: str | None, *, needed: bool) -> Points 
     return Points(source.use_rep, values, loadings)
 
 
+def read_unintegrated(adata: AnnData, points: Points | None) -> np.ndarray | None:
+    """The PCA, if another representation is embedded."""
+    if points is None or points.key == "X_pca" or "X_pca" not in adata.obsm:
+        return None
+    values = to_numpy(Source("X_pca").read(adata))
+    return values if np.isfinite(values).all() else None
+
+
 def maps_with_geometry(adata: AnnData) -> list[tuple[str, np.ndarray, np.ndarray, bool]]:
     return [
         (slot, stored.coordinates, stored.columns["logdet"], stored.record["method"] == "geom_ae")
@@ -92,11 +122,23 @@ def flag_column(adata: AnnData, kind: str) -> str:
     return free_column(adata, "artefacts", FLAG + kind)
 
 
+def covariate_column(adata: AnnData, name: str) -> str:
+    """The `obs` column of a covariate that a fix needs."""
+    return free_column(adata, "artefacts", f"scgeom_{name}")
+
+
 def write_findings(
-    adata: AnnData, table: pd.DataFrame, flags: Mapping[str, np.ndarray], evidence: Mapping[str, Any]
+    adata: AnnData, table: pd.DataFrame, findings: Sequence[Finding], evidence: Mapping[str, Any]
 ) -> None:
     """Flags of the last examination go, so that a mended fault leaves none."""
     drop_columns(adata, "artefacts")
+    flags: dict[str, np.ndarray] = {}
+    for finding in findings:
+        flags[finding.kind] = flags.get(finding.kind, False) | finding.mask(adata.n_obs)
+        for name, values in finding.covariates.items():
+            put(adata, "obs", covariate_column(adata, name), values, "artefacts")
+        if finding.features is not None and len(finding.features) == adata.n_vars:
+            put(adata, "var", FLAG + finding.kind, finding.features, "artefacts")
     for kind, cells in flags.items():
         put(adata, "obs", flag_column(adata, kind), cells, "artefacts")
     adata.uns[FINDINGS], adata.uns[EVIDENCE] = pd.DataFrame(table, copy=True), dict(evidence)

@@ -1,63 +1,18 @@
 """All checks, in an order that names a cause and leaves out its consequences."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from ..ops.arrays.matrix import to_numpy
 from ..preprocessing.history import UNKNOWN
 from . import depth, likeness, maps, values
-from .expression import Expression
-from .finding import Finding, obsm_name, robust_spread
+from .expression import MOST_FEATURES, Expression, Points
+from .features import non_gene_features
+from .finding import robust_spread
 from .orientation import transposed
+from .report import SCALES, Report
 from .scales import mixed_counts, partly_scaled, scale_faults
-
-SCALES = ["not_normalized", "not_logged", "logged_twice", "mixed_scales"]
-MOST_FEATURES = 50  # up to here scanpy embeds a matrix as it is
-EXPLAINS = {
-    "smoothed": [*SCALES, "duplicate_cells", "too_few_genes", "empty_cells", "dominant_features"],
-    "too_few_genes": ["empty_cells", "duplicate_cells", "dominant_features", "quantized", "mixed_scales"],
-    "quantized": [*SCALES, "dominant_features"],
-    "mixed_scales": ["dominant_features"],
-    "not_logged": ["dominant_features"],
-}
-
-
-@dataclass(frozen=True)
-class Points:
-    """A representation in `obsm`."""
-
-    key: str
-    values: np.ndarray
-    loadings: np.ndarray | None = None
-
-    @property
-    def name(self) -> str:
-        return obsm_name(self.key)
-
-
-@dataclass
-class Report:
-    findings: list[tuple[str, Finding]] = field(default_factory=list)
-    """Each with the name of the matrix that it concerns."""
-    skipped: dict[str, list[str]] = field(default_factory=dict)
-    """For each reason, the kinds that could not be checked."""
-
-    def add(self, name: str, found: Iterable[Finding | None]) -> None:
-        known = {(finding.kind, matrix) for matrix, finding in self.findings}
-        self.findings += [(name, finding) for finding in found if finding and (finding.kind, name) not in known]
-
-    def add_obsm(self, key: str, found: Iterable[Finding | None]) -> None:
-        self.add(obsm_name(key), (replace(finding, obsm_key=key) for finding in found if finding))
-
-    def problems(self) -> list[str]:
-        return [finding.kind for _, finding in self.findings if finding.problem]
-
-    def drop_consequences(self) -> None:
-        for cause, consequences in EXPLAINS.items():
-            if cause in self.problems():
-                self.findings = [entry for entry in self.findings if entry[1].kind not in consequences]
 
 
 def examine(
@@ -86,7 +41,9 @@ def examine(
         report.add(counts.name, [mixed and replace(mixed, in_counts=True)])
     if expression is None:
         report.skipped["there is no expression matrix"] = [*SCALES, "empty_cells", "too_few_genes", "smoothed"]
+        report.skip("there is no expression matrix", "non_gene_features")
     else:
+        report.add(expression.name, [non_gene_features(expression, points)])
         _check_scales(report, expression, counts, points, batch)
     # A cell is empty, or a copy, only if it is so in all the genes that are known of it.
     detected = next((source for source in (all_genes, counts, expression) if source and source.is_sequencing), None)
@@ -98,9 +55,7 @@ def examine(
     if embedded is not None and embedded.history is not None:
         report.add(embedded.name, [depth.too_few_genes(embedded.history, embedded.detected_among_selected())])
     elif expression is not None:
-        report.skipped.setdefault(f"{expression.name} does not show which genes were detected", []).append(
-            "too_few_genes"
-        )
+        report.skip(f"{expression.name} does not show which genes were detected", "too_few_genes")
     _check_likeness(report, expression, detected, points, detected or all_genes or expression)
     _check_features(report, expression, points)
     report.drop_consequences()
@@ -185,7 +140,7 @@ def _check_likeness(
         coordinates = points.values
     else:
         assert expression is not None
-        coordinates = expression.sketch() if expression.x.shape[1] > MOST_FEATURES else to_numpy(expression.x)
+        coordinates = expression.coordinates
     wide = fullest is not None and fullest.x.shape[1] > MOST_FEATURES
     rich = np.ones(len(coordinates), dtype=bool)
     if detected is not None and detected.history is not None:

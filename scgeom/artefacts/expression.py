@@ -11,14 +11,32 @@ from ..preprocessing.classify import Classified
 from ..preprocessing.history import UNKNOWN
 from ..preprocessing.values import as_csr
 from ..spectral.components import Components, column_moments
+from .finding import obsm_name
+
+MOST_FEATURES = 50  # up to here scanpy embeds a matrix as it is
+
+
+@dataclass(frozen=True)
+class Points:
+    """A representation in `obsm`."""
+
+    key: str
+    values: np.ndarray
+    loadings: np.ndarray | None = None
+
+    @property
+    def name(self) -> str:
+        return obsm_name(self.key)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Expression(Classified):
-    """`selected` marks the variable genes."""
+    """`selected` marks the variable genes, and `is_gene` all but antibodies, hashtags and the like."""
 
     name: str
     genes: Sequence[str]
+    symbols: np.ndarray
+    is_gene: np.ndarray
     selected: np.ndarray | None = None
 
     @property
@@ -42,8 +60,11 @@ class Expression(Classified):
         )
         return np.concatenate(list(parts))
 
-    def sketch(self) -> np.ndarray:
-        """Principal components to find neighbours in, where the user has none."""
+    @cached_property
+    def coordinates(self) -> np.ndarray:
+        """What to find neighbours in where the user has no representation: a few features, or principal components."""
+        if self.x.shape[1] <= MOST_FEATURES:
+            return to_numpy(self.x)
         chosen = np.sort(np.argsort(-self.moments[1])[:1000])
         large = self.stored_sample.data.min(initial=0) >= 0 and self.stored_sample.data.max(initial=0) > 30
 

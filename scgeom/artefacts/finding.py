@@ -1,6 +1,7 @@
 """What a check reports."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -17,6 +18,14 @@ Kind = Literal[
     "duplicate_cells",
     "smoothed",
     "dominant_features",
+    "non_gene_features",
+    "scaled_genes",
+    "batch_effect",
+    "over_integrated",
+    "depth_effect",
+    "dying_cells",
+    "cell_cycle",
+    "doublets",
     "regular_structure",
     "distorted_map",
 ]
@@ -28,6 +37,8 @@ class Measure(NamedTuple):
     name: str
     values: np.ndarray
     log: bool = False
+    flagged: np.ndarray | None = None
+    """The values to highlight, if not those of the finding's cells."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +56,22 @@ class Finding:
     """Whether the fault is in the layer of counts, so that processing it again would not mend it."""
     in_selection: bool = False
     """Whether the fault is in the choice of variable genes, and not in the matrix."""
+    column: str | None = None
+    """The `obs` column of the samples that lie apart."""
+    covariates: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """What the representation follows, for each cell."""
+    component: int | None = None
+    """The column of the representation that is at fault."""
+    even_depth: int | None = None
+    """The depth that nearly all cells reach, where only thinning them to it would mend their sizes."""
+    features: np.ndarray | None = None
+    """The features to drop."""
+
+    def mask(self, n_cells: int) -> np.ndarray:
+        return np.ones(n_cells, dtype=bool) if self.cells is None else self.cells
 
 
+CAUSES: tuple[Kind, ...] = ("batch_effect", "over_integrated", "depth_effect", "dying_cells", "cell_cycle", "doublets")
 MAP_KINDS: tuple[Kind, ...] = ("regular_structure", "distorted_map")
 
 

@@ -4,6 +4,7 @@ from ._areas import areas
 from ._artefacts import artefacts
 from ._compare import compare
 from ._det_heatmap import det_heatmap
+from ._drivers import drivers
 from ._embedding import embedding
 from ._heterogeneity import heterogeneity
 from ._indicatrices import indicatrices
@@ -16,6 +17,7 @@ __all__ = [
     "artefacts",
     "compare",
     "det_heatmap",
+    "drivers",
     "embedding",
     "gene_gradient",
     "geodesic",

@@ -5,8 +5,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
-from .._adata.inspection import EVIDENCE, FINDINGS, FLAG, flag_column
+from .._adata.inspection import CHECKED, EVIDENCE, FINDINGS, FLAG, flag_column
 from .._adata.keys import find_slot, read_coordinates
 from .._adata.options import tool, unknown
 from ..artefacts.finding import MAP_KINDS, obsm_name
@@ -14,6 +15,7 @@ from ._cells import draw_map
 from ._figure import Drawn, Save, as_text, check_save, finish, panels
 
 FLAGGED, OTHER = "#d7301f", "#c8c8c8"
+FONT_SIZE, LETTERS_PER_INCH, LINE_HEIGHT = 8, 15, 0.14  # points; what fits at that size; inches
 
 
 @tool
@@ -29,14 +31,29 @@ def artefacts(
 ) -> Drawn:
     """Draw each finding of :func:`scgeom.tl.artefacts`: its cells on the map, beside its evidence.
 
+    Below them stands what was and was not checked.
+
     Parameters
     ----------
     basis
         The map. If there is no "geom_ae", the default is UMAP, t-SNE or PCA. A finding about a map is drawn on it.
     kind
         Only findings of this kind.
+    show, return_fig, save
+        As in scanpy; `save` is the path of a file.
     **kwargs
-        As in :func:`embedding`. A finding that concerns all cells is coloured by `color`, if that is given.
+        As in :func:`embedding`. A finding that concerns all cells is coloured by `color`, if that is given. One about
+        samples or depth is coloured by those.
+
+    Returns
+    -------
+    The axes if the figure is not shown, or the figure with `return_fig=True`.
+
+    Examples
+    --------
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scgeom.tl.artefacts(adata)
+    >>> scgeom.pl.artefacts(adata)
     """
     check_save(save)
     if FINDINGS not in adata.uns:
@@ -61,9 +78,23 @@ def artefacts(
         for row, left, right in zip(table.itertuples(), axes[::2], axes[1::2]):
             drawn = adata.uns[EVIDENCE][str(row.Index)]
             own = drawn["map"] if "map" in drawn else _map_of_older_finding(adata, row)
-            _draw_cells(adata, own if own in adata.obsm else default, row, kwargs | {"ax": left, "show": False})
+            slot, options = own if own in adata.obsm else default, kwargs | {"ax": left, "show": False}
+            _draw_cells(adata, slot, row, drawn.get("color", ""), options)
             _draw_evidence(right, drawn, row.evidence)
+        _write_scope(adata, axes[0].figure.figure)
     return finish(axes, show=show, return_fig=return_fig, save=save)
+
+
+def _write_scope(adata: AnnData, figure: Figure) -> None:
+    """What was and was not checked, in room that is added below the panels."""
+    table, (width, height) = adata.uns[FINDINGS], figure.get_size_inches()
+    parts = {
+        "Checked": adata.uns.get(EVIDENCE, {}).get(CHECKED, ""),
+        "Not checked": " ".join(table.loc[table["kind"] == "not_checked", "evidence"]),
+    }
+    text = "\n".join(fill(f"{name}: {part}", int(LETTERS_PER_INCH * width)) for name, part in parts.items() if part)
+    figure.set_size_inches(width, height + LINE_HEIGHT * (1 + text.count("\n")))
+    figure.supxlabel(as_text(text), x=0.01, ha="left", fontsize=FONT_SIZE)
 
 
 def _map_of_older_finding(adata: AnnData, row: Any) -> str:
@@ -71,13 +102,18 @@ def _map_of_older_finding(adata: AnnData, row: Any) -> str:
     return next((slot for slot in adata.obsm if row.kind in MAP_KINDS and obsm_name(slot) == row.matrix), "")
 
 
-def _draw_cells(adata: AnnData, slot: str, row: Any, options: dict[str, Any]) -> None:
+def _draw_cells(adata: AnnData, slot: str, row: Any, cause: str, options: dict[str, Any]) -> None:
     # A column that the user has edited, or whose cells were renamed, no longer counts as scgeom's.
     column = next((name for name in (flag_column(adata, row.kind), FLAG + row.kind) if name in adata.obs), None)
     if column is None:
         raise KeyError(f'obs["{FLAG + row.kind}"] is gone. Run scgeom.tl.artefacts(adata) again.')
     z, flagged = read_coordinates(adata, slot, allow_nan=True), adata.obs[column].to_numpy(dtype=bool)
     options = {"title": f"{row.severity}: {row.kind}\n{flagged.sum():,} of {adata.n_obs:,} cells"} | options
+    if cause in adata.obs:
+        values = adata.obs[cause].astype("category") if row.kind == "batch_effect" else adata.obs[cause]
+        cells = AnnData(obs=values.set_axis(np.arange(len(z)).astype(str)).to_frame())
+        draw_map(cells, slot, z, None, options | {"color": cause, "title": f"{options['title']}, by {as_text(cause)}"})
+        return
     if flagged.all() and options.get("color") is not None:
         draw_map(adata, slot, z, None, options)
         return

@@ -11,6 +11,7 @@ from .._adata.maps import read_map, read_record, require_2d
 from .._adata.options import tool
 from .._adata.origin import shared_source
 from .._adata.representation import choose
+from .._adata.scaled import mention_scaled_genes
 from ..ops.runtime.report import warn
 from ..tl import geometry
 from ._cells import draw_map, map_name
@@ -86,11 +87,13 @@ def compare(
 def _with_geometry(adata: AnnData, slot: str, slots: list[str], use_rep: str | None, *, refit: bool) -> Any:
     if not refit and "decoder" in (read_record(adata, slot) or {}):
         if not (stored := read_map(adata, slot, check_input=False)).input_changed(adata):
+            mention_scaled_genes(adata, stored.source)
             return stored
         warn(f'{stored.source} has changed since "{stored.key}" was made. It is measured against the present data.')
     data = choose(
         adata, use_rep=use_rep, layer=None, n_pcs=None, recorded=None if use_rep else shared_source(adata, slots)
     )
+    mention_scaled_genes(adata, data.source)
     z, key = read_coordinates(adata, slot), key_of(slot)
     scratch = AnnData(obsm={f"{key} data": data.matrix, slot: z})
     geometry(scratch, slot, use_rep=f"{key} data", n_components=z.shape[1])

@@ -8,6 +8,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize, TwoSlopeNorm
 
 from .._adata.maps import StoredMap, read_map
 from .._adata.options import tool
+from .._adata.scaled import mention_scaled_genes
 from ..geometry.summary import Summary
 from ..ops.validation.checks import check_choice
 from ._cells import draw_map
@@ -44,6 +45,7 @@ def det_heatmap(
     """
     check_choice("scale", scale, ["centred", "paper"])
     stored = read_map(adata, basis)
+    mention_scaled_genes(adata, stored.source)
     values, limit = _centred(stored) if scale == "centred" else _relative(stored)
     for name in ("vmin", "vmax"):
         if isinstance(kwargs.get(name), str):

@@ -9,6 +9,7 @@ from matplotlib.patheffects import withStroke
 
 from .._adata.maps import StoredMap, read_map, require_2d
 from .._adata.options import tool
+from .._adata.scaled import mention_scaled_genes
 from ..geometry import indicatrix
 from ..ops.validation.checks import check_number
 from ._cells import draw_map
@@ -48,6 +49,7 @@ def indicatrices(
     """
     stored = read_map(adata, basis)
     require_2d(stored, "Indicatrices")
+    mention_scaled_genes(adata, stored.source)
     keywords = kwargs | {"color": color, "split_by": split_by, "mark_worst": mark_worst}
     return draw_ellipses(adata, stored, keywords, density=density, ellipse_scale=ellipse_scale, hull=hull)
 

@@ -2,6 +2,7 @@
 
 from ._areas import areas
 from ._artefacts import artefacts
+from ._drivers import drivers
 from ._embed import embed
 from ._geom_ae import geom_ae
 from ._geometry import geometry
@@ -16,6 +17,7 @@ __all__ = [
     "areas",
     "artefacts",
     "curvature",
+    "drivers",
     "embed",
     "geodesic",
     "geom_ae",

@@ -8,6 +8,7 @@ from .._adata.options import tool
 from .._adata.origin import recorded_source, report_earlier_input
 from .._adata.populations import GroupBy, read_groups
 from .._adata.representation import choose
+from .._adata.scaled import mention_scaled_genes
 from ..geometry.areas import cell_areas, group_shares
 from ..geometry.terrain import Terrain
 from ..ops.arrays.matrix import take_rows
@@ -81,6 +82,7 @@ def areas(
     else:
         data = choose(adata, use_rep=use_rep, layer=layer, n_pcs=n_pcs, recorded=recorded_source(adata, slot))
         x, source = data.matrix, data.source
+        mention_scaled_genes(adata, source)
         if stored is None:
             report_earlier_input(adata, slot, data)
     with one_thread():

@@ -6,15 +6,20 @@ import pandas as pd
 from anndata import AnnData
 
 from .._adata import inspection
+from .._adata.covariates import fullest_counts, measured_covariates, possible_samples
 from .._adata.options import check_writable, obs_column, tool, writable
-from ..artefacts.examine import Report, examine, examine_maps
+from .._adata.scaled import scaled_input
+from .._adata.source import Source
+from ..artefacts.causes import Context, examine_causes
+from ..artefacts.examine import examine, examine_maps
 from ..artefacts.finding import MAP_KINDS, Finding
+from ..artefacts.report import Report
 from ..ops.runtime.report import listing
 from ..ops.runtime.threads import one_thread
 from ._findings import Findings
 from ._fixes import Fixes
 
-ELSEWHERE = "Batch effects, doublets and ambient RNA are for other tools, such as Harmony, Scrublet and SoupX."
+ELSEWHERE = "Ambient RNA and doublets of one type are for other tools, such as SoupX and Scrublet."
 
 
 @tool
@@ -26,12 +31,12 @@ def artefacts(
     use_rep: str | None = None,
     batch_key: str | None = None,
 ) -> pd.DataFrame:
-    """Why does my map look odd? Find faults of preprocessing from the numbers alone, and give the fix for each.
+    """Why does my map look odd? Find faults of preprocessing and other common causes, and give the fix for each.
 
     Examines the expression matrix, the counts if a layer has them, the representation that gets embedded, and the
     stored maps, and changes none of them. Copies and empty cells are judged on `raw` if that has more genes.
-    Sets `obs["artefact_{kind}"]` for the cells concerned, and
-    `uns["scgeom_artefacts"]`; :func:`scgeom.pl.artefacts` draws the findings.
+    Samples, depth, dying cells, the cell cycle and doublets are reported where they shape the representation. What
+    can be biology is a note, and what cannot is a problem. :func:`scgeom.pl.artefacts` draws the findings.
 
     Parameters
     ----------
@@ -40,12 +45,21 @@ def artefacts(
     use_rep
         The representation, if not the one that the other tools would take.
     batch_key
-        An `obs` column of samples. A finding then names those that it concerns.
+        An `obs` column of samples. A finding then names those that it concerns. Without it, every column that
+        may name samples is tried for `batch_effect` and `over_integrated`.
 
     Returns
     -------
     A row for each finding: `kind`, `severity` ("problem" or "note"), `n_cells`, `matrix`, `samples`, `evidence`
-    and `fix`. The last row, of kind "not_checked", lists what could not be examined.
+    and `fix`. The last row, of kind "not_checked", lists what could not be examined, and `attrs["checked"]` what was.
+
+    Sets `uns["scgeom_artefacts"]`, `obs["artefact_{kind}"]` for the cells concerned, and what a fix needs:
+    `obs["scgeom_{covariate}"]` and `var["artefact_non_gene_features"]`.
+
+    Examples
+    --------
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> print(scgeom.tl.artefacts(adata))
     """
     check_writable(adata, copy=False)
     samples = None if batch_key is None else pd.Categorical(obs_column(adata, batch_key).astype(str))
@@ -56,6 +70,8 @@ def artefacts(
     points = inspection.read_points(adata, use_rep, needed=expression is None)
     if use_raw and points is not None:
         points = replace(points, loadings=None)
+    all_genes = None if use_raw else inspection.read_all_genes(adata)
+    scaled = scaled_input(adata, Source(layer=layer) if points is None else Source(points.key))
     with one_thread():
         report = examine(
             expression,
@@ -63,12 +79,23 @@ def artefacts(
             points,
             None if samples is None else samples.codes,
             cell_names=list(adata.obs_names),
-            all_genes=None if use_raw else inspection.read_all_genes(adata),
+            all_genes=all_genes,
         )
+        fullest = fullest_counts([counts, expression, all_genes])
+        context = Context(
+            fullest,
+            lambda: measured_covariates(adata, fullest),
+            possible_samples(adata, batch_key),
+            inspection.read_unintegrated(adata, points),
+            scaled is not None,
+        )
+        examine_causes(report, expression, points, context)
+        report.drop_consequences()
         examine_maps(report, inspection.maps_with_geometry(adata))
-    fixes = Fixes(adata, [finding for _, finding in report.findings], expression, layer, counts, counts_layer, use_raw)
     found = sorted(report.findings, key=lambda entry: not entry[1].problem)
-    cells = [np.ones(adata.n_obs, dtype=bool) if finding.cells is None else finding.cells for _, finding in found]
+    findings = [finding for _, finding in found]
+    fixes = Fixes(adata, findings, expression, layer, counts, counts_layer, use_raw, points, scaled)
+    cells = [finding.mask(adata.n_obs) for finding in findings]
     rows = [
         [
             finding.kind,
@@ -83,12 +110,11 @@ def artefacts(
     ]
     rows.append(["not_checked", "note", 0, "", "", _not_checked(report), ""])
     table = Findings(rows, columns=["kind", "severity", "n_cells", "matrix", "samples", "evidence", "fix"])
-    flags: dict[str, np.ndarray] = {}
-    for (_, finding), mask in zip(found, cells):
-        flags[finding.kind] = flags.get(finding.kind, False) | mask
-    evidence = {str(row): _to_draw(finding) for row, (_, finding) in enumerate(found)}
+    table.attrs["checked"] = report.checked()
+    evidence: dict[str, Any] = {str(row): _to_draw(adata, finding) for row, finding in enumerate(findings)}
+    evidence[inspection.CHECKED] = ", ".join(report.checked())
 
-    inspection.write_findings(writable(adata, copy=False), table, flags, evidence)
+    inspection.write_findings(writable(adata, copy=False), table, findings, evidence)
     return table
 
 
@@ -104,14 +130,15 @@ def _not_checked(report: Report) -> str:
     return " ".join([*(f"{', '.join(kinds)}: {reason}." for reason, kinds in report.skipped.items()), ELSEWHERE])
 
 
-def _to_draw(finding: Finding) -> dict[str, Any]:
-    """The histogram of the evidence, and the key of the map that the finding is about, if any."""
-    name, values, log = finding.measure
+def _to_draw(adata: AnnData, finding: Finding) -> dict[str, Any]:
+    """The histogram of the evidence, and any map that the finding is about, and any column to colour it by."""
+    name, values, log, highlighted = finding.measure
     shown = np.isfinite(values) & (values > 0 if log else True)
     low, high = values[shown].min(), values[shown].max()
     log = bool(log and high > 30 * low)
     edges = np.geomspace(low / 1.05, high * 1.05, 81) if log else np.histogram_bin_edges(values[shown], 80)
-    flagged = shown & finding.cells if finding.cells is not None else shown
+    flagged = shown & (finding.mask(len(values)) if highlighted is None else highlighted)
     counts = {"all": np.histogram(values[shown], edges)[0], "flagged": np.histogram(values[flagged], edges)[0]}
     own_map = finding.obsm_key if finding.kind in MAP_KINDS else ""
-    return {"name": name, "log": log, "edges": edges, "map": own_map} | counts
+    color = inspection.covariate_column(adata, next(iter(finding.covariates))) if finding.kind == "depth_effect" else ""
+    return {"name": name, "log": log, "edges": edges, "map": own_map, "color": finding.column or color} | counts

@@ -19,8 +19,11 @@ class Findings(pd.DataFrame):
             lines += ["", f"{row.severity.upper()} {row.kind}{where}{samples}"]
             lines.append(fill(row.evidence, 100, initial_indent="  ", subsequent_indent="  "))
             lines += [f"  fix: {row.fix}"] * bool(row.fix)
-        return "\n".join(lines)
+        return "\n".join([*lines, "", fill(self._checked(), 100, subsequent_indent="  ")]).rstrip()
 
     def _repr_html_(self) -> str:
         with pd.option_context("display.max_colwidth", None, "display.html.use_mathjax", False):
-            return self.to_html(index=False, justify="left")
+            return self.to_html(index=False, justify="left") + f"<p>{self._checked()}</p>"
+
+    def _checked(self) -> str:
+        return f"Checked: {', '.join(self.attrs['checked'])}." if "checked" in self.attrs else ""

@@ -8,11 +8,12 @@ from anndata import AnnData
 
 from .._adata.counts import raw_kind
 from .._adata.inspection import flag_column
-from .._adata.source import classified
+from .._adata.source import Source, classified
 from .._adata.source import expression as read_matrix
-from ..artefacts.expression import Expression
-from ..artefacts.finding import Finding
+from ..artefacts.expression import Expression, Points
+from ..artefacts.finding import CAUSES, Finding
 from ..preprocessing.values import Kind
+from ._cause_fixes import CauseFixes
 
 RECIPE = "scgeom.pp.recipe_pbmc(adata)"
 RECIPE_FROM_LAYER = 'scgeom.pp.recipe_pbmc(adata, layer="counts")'
@@ -30,9 +31,13 @@ class Fixes:
     counts: Expression | None
     counts_layer: str | None
     use_raw: bool
+    points: Points | None
+    scaled: Source | None
 
     def __call__(self, finding: Finding) -> str:
         kind = finding.kind
+        if kind in (*CAUSES, "non_gene_features", "scaled_genes"):
+            return CauseFixes(self.adata, self.points, self.layer, self.scaled, self._redo(recover=True))(finding)
         if kind == "transposed":
             return self._transpose()
         if kind in ("duplicate_cells", "empty_cells"):

@@ -7,6 +7,7 @@ from .._adata.maps import Geometry, claim_geometry
 from .._adata.options import check_writable, tool, writable
 from .._adata.origin import recorded_source, report_earlier_input, write_geometry
 from .._adata.representation import choose
+from .._adata.scaled import mention_scaled_genes
 from ..geometry.decoder import Decoder
 from ..geometry.fit import fit_decoder
 from ..geometry.relation import warn_if_unrelated
@@ -58,6 +59,7 @@ def geometry(
     recorded = recorded_source(adata, slot)
     data = choose(adata, use_rep=use_rep, layer=layer, n_pcs=n_pcs, recorded=recorded)
     report_earlier_input(adata, slot, data)
+    mention_scaled_genes(adata, data.source)
     fitted = fit_geometry(coordinates, data.matrix, random_state, where, progress)
 
     adata = writable(adata, copy=copy)

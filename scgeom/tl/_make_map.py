@@ -9,6 +9,7 @@ from .._adata.keys import claim_slot, claim_uns
 from .._adata.maps import claim_geometry, map_record, replace_map, write_record
 from .._adata.options import plain, writable
 from .._adata.representation import Representation
+from .._adata.scaled import mention_scaled_genes
 from ..autoencoder import GeometricAutoencoder
 from ..base import DRModule
 from ..geometry.fit import check_spans
@@ -47,6 +48,8 @@ def make_map(
     if geometry and not own_decoder:
         dims = getattr(model, "n_components", 2)
         check_spans(data.matrix, check_count("n_components", dims) if isinstance(dims, int) else 1)
+    if geometry or own_decoder:
+        mention_scaled_genes(adata, data.source)
     z = _fit(model, data, given)
     fitted, parts = None, {}
     if own_decoder:

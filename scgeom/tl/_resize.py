@@ -7,6 +7,7 @@ from .._adata.options import check_writable, tool, writable
 from .._adata.origin import recorded_source, report_earlier_input
 from .._adata.populations import GroupBy, read_groups
 from .._adata.representation import choose
+from .._adata.scaled import mention_scaled_genes
 from ..ops.runtime.device import DeviceLike, resolve_device
 from ..ops.validation.checks import RandomState, make_rng
 from ..resize import resize_map
@@ -76,6 +77,7 @@ def resize(
     if geometry:
         claim_geometry(adata, slot, "Pass another key_added, or rename that column.")
     report_earlier_input(adata, original, data)
+    mention_scaled_genes(adata, data.source)
     z = resize_map(z, data.matrix, labels, make_rng(random_state))
     fitted = fit_geometry(z, data.matrix, random_state, where, progress) if geometry else None
     params = {

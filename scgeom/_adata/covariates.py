@@ -1,0 +1,106 @@
+"""The covariates of the cells: from their counts, and from `obs`."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+import scanpy as sc
+from anndata import AnnData
+from scipy import sparse
+
+from ..artefacts.expression import Expression
+from ..artefacts.samples import Samples
+from ..drivers.counts import DEPTH, DETECTED, MITO, Counts
+from ..preprocessing.history import UNKNOWN
+from .options import obs_column
+from .writer import own_columns
+
+MOST_LEVELS = 200
+CELLS_PER_LEVEL = 5  # with fewer, a column names cells and not groups
+MOST_NUMBERED_LEVELS = 20  # so few whole numbers may be batches, and more are likelier a measurement
+# What scanpy, Seurat and Signac call these.
+QC_COLUMNS = {
+    DEPTH: ("total_counts", "n_counts", "nCount_RNA", "nCount_ATAC", "nCount_peaks"),
+    DETECTED: ("n_genes_by_counts", "n_genes", "nFeature_RNA"),
+    MITO: ("pct_counts_mt", "pct_counts_mito", "percent.mt", "percent_mito", "percent.mito"),
+}
+SAMPLE_NAME = re.compile(
+    r"(?i)batch|sample|donor|patient|subject|condition|treatment|data_?set|study|library|orig.ident|replicate"
+)
+# Types crossed with samples look just like samples crossed with types, so only the name can tell them apart.
+LABEL_NAME = re.compile(
+    r"(?i)(^|[^a-z]|cell|sub)(type|class|state)|cluster|leiden|louvain|_res\.|annot|lineage|ontology|predicted|"
+    r"(bulk|cell)_label|phase|doublet"
+)
+
+
+def fullest_counts(matrices: Iterable[Expression | None]) -> Counts | None:
+    """Of the matrix with the most genes whose counts can be read off; failing that, of any that shows its zeros."""
+    fallback = None
+    for matrix in sorted(filter(None, matrices), key=lambda matrix: -len(matrix.genes)):
+        if matrix.is_sequencing and matrix.history is not None:
+            counts = Counts(matrix.unscaled, matrix.history, matrix.symbols, matrix.is_gene)
+            if (matrix.history.transform != UNKNOWN).mean() > 0.5 or matrix.is_counts:
+                return counts
+            fallback = fallback or counts
+    return fallback
+
+
+def measured_covariates(adata: AnnData, counts: Counts | None) -> pd.DataFrame:
+    """Those that the counts give. Where their genes are gone, a column of quality control stands in."""
+    table = pd.DataFrame(index=range(adata.n_obs)) if counts is None else counts.covariates(_score)
+    for name, candidates in QC_COLUMNS.items():
+        for column in adata.obs.select_dtypes("number").columns.intersection(candidates)[:1]:
+            values = adata.obs[column].to_numpy(dtype=float, na_value=np.nan)
+            if name not in table and np.isfinite(values).all() and values.min() >= 0:
+                percent = name == MITO and (column.startswith("pct") or values.max() > 1)
+                table[name] = values / 100 if percent else values
+    return table
+
+
+def _score(logs: sparse.csr_matrix, in_set: np.ndarray) -> np.ndarray:
+    cells, state = AnnData(logs), np.random.get_state()
+    try:
+        # All the controls are taken, so that none is drawn at random.
+        sc.tl.score_genes(cells, list(cells.var_names[in_set]), ctrl_size=len(in_set), ctrl_as_ref=False)
+    finally:
+        np.random.set_state(state)  # scanpy seeds the global generator
+    return cells.obs["score"].to_numpy()
+
+
+def as_covariate(column: pd.Series) -> pd.Series:
+    """Floats for a measurement, and categories for all else."""
+    column = column.reset_index(drop=True)
+    if column.dtype.kind in "iuf":
+        return pd.Series(column.to_numpy(dtype=float, na_value=np.nan))
+    if column.dtype.kind in "mM":
+        return column.rank()
+    return column.astype(str).where(column.notna()).astype("category")
+
+
+def usable_columns(adata: AnnData) -> pd.DataFrame:
+    """The user's `obs` columns that vary, apart from those that name single cells."""
+    own, most = set(own_columns(adata)), min(MOST_LEVELS, max(2, adata.n_obs // CELLS_PER_LEVEL))
+    columns = {str(name): as_covariate(column) for name, column in adata.obs.items() if name not in own}
+    kept = {
+        name: column
+        for name, column in columns.items()
+        if 1 < column.nunique() <= (adata.n_obs if column.dtype == float else most)
+    }
+    return pd.DataFrame(kept, index=range(adata.n_obs))
+
+
+def possible_samples(adata: AnnData, batch_key: str | None) -> dict[str, Samples]:
+    """The columns that may name samples. `batch_key` goes before all others."""
+    found = {}
+    for name, column in usable_columns(adata).items():
+        named = SAMPLE_NAME.search(name) is not None
+        numbered = column.dtype == float and (named or column.nunique() <= MOST_NUMBERED_LEVELS)
+        if numbered and column.nunique() <= MOST_LEVELS and (column.dropna().round() == column.dropna()).all():
+            column = column.astype("category")
+        if column.dtype != float and not LABEL_NAME.search(name) and name in adata.obs:
+            found[name] = Samples(column.cat.codes.to_numpy(), named and batch_key is None)
+    if batch_key is not None:
+        found[batch_key] = Samples(pd.factorize(obs_column(adata, batch_key))[0], True)
+    return found

@@ -1,0 +1,109 @@
+"""The common causes of an odd map that are no fault of arithmetic."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ..drivers.counts import DEPTH, DETECTED, MITO, Counts
+from ..drivers.layout import MOST_CELLS, Layout
+from ..ops.arrays.matrix import random_rows
+from . import samples, states
+from .doublets import doublets
+from .expression import Expression, Points
+from .features import scaled_genes
+from .finding import CAUSES, Finding
+from .report import SCALES, Report
+from .scene import Scene
+
+# After these, the representation shows the fault more than it shows the cells.
+OVERRIDING = {*SCALES, "quantized", "too_few_genes", "smoothed", "non_gene_features"}
+FEWEST_CELLS = 100
+FEWEST_GENES = 200
+
+
+@dataclass(frozen=True)
+class Context:
+    """What is known of the cells beside their representation."""
+
+    counts: Counts | None
+    covariates: Callable[[], pd.DataFrame]
+    columns: Mapping[str, samples.Samples]
+    unintegrated: np.ndarray | None
+    """A PCA from before any integration, for want of counts."""
+    scaled: bool
+
+
+def examine_causes(report: Report, expression: Expression | None, points: Points | None, context: Context) -> None:
+    if "transposed" in report.problems():
+        return
+    if points is None:
+        assert expression is not None
+        name, coordinates = expression.name, expression.coordinates
+    else:
+        name, coordinates = points.name, points.values
+
+    def add(finding: Finding | None) -> None:
+        report.add(name, [finding]) if points is None else report.add_obsm(points.key, [finding])
+
+    if expression is None:
+        report.skip("there is no expression matrix", "scaled_genes")
+    add(scaled_genes(coordinates) if context.scaled else None)
+    sound = np.flatnonzero(~report.cells_to_drop(len(coordinates)))
+    if len(sound) < FEWEST_CELLS:
+        report.skip(f"it takes {FEWEST_CELLS} cells", *CAUSES)
+        return
+    if OVERRIDING & set(report.problems()):
+        report.skip("the problems above would hide them, so mend those first", *CAUSES)
+        return
+    counts = context.counts if context.counts and len(context.counts.symbols) >= FEWEST_GENES else None
+    rows = sound[random_rows(len(sound), MOST_CELLS, np.random.default_rng(0))]
+    scene = Scene(coordinates, context.covariates(), counts, rows)
+
+    if context.columns:
+        add(samples.batch_effect(scene, context.columns))
+    else:
+        report.skip("no obs column can name samples; pass batch_key", "batch_effect")
+    add(_over_integrated(report, scene, context) if points else None)
+    if {DEPTH, DETECTED} & set(scene.covariates):
+        add(states.depth_effect(scene, usual_pca=lambda: _is_usual_pca(expression, points)))
+    else:
+        report.skip("there are no counts", "depth_effect")
+    if MITO in scene.covariates:
+        add(states.dying_cells(scene))
+    else:
+        report.skip("there are no mitochondrial genes (MT-, mt-)", "dying_cells")
+    if counts is None:
+        report.skip(f"it takes the counts of {FEWEST_GENES} genes", "cell_cycle", "doublets")
+        return
+    if counts.phase_genes:
+        add(states.cell_cycle(scene))
+    else:
+        report.skip("there are too few human or mouse cell-cycle genes", "cell_cycle")
+    if scene.layout.populations.any():
+        add(doublets(scene))
+    else:
+        report.skip("the cells are all one population", "doublets")
+
+
+def _over_integrated(report: Report, scene: Scene, context: Context) -> Finding | None:
+    if scene.counts is not None:
+        before = scene.plain
+    elif context.unintegrated is not None:
+        before = Layout(context.unintegrated[scene.rows].astype(np.float64))
+    else:
+        report.skip("there are neither counts nor an earlier PCA to compare with", "over_integrated")
+        return None
+    if not (matchings := samples.sample_columns(before, context.columns, scene.rows)):
+        report.skip("no obs column can name samples; pass batch_key", "over_integrated")
+        return None
+    return samples.over_integrated(scene, before, context.columns, matchings)
+
+
+def _is_usual_pca(expression: Expression | None, points: Points | None) -> bool:
+    """Whether the representation is, or for all we know may be, a PCA of log-normalised counts."""
+    if expression is None or points is None:
+        return points is None or points.key == "X_pca"
+    logged = expression.history is not None and (expression.history.n_logs == 1).mean() > 0.5
+    return bool(logged or expression.kind == "scaled") and expression.gave(points.values, points.loadings)

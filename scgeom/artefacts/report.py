@@ -1,0 +1,59 @@
+"""The findings so far, and what could not be checked."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import get_args
+
+import numpy as np
+
+from .finding import Finding, Kind, obsm_name
+
+SCALES = ["not_normalized", "not_logged", "logged_twice", "mixed_scales"]
+EXPLAINS = {
+    "smoothed": [*SCALES, "duplicate_cells", "too_few_genes", "empty_cells", "dominant_features"],
+    "too_few_genes": ["empty_cells", "duplicate_cells", "dominant_features", "quantized", "mixed_scales"],
+    "quantized": [*SCALES, "dominant_features"],
+    "mixed_scales": ["dominant_features"],
+    "not_logged": ["dominant_features"],
+    "non_gene_features": ["dominant_features"],
+    "depth_effect": ["dominant_features"],
+}
+
+
+@dataclass
+class Report:
+    findings: list[tuple[str, Finding]] = field(default_factory=list)
+    """Each with the name of the matrix that it concerns."""
+    skipped: dict[str, list[str]] = field(default_factory=dict)
+    """For each reason, the kinds that could not be checked."""
+
+    def add(self, name: str, found: Iterable[Finding | None]) -> None:
+        known = {(finding.kind, matrix) for matrix, finding in self.findings}
+        self.findings += [(name, finding) for finding in found if finding and (finding.kind, name) not in known]
+
+    def add_obsm(self, key: str, found: Iterable[Finding | None]) -> None:
+        self.add(obsm_name(key), (replace(finding, obsm_key=key) for finding in found if finding))
+
+    def skip(self, reason: str, *kinds: str) -> None:
+        self.skipped[reason] = [*self.skipped.get(reason, []), *kinds]
+
+    def checked(self) -> list[str]:
+        if "transposed" in self.problems():
+            return ["transposed"]
+        return [kind for kind in get_args(Kind) if not any(kind in kinds for kinds in self.skipped.values())]
+
+    def cells_to_drop(self, n: int) -> np.ndarray:
+        """The copies and the empty droplets."""
+        cells = np.zeros(n, dtype=bool)
+        for _, finding in self.findings:
+            if finding.problem and finding.kind in ("duplicate_cells", "empty_cells"):
+                cells |= finding.cells
+        return cells
+
+    def problems(self) -> list[str]:
+        return [finding.kind for _, finding in self.findings if finding.problem]
+
+    def drop_consequences(self) -> None:
+        for cause, consequences in EXPLAINS.items():
+            if cause in self.problems():
+                self.findings = [entry for entry in self.findings if entry[1].kind not in consequences]

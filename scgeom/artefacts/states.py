@@ -1,0 +1,143 @@
+"""Depth, damage and the cell cycle, where they shape the representation."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.stats import binom, rankdata
+
+from ..drivers.counts import DEPTH, DETECTED, MITO, normalised
+from ..drivers.layout import FEWEST_CELLS, within
+from .finding import Finding, Measure
+from .scene import Scene
+
+ONLY_DEPTH = 0.9  # a correlation; depth then leaves under a fifth of a component's variance
+MOSTLY_DEPTH = 0.75  # over half of the variance
+DEPTH_SHARE = 0.15  # of the variance within populations; chance gives 2 / cells for each
+AREA_RATIO = 2
+LEAST_MITO = 0.05  # the lowest cut-off in common use
+LOST_GENES = 0.7  # cells that are rich in mitochondria by nature have as many genes as others
+GATHERED = 0.25  # Moran's I; chance gives 0 +- 0.04 in 100 cells, and less in more
+SHARED_PHASE = 0.2  # Moran's I; a score's control genes differ by type, which alone gives about 0.1
+PHASE_FOLD = 2
+RARELY = 1e-3
+
+
+def _correlations(columns: np.ndarray, values: np.ndarray) -> np.ndarray:
+    columns, values = columns - columns.mean(0), values - values.mean()
+    return np.abs(values @ columns) / (np.linalg.norm(columns, axis=0) * np.linalg.norm(values) + 1e-300)
+
+
+def depth_effect(scene: Scene, *, usual_pca: Callable[[], bool]) -> Finding | None:
+    """Types differ in their RNA content, so depth is judged within populations that were found without it.
+
+    Larger cells of one type differ from smaller ones too. So only a component that is nothing but depth is a problem,
+    and not in the `usual_pca` of log-normalised counts, where no step was wrong.
+    """
+    logs = {name: np.log1p(scene.covariates[name].to_numpy()) for name in (DEPTH, DETECTED) if name in scene.covariates}
+    sampled = np.column_stack(list(logs.values()))[scene.rows]
+    populations = (scene.layout if scene.counts is None else scene.plain).populations
+    points, inside, depths = scene.layout.points, within(scene.layout.points, populations), within(sampled, populations)
+    ranks = rankdata(points, axis=0)
+    overall = np.max([_correlations(ranks, rankdata(depth)) for depth in sampled.T], axis=0)
+    strength = np.minimum(overall, np.max([_correlations(inside, depth) for depth in depths.T], axis=0))
+    component = int(strength.argmax())
+    share, areas = _depth_share(inside, depths, populations), _area_ratio(scene, depths[:, 0], populations)
+    sizes = max(areas, 1 / areas) >= AREA_RATIO
+    reasons = {
+        f"column {component} follows depth (r = {overall[component]:.2f})": strength[component] >= MOSTLY_DEPTH,
+        f"depth explains {share:.0%} of the variance within populations": share >= DEPTH_SHARE,
+        f"a population's shallowest fifth takes {areas:.2g} times the area of its deepest, cell for cell": sizes,
+    }
+    if not any(reasons.values()):
+        return None
+    problem = bool(strength[component] >= ONLY_DEPTH and not usual_pca())
+    name, depth = next(iter(logs.items()))
+    return Finding(
+        "depth_effect",
+        "; ".join(reason for reason, holds in reasons.items() if holds)
+        + ". Cells may also differ in their RNA content" * (not problem),
+        Measure(name.replace("_", " "), np.expm1(depth), log=True),
+        None if problem else depth < np.quantile(depth, [0.02, 0.98]).mean(),
+        problem=problem,
+        covariates={f"log_{name}": values for name, values in logs.items()},
+        component=component if problem else None,
+        even_depth=round(scene.even_depth) if sizes and scene.counts else None,
+    )
+
+
+def _depth_share(inside: np.ndarray, depths: np.ndarray, populations: np.ndarray) -> float:
+    """The variance within populations that a line for each explains, less what as many random columns would."""
+    explained = 0.0
+    for population in np.flatnonzero(np.bincount(populations) >= FEWEST_CELLS):
+        x, y = depths[populations == population], inside[populations == population]
+        fitted = np.square(x @ np.linalg.lstsq(x, y, rcond=None)[0]).sum()
+        explained += fitted - (np.square(y).sum() - fitted) * x.shape[1] / (len(x) - x.shape[1] - 1)
+    return float(explained / max(np.square(inside).sum(), 1e-300))
+
+
+def _area_ratio(scene: Scene, depth: np.ndarray, populations: np.ndarray) -> float:
+    """The squared spacing of the shallowest fifth over that of the deepest; 1 unless it passes five standard errors."""
+    area = within(2 * np.log(scene.layout.spacing + 1e-30), populations)
+    shallow, *_, deep = np.array_split(area[np.argsort(depth, kind="stable")], 5)
+    gap = np.median(shallow) - np.median(deep)
+    return float(np.exp(gap)) if abs(gap) > 5 * np.sqrt((shallow.var() + deep.var()) / len(deep)) else 1.0
+
+
+def dying_cells(scene: Scene) -> Finding | None:
+    """Cells far above the usual mitochondrial share that are each other's neighbours."""
+    share = scene.covariates[MITO].to_numpy()
+    low, usual = np.quantile(share, [0.25, 0.5])
+    # The deviation comes from the lower half, which dying cells do not reach.
+    cut = max(LEAST_MITO, 2 * usual, usual + 3 * (usual - low) / 0.6745)
+    cells = share > cut
+    high = cells[scene.rows]
+    if high.sum() < FEWEST_CELLS or scene.layout.agreement(high.astype(float)) < GATHERED:
+        return None
+    evidence = (
+        f"{cells.sum():,} cells with a mitochondrial share over {cut:.0%} (median {np.median(share[cells]):.0%}, "
+        f"against {np.median(share[~cells]):.1%}) are {scene.layout.around(high)[high].mean():.0%} of each other's "
+        "neighbours"
+    )
+    genes = np.nan
+    if DETECTED in scene.covariates:
+        detected = scene.covariates[DETECTED].to_numpy()
+        genes = np.median(detected[cells]) / max(np.median(detected[~cells]), 1)
+        evidence += f", and have {genes:.0%} of the others' detected genes"
+    problem = bool(genes < LOST_GENES and np.median(share[cells]) > 4 * LEAST_MITO)
+    evidence += ". Some healthy types, such as muscle, are rich in mitochondria too" * (not problem)
+    return Finding("dying_cells", evidence, Measure("mitochondrial share of the counts", share), cells, problem=problem)
+
+
+def cell_cycle(scene: Scene) -> Finding | None:
+    """Neighbours share a phase's score, and where it is high, most of the phase's genes are raised."""
+    assert scene.counts is not None
+    cycling, reasons = np.zeros(len(scene.rows), dtype=bool), []
+    for phase, genes in scene.counts.phase_genes.items():
+        agreement = scene.layout.agreement(scene.sampled(phase))
+        # Cells are chosen by their neighbours' scores, so that their own noise raises no gene.
+        nearby = scene.layout.around(scene.sampled(phase))
+        high, low = nearby > np.quantile(nearby, [0.5, 0.995]).mean(), nearby <= np.quantile(nearby, 0.25)
+        if high.sum() < FEWEST_CELLS:
+            continue
+        folds, seen = _fold_changes(scene, high, low)
+        own, usual = folds[genes & seen], np.median(folds[seen]) if seen.any() else 1
+        chance = binom.sf((own > usual).sum() - 1, len(own), 0.5)
+        if chance < RARELY and np.median(own) >= PHASE_FOLD * usual and agreement >= SHARED_PHASE:
+            cycling |= high
+            reasons.append(
+                f"neighbours share their {phase} (r = {agreement:.2f}), and where it is high the phase's genes are "
+                f"raised {np.median(own) / usual:.1f}-fold"
+            )
+    if not reasons:
+        return None
+    scores = {phase: scene.covariates[phase].to_numpy() for phase in scene.counts.phase_genes}
+    measure = Measure("the higher of the cell-cycle scores", np.max(list(scores.values()), axis=0))
+    evidence = f"{'; '.join(reasons)}. That is biology, but it can split a type or bend it into a ring"
+    return Finding("cell_cycle", evidence, measure, scene.for_all_cells(cycling), problem=False, covariates=scores)
+
+
+def _fold_changes(scene: Scene, high: np.ndarray, low: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each gene's mean in one group over that in the other, and whether it is seen often enough to tell."""
+    first, second = (normalised(scene.cells[cells]).mean(0).A1 for cells in (high, low))
+    floor = 0.05 * (first + second) + 1e-30
+    return (first + floor) / (second + floor), scene.cells[high | low].getnnz(axis=0) >= FEWEST_CELLS

@@ -1,0 +1,1 @@
+"""Covariates of cells, and how much of a map follows each."""

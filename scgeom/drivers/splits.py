@@ -1,0 +1,94 @@
+"""The regions of a map, and what sets each apart from the one that is most like it."""
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.spatial.distance import cdist
+
+from ..spectral.components import column_moments
+from .layout import FEWEST_CELLS, Layout, group_means
+from .shares import is_measured, levels
+
+COLUMNS = ["versus", "covariate", "separation", "here", "there", "genes_up", "genes_down"]
+LEAST_SEPARATION = 0.5  # with less, most of the two regions' cells overlap in the covariate
+AS_GOOD = 0.1  # clusters separate any two regions, so a simpler covariate that comes this close is named instead
+N_GENES = 5
+LEAST_T = 4.5  # chance gives this to about one gene in 100,000
+
+
+def find_regions(z: np.ndarray, islands: np.ndarray, populations: np.ndarray) -> np.ndarray:
+    """Each island's cells of one population, numbered from the largest. Strays go with the nearest region."""
+    _, region, sizes = np.unique(islands * (populations.max() + 1) + populations, False, True, True)
+    large = sizes[region] >= min(FEWEST_CELLS, sizes.max())
+    if not large.all():
+        region[~large] = region[large][Layout(z[large]).closest(z[~large])]
+    return np.argsort(np.argsort(-np.bincount(region), kind="stable"))[region]
+
+
+def describe_splits(
+    regions: np.ndarray,
+    points: np.ndarray,
+    covariates: pd.DataFrame,
+    logs: sparse.csr_matrix | None,
+    genes: np.ndarray,
+    rng: np.random.Generator,
+) -> pd.DataFrame:
+    """A row of `COLUMNS` for each region, if there are several. `points` are the cells in the data."""
+    centres = group_means(points, regions)
+    distances = cdist(centres, centres) + np.diag(np.full(len(centres), np.inf))
+    codes = {name: levels(column) for name, column in covariates.items()}
+    members = [np.flatnonzero(regions == region) for region in range(len(centres))]
+    rows = []
+    for region, other in enumerate(distances.argmin(1) if len(centres) > 1 else ()):
+        here, there = members[region], members[other]
+        gaps = {name: _separation(values[here], values[there], rng) for name, values in codes.items()}
+        up, down = ("", "") if logs is None else _differing_genes(logs[here], logs[there], genes)
+        rows.append([str(other), *_best_covariate(covariates, gaps, here, there), up, down])
+    return pd.DataFrame(rows, columns=COLUMNS, index=pd.Index(map(str, range(len(rows))), name="region"))
+
+
+def _separation(here: np.ndarray, there: np.ndarray, rng: np.random.Generator) -> float:
+    """The share of two groups' cells that do not overlap in their levels, beyond what a shuffle gives."""
+    both = np.r_[here, there]
+
+    def apart(codes: np.ndarray) -> float:
+        first, second = (
+            np.bincount(part, minlength=both.max() + 1) / len(part) for part in np.split(codes, [len(here)])
+        )
+        return np.abs(first - second).sum() / 2
+
+    chance = np.mean([apart(rng.permutation(both)) for _ in range(5)])
+    return float(max(0, apart(both) - chance) / max(1 - chance, 1e-12))
+
+
+def _best_covariate(
+    covariates: pd.DataFrame, gaps: dict[str, float], here: np.ndarray, there: np.ndarray
+) -> tuple[str, float, str, str]:
+    """Its name and separation, and its typical value on each side."""
+    best = max(gaps.values(), default=0.0)
+    if best < LEAST_SEPARATION:
+        return "", best, "", ""
+
+    def complexity(name: str) -> tuple[int, float]:
+        return 2 if is_measured(covariates[name]) else covariates[name].nunique(), -gaps[name]
+
+    name = min((name for name, gap in gaps.items() if gap >= max(best - AS_GOOD, LEAST_SEPARATION)), key=complexity)
+    return name, gaps[name], _typical(covariates[name].iloc[here]), _typical(covariates[name].iloc[there])
+
+
+def _typical(column: pd.Series) -> str:
+    if column.isna().mean() > 0.5:
+        return "NA"
+    return f"{float(f'{column.median():.3g}'):g}" if is_measured(column) else str(column.mode().iloc[0])
+
+
+def _differing_genes(here: sparse.csr_matrix, there: sparse.csr_matrix, genes: np.ndarray) -> tuple[str, str]:
+    """Those with the largest difference of mean logs each way, among those that pass Welch's test."""
+    (mean, variance), (other_mean, other_variance) = column_moments(here), column_moments(there)
+    gap = mean - other_mean
+    gap *= np.abs(gap) > LEAST_T * np.sqrt(variance / here.shape[0] + other_variance / there.shape[0])
+    up, down = (
+        ", ".join(genes[[gene for gene in np.argsort(-side, kind="stable")[:N_GENES] if side[gene] > 0]])
+        for side in (gap, -gap)
+    )
+    return up, down

@@ -1,0 +1,108 @@
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.axes import Axes
+
+from .._adata.keys import find_slot, read_coordinates
+from .._adata.options import tool
+from .._adata.populations import GroupBy
+from ..drivers.shares import is_measured
+from ..ops.validation.checks import RandomState, check_count
+from ..tl._drivers import Drivers, find_drivers
+from ._cells import draw_map
+from ._figure import Drawn, Save, as_text, check_save, finish, panels
+
+MOST_BARS = 12
+MOST_IN_A_LEGEND = 20
+BARS = {"between": "#4575b4", "within": "#f46d43"}
+
+
+@tool
+def drivers(
+    adata: AnnData,
+    basis: str = "geom_ae",
+    *,
+    covariates: str | Sequence[str] | None = None,
+    n_maps: int = 4,
+    groupby: GroupBy | None = None,
+    use_rep: str | None = None,
+    layer: str | None = None,
+    gene_symbols: str | None = None,
+    random_state: RandomState = 0,
+    show: bool | None = None,
+    return_fig: bool | None = None,
+    save: Save = None,
+    **kwargs: Any,
+) -> Drawn:
+    """Draw :func:`scgeom.tl.drivers`: the covariates against chance, the map's regions, and the map by covariate.
+
+    Parameters
+    ----------
+    basis, covariates, groupby, use_rep, layer, gene_symbols, random_state
+        As in :func:`scgeom.tl.drivers`. The 12 strongest covariates get bars.
+    n_maps
+        How many covariates to colour the map by: those that part regions, and then the strongest.
+    show, return_fig, save
+        As in scanpy; `save` is the path of a file.
+    **kwargs
+        For the maps, as in :func:`embedding`.
+
+    Returns
+    -------
+    The axes if the figure is not shown, or the figure with `return_fig=True`. Sets nothing.
+
+    Examples
+    --------
+    >>> scgeom.pl.drivers(sc.datasets.pbmc68k_reduced(), "umap")
+    """
+    check_save(save)
+    slot, n_maps = find_slot(adata, basis), check_count("n_maps", n_maps, 0)
+    found = find_drivers(adata, slot, covariates, groupby, use_rep, layer, gene_symbols, random_state)
+    parting = set(found.table.splits["covariate"])
+    shown = sorted(found.table.index, key=lambda name: name not in parting)[:n_maps]
+    z = read_coordinates(adata, slot)
+
+    def draw(column: pd.Series, ax: Axes, style: dict[str, Any]) -> None:
+        cells = AnnData(obs=column.set_axis(np.arange(len(z)).astype(str)).to_frame("value"))
+        if not is_measured(column) and column.nunique() > MOST_IN_A_LEGEND:
+            style = style | {"legend_loc": None}
+        draw_map(cells, slot, z, None, style | kwargs | {"color": "value", "ax": ax, "show": False})
+
+    with panels(2 + len(shown), None, 3, margin=5.0, side=3.8) as axes:
+        _draw_bars(axes[0], found.table.iloc[:MOST_BARS])
+        draw(
+            _named_regions(found), axes[1], {"title": "regions, and what sets each apart", "legend_fontsize": "x-small"}
+        )
+        for region in found.table.splits.index[:MOST_IN_A_LEGEND]:
+            if (members := np.asarray(found.regions == region)).any():
+                axes[1].text(*np.median(z[members], axis=0)[:2], region, ha="center", va="center", weight="bold")
+        for name, ax in zip(shown, axes[2:]):
+            limits = {"vmin": "p1", "vmax": "p99"} if is_measured(found.covariates[name]) else {}
+            draw(found.covariates[name], ax, {"title": as_text(name), "legend_fontsize": "x-small"} | limits)
+    return finish(axes, show=show, return_fig=return_fig, save=save)
+
+
+def _named_regions(found: Drivers) -> pd.Series:
+    names = {
+        row.Index: f"{row.Index} vs {row.versus}: "
+        + ", ".join(filter(None, [row.covariate, *row.genes_up.split(", ")[:2]]))
+        for row in found.table.splits.itertuples()
+    }
+    return pd.Series(found.regions.rename_categories(names))
+
+
+def _draw_bars(ax: Axes, table: pd.DataFrame) -> None:
+    for offset, (part, colour) in zip((-0.2, 0.2), BARS.items()):
+        places = np.arange(len(table)) + offset
+        ax.barh(places, table[part], 0.4, color=colour, label=f"{part} populations")
+        label = "chance" if part == "within" else None
+        ax.vlines(table[f"chance_{part}"], places - 0.2, places + 0.2, color="black", label=label)
+    ax.set_yticks(np.arange(len(table)), [as_text(name) for name in table.index])
+    ax.set(xlim=(0, 1), xlabel="share of the map's variance explained")
+    ax.invert_yaxis()
+    ax.set_box_aspect(1)
+    ax.legend(frameon=False, fontsize="x-small", loc="lower right")
+    ax.spines[["top", "right"]].set_visible(False)
