@@ -27,15 +27,22 @@ def find_regions(z: np.ndarray, islands: np.ndarray, populations: np.ndarray) ->
 
 def describe_splits(
     regions: np.ndarray,
+    islands: np.ndarray,
     points: np.ndarray,
     covariates: pd.DataFrame,
     logs: sparse.csr_matrix | None,
     genes: np.ndarray,
     rng: np.random.Generator,
 ) -> pd.DataFrame:
-    """A row of `COLUMNS` for each region, if there are several. `points` are the cells in the data."""
+    """A row of `COLUMNS` for each region, if there are several. `points` are the cells in the data.
+
+    The largest region of an island speaks for that island, so it is compared with a region of another.
+    """
     centres = group_means(points, regions)
     distances = cdist(centres, centres) + np.diag(np.full(len(centres), np.inf))
+    home = np.array([np.bincount(islands[regions == region]).argmax() for region in range(len(centres))])
+    for largest in np.unique(home, return_index=True)[1] if np.ptp(home) else ():
+        distances[largest, home == home[largest]] = np.inf
     codes = {name: levels(column) for name, column in covariates.items()}
     members = [np.flatnonzero(regions == region) for region in range(len(centres))]
     rows = []

@@ -76,7 +76,8 @@ def drivers(
     the map agree in it: 0 by chance, and 1 at most.
 
     The table's `.splits` has a row for each region, which is one population's part of an island: its `n_cells`, the
-    region most like it (`versus`), the `covariate` that parts the two with its `separation` (0 to 1) and typical
+    region most like it (`versus`; for an island's largest, on another island), the
+    `covariate` that parts the two with its `separation` (0 to 1) and typical
     values `here` and `there`, and `genes_up` and `genes_down`. Sets `obs["{key}_region"]`.
 
     Examples
@@ -118,7 +119,7 @@ def find_drivers(
         logs, genes = (
             (None, np.zeros(0)) if counts is None else (normalised(counts.of_rows(rows)).log1p(), counts.symbols)
         )
-        splits = describe_splits(regions, in_data.points, covariates.iloc[rows], logs, genes, rng)
+        splits = describe_splits(regions, islands, in_data.points, covariates.iloc[rows], logs, genes, rng)
         regions = regions if len(rows) == len(z) else regions[on_map.closest(z)]
     splits.insert(0, "n_cells", np.bincount(regions, minlength=len(splits))[: len(splits)])
     # Plain lists: pandas compares and copies `attrs` in many operations.
