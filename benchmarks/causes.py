@@ -170,7 +170,7 @@ CAUSES = {
         "genes x 1, a fifth of the cells": then(usual, batches, 1, 0.2),
         "genes x 1, four samples": then(recipe, batches, 1, 0.75, 4),
         "40 genes, 3%": then(recipe, stressed, 0.03),
-        "40 genes, 15%": then(unscaled, stressed, 0.15),
+        "40 genes, 15%": then(recipe, stressed, 0.15),
     },
     "over_integrated": {
         "two types, 80%": lambda a: pulled_together(a, 0.8),
@@ -204,7 +204,7 @@ CAUSES = {
     },
     "non_gene_features": {
         "hashtags": then(recipe, with_features, [f"HTO_{i}" for i in range(4)], 100, typed=False),
-        "antibodies": then(unscaled, with_features, [f"CD{i}_TotalSeqB" for i in range(12)], 500, typed=False),
+        "antibodies": then(recipe, with_features, [f"CD{i}_TotalSeqB" for i in range(12)], 500, typed=False),
         "by type": then(usual, with_features, [f"tag{i}" for i in range(8)], 50, typed=True),
     },
     "scaled_genes": {"scanpy": usual, "not centred": standardised},

@@ -65,7 +65,10 @@ def examine_causes(report: Report, expression: Expression | None, points: Points
         add(samples.batch_effect(scene, context.columns))
     else:
         report.skip("no obs column can name samples; pass batch_key", "batch_effect")
-    add(_over_integrated(report, scene, context) if points else None)
+    merged = _over_integrated(report, scene, context) if points else None
+    # A plain PCA was not integrated, although it may lack the genes that part two populations.
+    if not (merged and expression and points and points.key == "X_pca" and _is_usual_pca(expression, points)):
+        add(merged)
     if {DEPTH, DETECTED} & set(scene.covariates):
         add(states.depth_effect(scene, usual_pca=lambda: _is_usual_pca(expression, points)))
     else:
@@ -81,10 +84,7 @@ def examine_causes(report: Report, expression: Expression | None, points: Points
         add(states.cell_cycle(scene))
     else:
         report.skip("there are too few human or mouse cell-cycle genes", "cell_cycle")
-    if scene.layout.populations.any():
-        add(doublets(scene))
-    else:
-        report.skip("the cells are all one population", "doublets")
+    add(doublets(scene))
 
 
 def _over_integrated(report: Report, scene: Scene, context: Context) -> Finding | None:

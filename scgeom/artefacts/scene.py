@@ -8,14 +8,48 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
-from ..drivers.counts import Counts, normalised
+from ..drivers.counts import Counts
 from ..drivers.layout import FEWEST_CELLS, Layout
 from ..preprocessing.values import library_sizes
-from ..spectral.components import column_moments
 
 EVEN_DEPTH = 0.05  # the quantile of depth that all cells are thinned to
 N_GENES = 1000
 N_PCS = 20
+
+
+def _thinned(cells: sparse.csr_matrix, depths: np.ndarray, target: float) -> sparse.csr_matrix:
+    """Cells deeper than `target` lose counts at random, and shallower ones are scaled up to it."""
+    result, factor = cells.copy(), np.repeat(target / depths.clip(1), np.diff(cells.indptr))
+    whole = np.rint(cells.data).clip(max=1e9).astype(np.int64)
+    result.data[:] = np.random.default_rng(0).binomial(whole, factor.clip(max=1)) * factor.clip(min=1)
+    result.eliminate_zeros()
+    return result
+
+
+@dataclass(frozen=True)
+class EvenPCA:
+    """A PCA of the logs of the most dispersed `genes`, with all cells brought to one `depth`."""
+
+    depth: float
+    genes: np.ndarray
+    mean: np.ndarray
+    axes: np.ndarray
+
+    @classmethod
+    def fit(cls, cells: sparse.csr_matrix, depth: float) -> tuple["EvenPCA", np.ndarray]:
+        """Also returns the cells' scores."""
+        cells = _thinned(cells, library_sizes(cells), depth)
+        mean, square = cells.mean(0).A1, cells.power(2).mean(0).A1
+        dispersion = (square - mean**2) / mean.clip(1e-30) * (cells.getnnz(axis=0) >= FEWEST_CELLS)
+        genes = np.argsort(-dispersion, kind="stable")[:N_GENES]
+        logs = cells[:, genes].log1p().toarray()
+        centred = logs - logs.mean(0)
+        axes = randomized_svd(centred, min(N_PCS, *logs.shape), n_iter=3, random_state=0)[2].T
+        return cls(depth, genes, logs.mean(0), axes), centred @ axes
+
+    def project(self, cells: sparse.csr_matrix, depths: np.ndarray) -> np.ndarray:
+        """`cells` has only the `genes`, and `depths` counts all."""
+        return _thinned(cells, depths, self.depth).log1p() @ self.axes - self.mean @ self.axes
 
 
 @dataclass(frozen=True)
@@ -44,17 +78,7 @@ class Scene:
     @cached_property
     def plain(self) -> Layout:
         """The sample in a PCA of its counts, thinned to one depth: free of both depth and any integration."""
-        cells = self.cells.copy()
-        kept = np.minimum(1, self.even_depth / library_sizes(cells).clip(1))
-        whole = np.rint(cells.data).clip(max=1e9).astype(np.int64)
-        cells.data[:] = np.random.default_rng(0).binomial(whole, np.repeat(kept, np.diff(cells.indptr)))
-        cells.eliminate_zeros()
-        cells = normalised(cells, self.even_depth)
-        mean, variance = column_moments(cells)
-        dispersion = variance / mean.clip(1e-30) * (cells.getnnz(axis=0) >= FEWEST_CELLS)
-        logs = cells[:, np.argsort(-dispersion, kind="stable")[:N_GENES]].log1p().toarray()
-        scores, lengths, _ = randomized_svd(logs - logs.mean(0), min(N_PCS, *logs.shape), n_iter=3, random_state=0)
-        return Layout(scores * lengths)
+        return Layout(EvenPCA.fit(self.cells, self.even_depth)[1])
 
     def sampled(self, covariate: str) -> np.ndarray:
         return self.covariates[covariate].to_numpy()[self.rows]
