@@ -28,7 +28,7 @@ def unscaled(adata):
 
 
 def resampled(adata, cells, factors):
-    """The counts of `cells`, with each gene's rate multiplied: thinned below 1, and drawn from the cell's type above."""
+    """The counts of `cells`, with each gene's rate multiplied: thinned below 1, and drawn by type above."""
     x, rng = adata.X.toarray(), RNG(1)
     factors = np.broadcast_to(factors, (cells.sum(), adata.n_vars))
     changed = np.flatnonzero((factors != 1).any(0))

@@ -100,7 +100,7 @@ def possible_samples(adata: AnnData, batch_key: str | None) -> dict[str, Samples
         if numbered and column.nunique() <= MOST_LEVELS and (column.dropna().round() == column.dropna()).all():
             column = column.astype("category")
         if column.dtype != float and not LABEL_NAME.search(name) and name in adata.obs:
-            found[name] = Samples(column.cat.codes.to_numpy(), named and batch_key is None)
+            found[name] = Samples(column.cat.codes.to_numpy(dtype=int), named and batch_key is None)
     if batch_key is not None:
         found[batch_key] = Samples(pd.factorize(obs_column(adata, batch_key))[0], True)
     return found

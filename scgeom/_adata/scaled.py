@@ -25,9 +25,10 @@ def scaled_input(adata: AnnData, source: Source) -> Source | None:
     traceable = of_pca and "PCs" in adata.varm and "X_pca" in adata.obsm
     for layer in (None, *layer_names(adata)) if traceable else (source.layer,):
         matrix = Source(layer=layer)
-        if matrix.exists_in(adata) and _is_scaled(adata, layer):
-            if not traceable or stored_pca(adata, obsm_matrix(adata, "X_pca"), layer) is not None:
-                return matrix
+        if not (matrix.exists_in(adata) and _is_scaled(adata, layer)):
+            continue
+        if not traceable or stored_pca(adata, obsm_matrix(adata, "X_pca"), layer) is not None:
+            return matrix
     return None
 
 

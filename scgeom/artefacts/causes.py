@@ -50,7 +50,7 @@ def examine_causes(report: Report, expression: Expression | None, points: Points
     if expression is None:
         report.skip("there is no expression matrix", "scaled_genes")
     add(scaled_genes(coordinates) if context.scaled else None)
-    sound = np.flatnonzero(~report.cells_to_drop(len(coordinates)))
+    sound = np.flatnonzero(~report.cells("empty_cells", len(coordinates)))
     if len(sound) < FEWEST_CELLS:
         report.skip(f"it takes {FEWEST_CELLS} cells", *CAUSES)
         return
@@ -84,7 +84,11 @@ def examine_causes(report: Report, expression: Expression | None, points: Points
         add(states.cell_cycle(scene))
     else:
         report.skip("there are too few human or mouse cell-cycle genes", "cell_cycle")
-    add(doublets(scene))
+    add(sums := doublets(scene))
+    # A sum has all the genes of a parent, and can pass for its copy.
+    copies = report.cells("duplicate_cells", len(coordinates))
+    if sums and (sums.mask(len(copies)) & copies).sum() > copies.sum() / 2:
+        report.drop("duplicate_cells")
 
 
 def _over_integrated(report: Report, scene: Scene, context: Context) -> Finding | None:

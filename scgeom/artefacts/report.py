@@ -42,13 +42,13 @@ class Report:
             return ["transposed"]
         return [kind for kind in get_args(Kind) if not any(kind in kinds for kinds in self.skipped.values())]
 
-    def cells_to_drop(self, n: int) -> np.ndarray:
-        """The copies and the empty droplets."""
-        cells = np.zeros(n, dtype=bool)
-        for _, finding in self.findings:
-            if finding.problem and finding.kind in ("duplicate_cells", "empty_cells"):
-                cells |= finding.cells
-        return cells
+    def cells(self, kind: str, n: int) -> np.ndarray:
+        """Which of the `n` cells have a problem of this kind."""
+        masks = [finding.mask(n) for _, finding in self.findings if finding.kind == kind and finding.problem]
+        return np.any([np.zeros(n, dtype=bool), *masks], axis=0)
+
+    def drop(self, *kinds: str) -> None:
+        self.findings = [entry for entry in self.findings if entry[1].kind not in kinds]
 
     def problems(self) -> list[str]:
         return [finding.kind for _, finding in self.findings if finding.problem]
@@ -56,4 +56,4 @@ class Report:
     def drop_consequences(self) -> None:
         for cause, consequences in EXPLAINS.items():
             if cause in self.problems():
-                self.findings = [entry for entry in self.findings if entry[1].kind not in consequences]
+                self.drop(*consequences)

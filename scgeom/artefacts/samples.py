@@ -16,6 +16,7 @@ from .finding import Finding, Measure
 from .scene import Scene
 
 MOST_REFERENCES = 8  # the largest samples, which all others are compared with
+STRAYS = 0.15  # of a sample's due share of a population; so few cells would take the match from its true partner
 APART = 2  # deviations between two means; from here on, an even mixture of the two has two peaks
 LEAST_Z = 5  # standard errors; chance gives this once in three million comparisons
 FEWEST_APART = 0.1  # of the cells
@@ -59,7 +60,8 @@ class Matching:
             np.c_[codes, layout.populations], axis=0, return_inverse=True, return_counts=True
         )
         sample, centres = keys[:, 0], group_means(layout.points, group)
-        usable = (sizes >= FEWEST_CELLS) & (sample >= 0)
+        expected = np.bincount(codes + 1)[sample + 1] * np.bincount(layout.populations)[keys[:, 1]] / len(codes)
+        usable = (sizes >= np.maximum(FEWEST_CELLS, STRAYS * expected)) & (sample >= 0)
         order = sorted(np.unique(sample[usable]), key=lambda code: -sizes[sample == code].sum())
         members = [np.flatnonzero(usable & (sample == code)) for code in order]
         found = []

@@ -21,9 +21,11 @@ PHASES = {
         "TUBB4B|UBE2C)$"
     ),
 }
-# How antibodies and hashtags are labelled, and common antigens whose names are no gene's symbol. adt-1 is a worm's gene.
+# How antibodies and hashtags are labelled, and common antigens whose names are no gene's symbol.
+# adt-1 is a worm's gene.
 ANTIBODY = re.compile(
-    r"TOTAL-?SEQ|HASHTAG|ISOTYPE|(^|[-_. ])(ADT(?!-\d$)|HTO|CITE|CMO)(\d|[-_. ]|$)|[-_.](PROT|PROTEIN|PABO)$|^(AB|PROT|ANTI)[-_]"
+    r"TOTAL-?SEQ|HASHTAG|ISOTYPE|(^|[-_. ])(ADT(?!-\d$)|HTO|CITE|CMO)(\d|[-_. ]|$)"
+    r"|[-_.](PROT|PROTEIN|PABO)$|^(AB|PROT|ANTI)[-_]"
     r"|^IGG\d|^(CD(3|8|11[BC]|15|16|20|25|45|45R[AO]|56|57|62L|127)|HLA-DR|PD-1)$"
 )
 
