@@ -16,7 +16,7 @@ FAR = 2  # times the parents' spacing; closer parents are of one state, and thei
 # A region's sums over its real cells. It is 1 / rate where only doublets lie, and under 1 in the middle of a continuum.
 LEAST_ODDS = 2
 FEWEST = 0.025  # of the cells; any droplet experiment has a few
-MANY = 0.08  # the rate of a droplet channel that is loaded to capacity
+LIKE_DEPTH = 3  # a factor; with a much shallower partner, a sum looks like its deeper parent
 SUM_OF_DEPTHS = 0.9  # of both parents' together; a single cell has about 0.5
 
 
@@ -27,6 +27,7 @@ def doublets(scene: Scene) -> Finding | None:
     first, second = np.arange(len(real)), np.random.default_rng(0).permutation(len(real))
     spacing = Layout(real).spacing
     far = np.linalg.norm(real[first] - real[second], axis=1) > FAR * (spacing[first] + spacing[second]) / 2
+    far &= np.maximum(depths[first], depths[second]) <= LIKE_DEPTH * np.minimum(depths[first], depths[second])
     if far.sum() < NEIGHBOURS:
         return None
     first, second = first[far], second[far]
@@ -50,13 +51,12 @@ def doublets(scene: Scene) -> Finding | None:
         scores = np.concatenate(scene.counts.map(of_block))
     found = _suspects(scores)
     depth = np.median(scores[found, 1])
-    problem = bool(found.mean() >= MANY and depth >= SUM_OF_DEPTHS)
     evidence = (
         f"{found.sum():,} cells ({found.mean():.1%}) lie among simulated sums of two unlike cells, "
-        f"and have {depth:.0%} of the counts of those sums"
-    ) + ". Cells in transition can look the same" * (not problem)
+        f"and have {depth:.0%} of the counts of those sums. Cells in transition can look the same"
+    )
     measure = Measure("share of simulated sums among a cell's neighbours", scores[:, 0])
-    return Finding("doublets", evidence, measure, found, problem=problem)
+    return Finding("doublets", evidence, measure, found, problem=False)
 
 
 def _suspects(scores: np.ndarray) -> np.ndarray:

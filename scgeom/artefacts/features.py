@@ -18,7 +18,7 @@ def non_gene_features(expression: Expression, points: Points | None) -> Finding 
         return None
     used = np.ones(len(expression.genes), dtype=bool) if expression.selected is None else expression.selected
     if points is not None and points.loadings is not None:
-        used = points.loadings.any(1)
+        used = np.count_nonzero(points.loadings, axis=1) > 0
     elif points is not None and expression.selected is None and not expression.gave(points.values, None):
         return None
     others, variance = used & ~expression.is_gene, expression.moments[1]

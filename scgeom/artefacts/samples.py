@@ -64,7 +64,7 @@ class Matching:
         usable = (sizes >= np.maximum(FEWEST_CELLS, STRAYS * expected)) & (sample >= 0)
         order = sorted(np.unique(sample[usable]), key=lambda code: -sizes[sample == code].sum())
         members = [np.flatnonzero(usable & (sample == code)) for code in order]
-        found = []
+        found: list[tuple[int, int]] = []
         for index, first in enumerate(members[:MOST_REFERENCES]):
             for second in members[index + 1 :]:
                 here, there = _mutual(centres[first], centres[second])
@@ -72,7 +72,7 @@ class Matching:
                 shift = np.median(centres[second[there]] - centres[first[here]], axis=0)
                 here, there = _mutual(centres[first] + shift, centres[second])
                 found += zip(first[here], second[there])
-        pairs = np.array(found, dtype=int).reshape(-1, 2)
+        pairs = np.array(found, dtype=np.int64).reshape(-1, 2)
         return cls(group, pairs if trusted else pairs[_borne_out(pairs, sample, centres)])
 
     def types(self) -> np.ndarray:
@@ -102,7 +102,7 @@ def _borne_out(pairs: np.ndarray, sample: np.ndarray, centres: np.ndarray) -> np
         product = (step**2 + other_step**2 - cdist(here - there, here - there) ** 2) / 2
         parallel = (product > ALIKE * step * other_step) & (sample[partner[rows]][:, None] == sample[partner[rows]])
         verdicts[rows] = ((step > 0) & (parallel | (step > 2 * np.maximum(shift[:, None], shift)))).any(1)
-    return verdicts.reshape(2, -1).any(0)
+    return verdicts[: len(pairs)] | verdicts[len(pairs) :]
 
 
 def batch_effect(scene: Scene, columns: Mapping[str, Samples]) -> Finding | None:

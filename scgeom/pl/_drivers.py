@@ -78,7 +78,8 @@ def drivers(
         )
         for region in found.table.splits.index[:MOST_IN_A_LEGEND]:
             if (members := np.asarray(found.regions == region)).any():
-                axes[1].text(*np.median(z[members], axis=0)[:2], region, ha="center", va="center", weight="bold")
+                x, y = np.median(z[members], axis=0)[:2]
+                axes[1].text(x, y, region, ha="center", va="center", weight="bold")
         for name, ax in zip(shown, axes[2:]):
             limits = {"vmin": "p1", "vmax": "p99"} if is_measured(found.covariates[name]) else {}
             draw(found.covariates[name], ax, {"title": as_text(name), "legend_fontsize": "x-small"} | limits)
@@ -98,7 +99,7 @@ def _draw_bars(ax: Axes, table: pd.DataFrame) -> None:
     for offset, (part, colour) in zip((-0.2, 0.2), BARS.items()):
         places = np.arange(len(table)) + offset
         ax.barh(places, table[part], 0.4, color=colour, label=f"{part} populations")
-        label = "chance" if part == "within" else None
+        label = "chance" if part == "within" else ""
         ax.vlines(table[f"chance_{part}"], places - 0.2, places + 0.2, color="black", label=label)
     ax.set_yticks(np.arange(len(table)), [as_text(name) for name in table.index])
     ax.set(xlim=(0, 1), xlabel="share of the map's variance explained")
