@@ -16,7 +16,6 @@ EXPLAINS = {
     "mixed_scales": ["dominant_features"],
     "not_logged": ["dominant_features"],
     "non_gene_features": ["dominant_features"],
-    "depth_effect": ["dominant_features"],
 }
 
 
