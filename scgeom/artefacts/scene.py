@@ -20,7 +20,7 @@ N_PCS = 20
 def _thinned(cells: sparse.csr_matrix, depths: np.ndarray, target: float) -> sparse.csr_matrix:
     """Cells deeper than `target` lose counts at random, and shallower ones are scaled up to it."""
     result, factor = cells.copy(), np.repeat(target / depths.clip(1), np.diff(cells.indptr))
-    whole = np.rint(cells.data).clip(max=1e9).astype(np.int64)
+    whole = np.rint(cells.data).astype(np.int64)
     result.data[:] = np.random.default_rng(0).binomial(whole, factor.clip(max=1)) * factor.clip(min=1)
     result.eliminate_zeros()
     return result

@@ -17,6 +17,7 @@ DEPTH, DETECTED, MITO, RIBO = "depth", "detected_genes", "mito_share", "ribo_sha
 FEWEST_PHASE_GENES = 8  # a score of fewer follows single genes
 CONTROL_GENES = 1000  # about 40 in each of scanpy's bins of expression, as many as it would draw
 TARGET_SUM = 1e4
+MOST_COUNTS = 1e9  # undoing a log on values that were multiplied since gives more, whose squares would overflow
 
 Scorer = Callable[[sparse.csr_matrix, np.ndarray], np.ndarray]
 """From log-normalised cells and a mask of a set's genes to each cell's score."""
@@ -83,6 +84,7 @@ class Counts:
 
     def _undone(self, block: Matrix, rows: slice | np.ndarray) -> sparse.csr_matrix:
         cells = self.history.counts(block, rows)  # type: ignore[arg-type]
+        cells.data.clip(max=MOST_COUNTS, out=cells.data)
         if not (whole := self.history.whole[rows]).all():
             # Where values are not multiples of one count, the typical one stands in for it, as most counts are 1.
             sizes = np.diff(cells.indptr)
