@@ -65,10 +65,9 @@ def examine_causes(report: Report, expression: Expression | None, points: Points
         add(samples.batch_effect(scene, context.columns))
     else:
         report.skip("no obs column can name samples; pass batch_key", "batch_effect")
-    merged = _over_integrated(report, scene, context) if points else None
     # A plain PCA was not integrated, although it may lack the genes that part two populations.
-    if not (merged and expression and points and points.key == "X_pca" and _is_usual_pca(expression, points)):
-        add(merged)
+    if points and not (expression and points.key == "X_pca" and _is_usual_pca(expression, points)):
+        add(_over_integrated(report, scene, context))
     if {DEPTH, DETECTED} & set(scene.covariates):
         add(states.depth_effect(scene, usual_pca=lambda: _is_usual_pca(expression, points)))
     else:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from ..ops.arrays.matrix import Matrix, map_blocks
+from ..ops.runtime.threads import in_parallel, spans
 from .values import as_csr, library_sizes, smallest_values
 
 E, TWO, TEN = 1.0, np.log(2), np.log(10)
@@ -17,6 +18,7 @@ TRANSFORMS = [(), (E,), (TWO,), (TEN,), (E, E), (TWO, TWO), (E, TWO), (TWO, E), 
 """The logs to undo, outermost first, each as the natural log of its base."""
 N_LOGS = np.array([len(transform) for transform in TRANSFORMS])
 TOLERANCE = 2e-4  # relative; single precision keeps a hundred times that
+CACHED_CELLS = 256  # their values fit in a CPU's cache
 UNKNOWN = -1
 # The natural logs of the values that normalising may give one count, finely enough to interpolate in single precision.
 LOG_UNITS = np.linspace(-9, 15, 20_001)
@@ -99,11 +101,10 @@ class History:
     def counts(self, block: Matrix, rows: slice) -> sparse.csr_matrix:
         """The counts behind a block of the matrix."""
         cells = as_csr(block).copy()
-        transform, unit, rescaling = (
-            np.repeat(values[rows], np.diff(cells.indptr)) for values in (self.transform, self.unit, self.rescaling)
-        )
-        for index in np.unique(self.transform[rows]):
-            chosen = transform == index
+        sizes, transforms = np.diff(cells.indptr), np.unique(self.transform[rows])
+        unit, rescaling = (np.repeat(values[rows], sizes) for values in (self.unit, self.rescaling))
+        for index in transforms:
+            chosen = np.repeat(self.transform[rows] == index, sizes) if len(transforms) > 1 else slice(None)
             cells.data[chosen] = undo(cells.data[chosen], max(index, 0), rescaling[chosen]) / unit[chosen]
         return cells
 
@@ -120,6 +121,12 @@ class History:
 def _survey(block: Matrix, _: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each cell's four smallest distinct values, its total under each inverse, and its detected genes."""
     cells = as_csr(block)
+    parts = in_parallel(lambda rows: _survey_rows(cells[rows]), spans(cells.shape[0], CACHED_CELLS))
+    smallest, totals, detected = map(np.concatenate, zip(*parts))
+    return smallest, totals, detected
+
+
+def _survey_rows(cells: sparse.csr_matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     undone: dict[tuple[float, ...], np.ndarray] = {(): cells.data}
     for transform in TRANSFORMS[1:]:
         undone[transform] = np.expm1(np.minimum(undone[transform[:-1]] * np.float32(transform[-1]), 60))
