@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from anndata import AnnData
 
+from ..ops.runtime.docstrings import explained
 from ..ops.runtime.entry import public_call
 from ..ops.runtime.report import listing
 from .multimodal import call_on_joint_slots, is_mudata
@@ -34,14 +35,14 @@ def tool(function: Callable[P, R]) -> Callable[P, R]:
     """Make a public function of one that takes an AnnData.
 
     It accepts a MuData and scanpy 1.13's `use=`, `out=` and `rng=`, and answers a misspelt keyword with the list of
-    real ones. A function with `**kwargs` checks those itself.
+    real ones. A function with `**kwargs` checks those itself. Its help gets the shared keywords that it leaves out.
     """
     parameters = inspect.signature(function).parameters
     known = list(parameters)
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
 
     @public_call
-    @wraps(function)
+    @wraps(explained()(function))
     def resolved(*args: Any, **keywords: Any) -> Any:
         for alias in ("use", "out", "rng"):
             if alias not in keywords:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..ops.arrays.matrix import Matrix, to_numpy, without_labels
 from ..ops.runtime.device import DeviceLike, resolve_device
+from ..ops.runtime.docstrings import explained
 from ..ops.runtime.entry import public_call
 from ..ops.runtime.threads import one_thread
 from ..ops.sums.edges import EdgeMatrix
@@ -21,6 +22,7 @@ from ..ops.validation.memory import check_fits
 from .space import Space
 
 
+@explained()
 class Affinity(BaseEstimator):
     """How alike each pair of points is. Call it on (n, d) points for the dense (n, n) matrix.
 
@@ -45,6 +47,10 @@ class Affinity(BaseEstimator):
     zero_diag: bool | None = None
     device: DeviceLike = "auto"
     keops: Keops = "auto"
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        explained(*cls.__mro__[1:])(cls)
 
     def __init__(
         self,

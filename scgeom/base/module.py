@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..ops.arrays.matrix import Matrix, by_rows
 from ..ops.runtime.device import DeviceLike, resolve_device
+from ..ops.runtime.docstrings import explained
 from ..ops.runtime.entry import public_call
 from ..ops.runtime.threads import one_thread
 from ..ops.sums.keops import Keops, check_keops
@@ -42,6 +43,7 @@ class DRModule(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
             if isfunction(method := vars(cls)[name]):
                 setattr(cls, name, public_call(method))
         super().__init_subclass__(**options)
+        explained(*cls.__mro__[1:])(cls)
 
     def _fit(self, x: Matrix, device: torch.device, rng: np.random.Generator) -> np.ndarray:
         raise NotImplementedError
