@@ -2,43 +2,87 @@
 
 An equator leaves the island's middle along its long axis. Meridians leave it at equal distances, in the direction that
 parallel transport keeps square to it. Parallels join points equally far along the meridians.
+Cells that those lines do not reach, such as an arm that bends away, get a grid of their own.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
 import torch
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 from torch import Tensor
 
+from ..ops.arrays.matrix import spread_rows
 from . import surface
 from .terrain import Terrain
 
 FINE = 3  # geodesics are shot this much closer together than they are drawn
 WIDEST = 2.5  # meridians that have parted by this factor are no longer joined
+ROUNDS = 4  # of new grids on the cells that are left
+SMALLEST_PATCH = 20  # cells
+MOST_LINES = 32  # across the whole map; any more would run together in print
 
 
 def graticule(terrain: Terrain, spacing: float | None, origin: np.ndarray | None) -> tuple[list[np.ndarray], float]:
     """The lines on the map, and their spacing in the data."""
-    islands, decoded = terrain.islands(), terrain.decoded
-    if not islands:
+    decoded, left = terrain.decoded, np.ones(len(terrain.codes), dtype=bool)
+    if not (patches := _patches(terrain, left)):
         raise ValueError("The cells form no island that a grid could be drawn on.")
-    reach = max(float((decoded[cells] - decoded[cells].mean(0)).norm(dim=1).quantile(0.98)) for cells in islands)
-    step = reach / 7 if spacing is None else spacing / terrain.scale
+    reach = max(float((decoded[cells] - decoded[cells].mean(0)).norm(dim=1).quantile(0.98)) for cells in patches)
+    step = max(reach / 7, _map_side(terrain) / MOST_LINES) if spacing is None else spacing / terrain.scale
     count = FINE * int(np.clip(np.ceil(2 * reach / step), 2, 40))
-    equator, carried, alive = _both_ways(terrain, *_origins(terrain, islands, origin), step / FINE, count)
-    starts = equator.flatten(0, 1), carried.flatten(0, 1).flip(2)
-    meridians, _, inside = _both_ways(terrain, *starts, step / FINE, count)
-    shape = (2 * count + 1, 2 * count + 1, len(islands))
-    codes = meridians.nan_to_num(0, 0, 0).view(*shape, 2)
-    nodes = terrain.leave(codes.view(-1, 2)).reshape(*shape, 2)
-    nodes[~(inside.view(shape) & alive & _uncrossed(codes)).numpy()] = np.nan
+    lines: list[np.ndarray] = []
+    for number in range(ROUNDS):
+        pieces = _lines(terrain, patches, None if number else origin, step, count)
+        if not pieces:
+            break
+        lines += pieces
+        nodes = torch.from_numpy(np.concatenate(pieces))
+        nearest = KDTree(nodes.numpy()).query(terrain.codes.numpy())[1]
+        left &= ((terrain.network(nodes)[nearest] - decoded).norm(dim=1) > 0.6 * step).numpy()
+        if not (patches := _patches(terrain, left)):
+            break
+    return [terrain.leave(torch.from_numpy(line)) for line in lines], step * terrain.scale
 
-    on_parallels = terrain.network(codes[::FINE].reshape(-1, 2)).view(-1, *shape[1:], decoded.shape[1])
-    parted = (on_parallels.diff(dim=1).norm(dim=3) > WIDEST * step / FINE).numpy()
-    parallels = nodes[::FINE].copy()
-    parallels[:, 1:][parted] = np.nan
-    lines = [line for view in (parallels, nodes.swapaxes(0, 1)[::FINE]) for row in view for line in row.swapaxes(0, 1)]
-    return [piece for line in lines for piece in _unbroken(line)], step * terrain.scale
+
+def _patches(terrain: Terrain, among: np.ndarray) -> list[np.ndarray]:
+    """The connected sets of these cells."""
+    rows = np.flatnonzero(among)
+    label = connected_components(terrain.graph[rows][:, rows], directed=False)[1]
+    fewest = np.clip(len(among) // 4, 3, SMALLEST_PATCH)
+    return [rows[label == index] for index in np.flatnonzero(np.bincount(label) >= fewest)]
+
+
+def _map_side(terrain: Terrain) -> float:
+    """The length in the data that the map's longer side stands for, at the scale of the median cell."""
+    codes = terrain.codes[spread_rows(len(terrain.codes), 1000)]
+    stretch = torch.linalg.svdvals(terrain.network.with_jacobian(codes)[1]).prod(1).sqrt().median()
+    return float((codes.quantile(0.99, dim=0) - codes.quantile(0.01, dim=0)).max() * stretch)
+
+
+def _lines(
+    terrain: Terrain, patches: list[np.ndarray], origin: np.ndarray | None, step: float, count: int
+) -> list[np.ndarray]:
+    """One grid on each patch of cells, in the network's coordinates."""
+    patch_of = np.full(len(terrain.codes), -1)
+    for index, cells in enumerate(patches):
+        patch_of[cells] = index
+    equator, carried = _both_ways(terrain, patch_of, *_origins(terrain, patches, origin), step / FINE, count)
+    starts = equator.flatten(0, 1), carried.flatten(0, 1).flip(2)
+    codes = _both_ways(terrain, patch_of, *starts, step / FINE, count)[0].view(2 * count + 1, 2 * count + 1, -1, 2)
+    drawn = ~codes.isnan().any(3) & _uncrossed(codes)
+    # Lines may pass over a thin place, but are drawn only where a few cells are close.
+    distance, cell = terrain.tree.query(codes[drawn].numpy(), 3)
+    drawn[drawn.clone()] = torch.from_numpy(distance[:, -1] <= 0.8 * terrain.map_reach[cell[:, 0]])
+    codes[~drawn] = torch.nan
+
+    parallels, joined = codes[::FINE].clone(), drawn[::FINE, 1:] & drawn[::FINE, :-1]
+    ends = terrain.network(parallels[:, 1:][joined]), terrain.network(parallels[:, :-1][joined])
+    joined[joined.clone()] = (ends[0] - ends[1]).norm(dim=1) > WIDEST * step / FINE
+    parallels[:, 1:][joined] = torch.nan
+    views = parallels.numpy(), codes.numpy().swapaxes(0, 1)[::FINE]
+    return [piece for view in views for row in view for line in row.swapaxes(0, 1) for piece in _unbroken(line)]
 
 
 def _origins(terrain: Terrain, islands: list[np.ndarray], origin: np.ndarray | None) -> tuple[Tensor, Tensor]:
@@ -52,23 +96,35 @@ def _origins(terrain: Terrain, islands: list[np.ndarray], origin: np.ndarray | N
     return centres, axes @ torch.linalg.qr(terrain.network.with_jacobian(centres)[1] @ axes)[1].inverse()
 
 
-def _both_ways(terrain: Terrain, z: Tensor, frames: Tensor, step: float, count: int) -> list[Tensor]:
-    """Geodesics forwards and backwards, and whether each of their points is reached without leaving the cells."""
-    points, carried = surface.shoot(terrain.network, z.repeat(2, 1), torch.cat([frames, -frames]), step, count)
-    inside = (terrain.outside(points.flatten(0, 1)) <= 1.5).view(count + 1, -1).cumprod(0).bool()
+def _both_ways(
+    terrain: Terrain, patch_of: np.ndarray, z: Tensor, frames: Tensor, step: float, count: int
+) -> list[Tensor]:
+    """Geodesics forwards and backwards, and their frames. Each is NaN from where it leaves the patch it starts on."""
+    points, carried = (part.new_full((count + 1, 2 * len(z), *part.shape[1:]), torch.nan) for part in (z, frames))
+    points[0], carried[0] = z.repeat(2, 1), torch.cat([frames, -frames])
+    going = torch.where(~points[0].isnan().any(1))[0]
+    home = torch.full((2 * len(z),), -1)
+    home[going] = torch.from_numpy(patch_of[terrain.tree.query(points[0, going].numpy())[1]])
+    for index in range(count):
+        if not len(going):
+            break
+        at, frame = (part[1] for part in surface.shoot(terrain.network, points[index, going], carried[index, going], step, 1))
+        distance, cell = terrain.tree.query(at.nan_to_num(1e9, 1e9, -1e9).numpy())
+        stays = torch.from_numpy((distance <= 1.5 * terrain.map_reach[cell]) & (patch_of[cell] == home[going].numpy()))
+        going = going[stays]
+        points[index + 1, going], carried[index + 1, going] = at[stays], frame[stays]
     carried[:, len(z) :] *= -1
-    return [torch.cat([part[1:, len(z) :].flip(0), part[:, : len(z)]]) for part in (points, carried, inside)]
+    return [torch.cat([part[1:, len(z) :].flip(0), part[:, : len(z)]]) for part in (points, carried)]
 
 
 def _uncrossed(codes: Tensor) -> Tensor:
     """Whether a meridian has yet to cross its neighbours, as they do at a pole. Beyond, the lines would tangle."""
     along, across = torch.gradient(codes, dim=(0, 1))
     turn, middle = along[..., 0] * across[..., 1] - along[..., 1] * across[..., 0], len(codes) // 2
-    same = turn * turn[middle] > 0
+    same = ~(turn * turn[middle] <= 0)  # NaN beside a meridian that has ended
     return torch.cat([same[: middle + 1].flip(0).cumprod(0)[1:].flip(0), same[middle:].cumprod(0)]).bool()
 
 
 def _unbroken(line: np.ndarray) -> Iterator[np.ndarray]:
-    for piece in np.split(line, np.flatnonzero(np.isnan(line[:, 0]))):
-        if len(piece := piece[~np.isnan(piece[:, 0])]) > 1:
-            yield piece
+    borders = np.flatnonzero(np.diff(np.r_[False, ~np.isnan(line[:, 0]), False]))
+    return (line[start:end] for start, end in borders.reshape(-1, 2) if end - start > 1)

@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.spatial import ConvexHull, Delaunay
+from scipy.spatial import ConvexHull, Delaunay, KDTree
 from torch import Tensor
 
 from ..ops.runtime.entry import public_call
 from .metric import eigenvalues
 
 ELLIPSES = 170
+FEWEST_CELLS = 5  # fewer are strays, where a decoder has seen too little
 
 
 class Ellipses(NamedTuple):
@@ -40,6 +41,28 @@ def nodes_on_cells(z: np.ndarray, spacing: float) -> np.ndarray:
     if len(nodes):
         nodes = nodes[counts >= min(3, 0.1 * np.median(counts))]
     return np.stack([nodes.real, nodes.imag], axis=1) * spacing
+
+
+def central_cells(z: np.ndarray, spacing: float) -> np.ndarray:
+    """The rows of cells that lie about `spacing` apart: one amid each small island, and several along a large one."""
+    squares = np.floor(z.astype(np.float64) * (8 / spacing))
+    _, square, counts = np.unique(squares[:, 0] + 1j * squares[:, 1], return_inverse=True, return_counts=True)
+    places = np.stack([np.bincount(square, axis) / counts for axis in z.T], axis=1)
+    tree, free, chosen = KDTree(places), np.ones(len(places), dtype=bool), []
+    around = np.array([counts[near].sum() for near in tree.query_ball_point(places, spacing / 3)])
+    for place in np.argsort(-around, kind="stable"):
+        if free[place] and around[place] >= min(FEWEST_CELLS, np.median(around[square])):
+            chosen.append(place)
+            free[tree.query_ball_point(places[place], spacing)] = False
+    # Those chosen last lie on the rims. A few steps of k-means move each to the middle of its cells.
+    centres = places[chosen]
+    for _ in range(3):
+        distance, owner = KDTree(centres).query(places)
+        weights = np.sqrt(counts) * (distance < spacing)
+        totals = np.bincount(owner, weights)
+        sums = np.stack([np.bincount(owner, weights * axis) for axis in places.T], axis=1)
+        centres = sums[totals > 0] / totals[totals > 0, None]
+    return np.unique(KDTree(z).query(centres)[1])
 
 
 def nodes_in_hull(z: np.ndarray, spacing: float) -> np.ndarray:

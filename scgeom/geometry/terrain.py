@@ -133,11 +133,6 @@ class Terrain:
         distance, cell = self.tree.query(points.nan_to_num(1e9, 1e9, -1e9).numpy())
         return torch.from_numpy(distance / self.map_reach[cell])
 
-    def islands(self, share: float = 0.02) -> list[np.ndarray]:
-        """The cells of each island that holds that share of them."""
-        large = np.flatnonzero(np.bincount(self.island) >= max(3, share * len(self.island)))
-        return [np.flatnonzero(self.island == index) for index in large]
-
 
 def _on_an_island(label: np.ndarray) -> np.ndarray:
     """Whether each cell's component is larger than one neighbourhood."""

@@ -12,6 +12,7 @@ from ._cells import map_name
 from ._figure import Drawn, Save, as_text, finish, panels
 
 TOO_LARGE, TOO_SMALL, UNSURE = "#3f8fc5", "#e8663c", "#9e9e9e"
+GAP = "   "  # between the columns of shares
 ROW_HEIGHT = 0.24  # inches
 TALLEST = 14  # inches; more rows share that height
 
@@ -52,7 +53,7 @@ def areas(
 
     Examples
     --------
-    >>> scgeom.pl.areas(adata, "umap", groupby="cell_type")
+    >>> scgeom.pl.areas(sc.datasets.pbmc68k_reduced(), "umap", groupby="bulk_labels")
     """
     if not isinstance(basis, str) or (
         basis in adata.obs and isinstance(groupby, str | None) and groupby not in adata.obs
@@ -64,7 +65,7 @@ def areas(
     names = [", ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in table.index]
     rows, height = np.arange(len(table)), min(1.4 + ROW_HEIGHT * len(table), TALLEST)
     points = min(10, 60 * (height - 1.4) / len(table))
-    with panels(1, ax, margin=5.2 + 0.008 * points * min(40, max(map(len, names))) - height, side=height) as (axis,):
+    with panels(1, ax, margin=5.8 + 0.008 * points * min(40, max(map(len, names))) - height, side=height) as (axis,):
         low, ratio, high = (np.log2(table[column].to_numpy()) for column in ("ratio_low", "ratio", "ratio_high"))
         axis.barh(rows, np.nan_to_num(ratio), 0.7, color=np.select([low > 0, high < 0], [TOO_LARGE, TOO_SMALL], UNSURE))
         axis.hlines(rows, low, high, color="0.15", linewidth=min(1, points / 8))
@@ -81,13 +82,13 @@ def areas(
         axis.set_title(map_name(table.attrs["basis"]) if title is None else title)
         axis.spines[["top", "right"]].set_visible(False)
         shares = axis.secondary_yaxis("right")
-        labels = [" ".join(map(_percent, row)) for row in table[["cells", "shown", "size"]].to_numpy()]
+        labels = [GAP.join(map(_percent, row)) for row in table[["cells", "shown", "size"]].to_numpy()]
         shares.set_yticks(rows, labels, fontsize=0.85 * points, family="monospace")
         shares.tick_params(length=0, labelcolor="0.35")
         shares.spines["right"].set_visible(False)
         style: Any = {"fontsize": 0.85 * points, "family": "monospace", "color": "0.35"}
         axis.annotate(
-            "cells   map  data", (1, 1), xytext=(3.5, 2), xycoords="axes fraction", textcoords="offset points", **style
+            GAP.join(f"{name:>5}" for name in ("cells", "map", "data")), (1, 1), xytext=(3.5, 2), xycoords="axes fraction", textcoords="offset points", **style
         )
     return finish([axis], show=show, return_fig=return_fig, save=save)
 

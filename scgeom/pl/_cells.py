@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import scanpy as sc
@@ -11,14 +12,16 @@ from anndata import AnnData
 from matplotlib.artist import ArtistInspector
 from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
-from matplotlib.lines import Line2D
 
 from .._adata.keys import key_of
-from .._adata.maps import StoredMap
+from .._adata.maps import StoredMap, require_2d
 from .._adata.options import check_keywords
 from ..ops.validation.checks import check_finite
 from ._crowds import can_thin, dot_size, uncovered
-from ._figure import Drawn, as_text, check_save, finish, panels
+from ._figure import Drawn, as_text, check_save, finish, is_shared, panels
+from ._labels import label_groups, room_for_labels
+from ._legends import add_colour_bar, add_legend, legend_width
+from ._notes import add_caption, add_scale_bar, keep_strip_free
 from ._panels import Panel, plan_panels
 
 BACKGROUND = "#efefef"
@@ -36,41 +39,64 @@ def draw_map(
     *,
     overlay: Callable[[Axes, np.ndarray], None] | None = None,
     values: np.ndarray | None = None,
-    add_scale: Callable[[list[Axes]], None] | None = None,
+    add_key: Callable[[list[Axes]], None] | None = None,
 ) -> Drawn:
     """One panel for each colour and each group of `split_by`. `overlay` gets each panel and the cells it shows.
 
-    `values` colours the cells instead of a column; `color` then only says what `groups` refers to.
+    `values` colours the cells instead of a column; `color` then only says what `groups` refers to. `add_key` gets all
+    panels, once they are drawn.
     """
     options = dict(keywords)
     _check_keywords(options)
     output = {name: options.pop(name, None) for name in ("show", "return_fig", "save")}
     ax, ncols, titles = options.pop("ax", None), options.pop("ncols", 4), options.pop("title", None)
     worst = _worst_cells(stored, options.pop("mark_worst", 0))
+    caption, scale_bar = options.pop("caption", False), options.pop("scale_bar", False)
     spaces = {name: options.pop(name) for name in ("wspace", "hspace") if options.get(name) is not None}
     three_d = options.get("projection") == "3d"
     if z.shape[1] < 2 + three_d:
         raise ValueError(f'This plot needs a {2 + three_d}-D map, but obsm["{slot}"] is {z.shape[1]}-D.')
+    if scale_bar:
+        if stored is None or three_d or options.get("components") or options.get("dimensions"):
+            raise ValueError("scale_bar needs a plot of one map with its geometry, on that map's own two axes.")
+        require_2d(stored, "Scale bars")
     z = _checked_map(z, slot, adata.obs_names)
     cells, plan = plan_panels(adata, options, values)
     cells.obsm["map"] = z
     titles = [titles] if isinstance(titles, str) else list(titles or [])
-    margin = sum(_legend_width(cells, panel, options) for panel in plan[:ncols])
+    location = options.setdefault("legend_loc", "right margin")
+    if three_d and location == "on data":
+        location = options["legend_loc"] = "right margin"
+    widths = [legend_width(cells.obs[p.color], location) if p.color is not None and p.has_legend else 0 for p in plan]
+    margin = sum(max(widths[column::ncols], default=0) for column in range(ncols))
+    labelled = dict(cells.obs.select_dtypes("category").items()) if location == "on data" else {}
+    side = plt.rcParams["figure.figsize"][1] * room_for_labels(max((c.nunique() for c in labelled.values()), default=0))
 
-    with panels(len(plan), ax, ncols, margin=margin, projection="3d" if three_d else None) as axes:
+    with panels(len(plan), ax, ncols, margin=margin, side=side, projection="3d" if three_d else None) as axes:
         if spaces and ax is None:
             axes[0].figure.figure.set_layout_engine("compressed", **spaces)
         for number, (panel, axis) in enumerate(zip(plan, axes)):
             _scatter(cells, panel, axis, options)
             axis.set_title(titles[number] if number < len(titles) else as_text(panel.title))
-            _label(axis, key_of(slot), stored)
+            drawn = _name_axes(axis, key_of(slot))
             if worst.any():
                 marked = z[worst & panel.shown]
                 axis.scatter(*marked.T[: 2 + three_d], **CROSSES)
             if overlay is not None:
                 overlay(axis, panel.shown)
-        if add_scale is not None:
-            add_scale(axes)
+            if scale_bar:
+                keep_strip_free(axis, z)
+        if add_key is not None:
+            add_key(axes)
+        if stored is not None and scale_bar:
+            add_scale_bar(axes[-1], stored, scale_bar)
+        if stored is not None and caption:
+            add_caption(axes[(len(axes) - 1) // ncols * ncols], stored)
+        if labelled:
+            axes[0].figure.figure.draw_without_rendering()
+        for panel, axis in zip(plan, axes):
+            if panel.color in labelled:
+                label_groups(axis, z[panel.shown][:, drawn], labelled[panel.color].array[panel.shown], options)
     if not adata.is_view:
         adata.uns.update(cells.uns)
     return finish(axes, **output)
@@ -86,7 +112,7 @@ def _checked_map(z: np.ndarray, slot: str, names: Sequence[str]) -> np.ndarray:
 
 
 def _check_keywords(options: Mapping[str, Any]) -> None:
-    own = [*SCANPY_KEYWORDS, "split_by", "mark_worst"]
+    own = [*SCANPY_KEYWORDS, "split_by", "mark_worst", "caption", "scale_bar"]
     if not set(options) <= set(own):
         scatter = ArtistInspector(PathCollection).get_setters()
         styles = {*scatter, *(f"{name}s" for name in scatter), "s", "lw", "ec"}
@@ -101,20 +127,6 @@ def _worst_cells(stored: StoredMap | None, share: float) -> np.ndarray:
     if stored is None or not share:
         return np.zeros(1, dtype=bool)
     return stored.columns["residual"] > np.quantile(stored.columns["residual"], 1 - share)
-
-
-def _legend_width(cells: AnnData, panel: Panel, options: Mapping[str, Any]) -> float:
-    if panel.color is None or not panel.has_legend:
-        return 0.0
-    column = cells.obs[panel.color]
-    if not isinstance(column.dtype, pd.CategoricalDtype) or options.get("legend_loc") in ("on data", "none"):
-        return 1.2
-    names = column.cat.categories
-    return _legend_columns(len(names)) * (0.6 + 0.085 * max((len(str(name)) for name in names), default=0))
-
-
-def _legend_columns(entries: int) -> int:
-    return max(1, -(-entries // 18))
 
 
 def _scatter(cells: AnnData, panel: Panel, ax: Axes, options: Mapping[str, Any]) -> None:
@@ -133,11 +145,10 @@ def _scatter(cells: AnnData, panel: Panel, ax: Axes, options: Mapping[str, Any])
                 own[name] = np.nanpercentile(column, float(own[name][1:]))
             elif callable(own.get(name)):
                 own[name] = own[name](column.to_numpy())
-    beside = categorical and own.get("legend_loc", "right margin") == "right margin"
-    if beside or not (panel.has_legend or own.get("legend_loc") == "on data"):
+    beside = categorical and own["legend_loc"] == "right margin"
+    if own["legend_loc"] in ("right margin", "on data") or not panel.has_legend:
         own["legend_loc"] = None
-    if not panel.has_legend:
-        own["colorbar_loc"] = None
+    bar, own["colorbar_loc"] = own.get("colorbar_loc", "right"), None
     shown = panel.shown
     if can_thin(cells.obsm["map"], own):
         sorted_by = None if column is None or categorical or own.get("sort_order") is False else column.to_numpy()
@@ -150,13 +161,11 @@ def _scatter(cells: AnnData, panel: Panel, ax: Axes, options: Mapping[str, Any])
         # scanpy would leave the other cells on top.
         sc.pl.embedding(cells, "map", ax=ax, show=False, size=own.get("size", own.get("s")), na_color=BACKGROUND)
         cells, masked = (cells, True) if categorical else (cells[shown].copy(), False)
-    written = len(ax.texts)
     sc.pl.embedding(cells, "map", color=panel.color, mask_obs=shown if masked else None, ax=ax, show=False, **own)
-    for text in ax.texts[written:]:
-        if np.isnan(text.get_position()).any():  # the label of a group that the map leaves out
-            text.remove()
-    for text in (*ax.texts[written:], *(legend.get_texts() if (legend := ax.get_legend()) else ())):
+    for text in legend.get_texts() if (legend := ax.get_legend()) else ():
         text.set_parse_math(False)
+    if column is not None and not categorical and panel.has_legend and bar is not None:
+        add_colour_bar(ax, next(dots for dots in ax.collections[::-1] if _is_coloured(dots)), bar)
     if beside and panel.has_legend and column is not None:
         colours = dict(zip(column.cat.categories, cells.uns[f"{panel.color}_colors"]))
         listed = column[panel.listed]
@@ -164,17 +173,12 @@ def _scatter(cells: AnnData, panel: Panel, ax: Axes, options: Mapping[str, Any])
             colours = {name: colours[name] for name in listed.cat.remove_unused_categories().cat.categories}
         if listed.isna().any():
             colours["NA"] = own["na_color"]
-        _add_legend(ax, colours, own.get("legend_fontsize"))
+        add_legend(ax, colours, own.get("legend_fontsize"))
 
 
-def _add_legend(ax: Axes, colours: Mapping[Any, str], fontsize: Any) -> None:
-    """scanpy's own would read `$` as mathematics and drop names that start with `_`."""
-    handles = [Line2D([], [], color=colour, marker="o", linestyle="") for colour in colours.values()]
-    columns = _legend_columns(len(handles))
-    style: Any = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "frameon": False, "handletextpad": 0.1}
-    legend = ax.legend(handles, ["x"] * len(handles), ncols=columns, fontsize=fontsize, columnspacing=0.5, **style)
-    for text, name in zip(legend.get_texts(), colours):
-        text.set(text=str(name), parse_math=False)
+def _is_coloured(artist: Any) -> bool:
+    """Whether these are the cells, and not the edges or arrows that scanpy draws with them."""
+    return isinstance(artist, PathCollection) and artist.get_array() is not None
 
 
 def map_name(key: str) -> str:
@@ -183,16 +187,15 @@ def map_name(key: str) -> str:
     return as_text({"umap": "UMAP", "tsne": "t-SNE", "pca": "PCA", "geom_ae": "Geometric AE"}.get(key, key))
 
 
-def _label(ax: Axes, key: str, stored: StoredMap | None) -> None:
-    name = "PC" if key == "pca" else map_name(key)
+def _name_axes(ax: Axes, key: str) -> list[int]:
+    """Name the axes and give them one scale. Returns the map's columns that scanpy drew on them."""
+    name, drawn = "PC" if key == "pca" else map_name(key), []
     for axis in ("x", "y", "z")[: 3 if ax.name == "3d" else 2]:
         number = getattr(ax, f"get_{axis}label")().removeprefix("map")
         getattr(ax, f"set_{axis}label")(f"{name} {number}")
-    ax.set_aspect("equal", adjustable="datalim")
-    if ax.name != "3d":
+        drawn.append(int(number) - 1)
+    # Axes that share their limits cannot each widen them to fill a square.
+    ax.set_aspect("equal", adjustable="box" if is_shared(ax) else "datalim")
+    if ax.name != "3d" and not is_shared(ax):
         ax.set_box_aspect(1)
-    if stored is not None:
-        note = f"decoder explains {stored.summary.explained}"
-        style: Any = {"ha": "center", "va": "top", "fontsize": "small", "color": "0.35", "textcoords": "offset points"}
-        below = 1.9 * ax.xaxis.label.get_fontproperties().get_size_in_points() if ax.axison else 3
-        ax.annotate(note, (0.5, 0), xytext=(0, -below), xycoords="axes fraction", **style)
+    return drawn

@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
 from anndata import AnnData
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
@@ -19,7 +20,10 @@ from ._crowds import dot_size
 from ._det_heatmap import AREA_COLOURS, add_area_bar, colour_limit, draw_heat
 from ._figure import Drawn, Save, check_save, finish, panels
 from ._indicatrices import draw_ellipses
+from ._labels import room_for_labels
+from ._legends import legend_width
 
+PALE = "#cfcfcf"
 ROWS = ("cells", "equal circles in the data", "area shown")
 
 
@@ -31,6 +35,7 @@ def compare(
     color: str | None = None,
     refit: bool = False,
     use_rep: str | None = None,
+    caption: bool = True,
     title: Sequence[str] | None = None,
     show: bool | None = None,
     return_fig: bool | None = None,
@@ -48,8 +53,21 @@ def compare(
         a geometry always get one. Nothing is stored.
     use_rep
         What those decoders are measured against; by default what the first map was made from.
+    caption
+        Say under each column how much of the data's variance that map's decoder explains.
+    title
+        A title for each map; by default its name.
     color, **kwargs
-        As in :func:`embedding`, with one colour.
+        As in :func:`embedding`, with one colour, for the top row.
+
+    Returns
+    -------
+    The figure with `return_fig=True`, the axes with `show=False`, and otherwise `None`.
+
+    Examples
+    --------
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scgeom.pl.compare(adata, ["umap", "pca"], color="bulk_labels")
     """
     check_save(save)
     if not (color is None or isinstance(color, str)) or {"ax", "split_by", "ncols"} & set(kwargs):
@@ -63,24 +81,32 @@ def compare(
     scale = ScalarMappable(Normalize(-limit, limit), AREA_COLOURS)
     titles = [title] if isinstance(title, str) else list(title or [])
 
-    with panels(3 * len(maps), None, len(maps), margin=2.5, side=3.0) as axes:
+    marked, scale_bar = {"mark_worst": kwargs.pop("mark_worst", 0)}, kwargs.pop("scale_bar", False)
+    location, legend, room = kwargs.get("legend_loc", "right margin"), 0.0, 1.0
+    if color in adata.obs and not pd.api.types.is_numeric_dtype(adata.obs[color]):
+        groups = adata.obs[color].astype("category")
+        legend, room = legend_width(groups, location), room_for_labels(groups.nunique())
+    on_data = location == "on data"
+
+    with panels(3 * len(maps), None, len(maps), margin=max(2.0, legend), side=3.0 * room**0.5) as axes:
         for column, stored in enumerate(maps):
             top, middle, bottom = axes[column :: len(maps)]
             options = (
                 {"size": dot_size(adata.n_obs, 12, 60_000), "frameon": False} | kwargs | {"color": color, "show": False}
             )
             quiet = options | {"legend_loc": None, "colorbar_loc": None, "title": ""}
-            first = (options if column == len(maps) - 1 else quiet) | {"ax": top}
+            first = (options if on_data or column == len(maps) - 1 else quiet) | {"ax": top, "scale_bar": scale_bar}
             first["title"] = titles[column] if column < len(titles) else map_name(stored.key)
-            draw_map(adata, stored.slot, stored.coordinates, None, first)
-            draw_ellipses(adata, stored, quiet | {"ax": middle}, density=0.8, caption=False)
+            draw_map(adata, stored.slot, stored.coordinates, stored, first)
+            # Ellipses are read best on plain cells. With `groups`, the colours say which cells are meant.
+            plain = {} if kwargs.get("groups") is not None else {"color": None, "na_color": PALE}
+            draw_ellipses(adata, stored, quiet | plain | {"ax": middle})
             heat = {name: value for name, value in quiet.items() if name not in ("cmap", "color_map", "vmin", "vmax")}
-            draw_heat(
-                adata, stored, stored.columns["logdet"] - stored.summary.logdet_mean, scale, heat | {"ax": bottom}
-            )
+            heat |= marked | {"ax": bottom, "caption": caption}
+            draw_heat(adata, stored, stored.columns["logdet"] - stored.summary.logdet_mean, scale, heat)
         for ax, label in zip(axes[:: len(maps)], ROWS):
             ax.text(-0.02, 0.5, label, transform=ax.transAxes, rotation=90, ha="right", va="center", color="0.35")
-        add_area_bar([axes[-1]], scale, "right", maps[0], inset=True)
+        add_area_bar(axes[-1], scale, "right", maps[0], brief=True)
     return finish(axes, show=show, return_fig=return_fig, save=save)
 
 

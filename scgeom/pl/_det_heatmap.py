@@ -13,6 +13,7 @@ from ..geometry.summary import Summary
 from ..ops.validation.checks import check_choice
 from ._cells import draw_map
 from ._figure import Drawn, as_text
+from ._legends import add_colour_bar
 
 # Grey, not white, in the middle: cells of true size must stay visible.
 AREA_COLOURS = LinearSegmentedColormap.from_list("area", ["#08306b", "#3f8fc5", "#bdbdbd", "#e8663c", "#7f0000"])
@@ -27,6 +28,7 @@ def det_heatmap(
     scale: Literal["centred", "paper"] = "centred",
     split_by: str | None = None,
     mark_worst: float = 0,
+    caption: bool = True,
     **kwargs: Any,
 ) -> Drawn:
     """Colour the cells by how much the map enlarges (blue) or shrinks (red) areas there.
@@ -39,9 +41,21 @@ def det_heatmap(
     scale
         "centred" shows L - mean(L) for L = log det g. "paper" shows the paper's L / mean(L) - 1, which
         depends on the map's scale; a map with mean(L) = 0 is taken in its network's own coordinates.
+    caption
+        Say once, under the plot, how much of the data's variance the map's decoder explains.
     split_by, mark_worst, **kwargs
         As in :func:`embedding`. `color` only names the column that `groups` refers to. `vmin` and `vmax`
         are on the chosen scale.
+
+    Returns
+    -------
+    The figure with `return_fig=True`, the axes with `show=False`, and otherwise `None`.
+
+    Examples
+    --------
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scgeom.tl.geometry(adata, "umap")
+    >>> scgeom.pl.det_heatmap(adata, "umap")
     """
     check_choice("scale", scale, ["centred", "paper"])
     stored = read_map(adata, basis)
@@ -57,20 +71,20 @@ def det_heatmap(
     colours = kwargs.pop("color_map", None) or kwargs.pop("cmap", None) or AREA_COLOURS
     location = kwargs.pop("colorbar_loc", "right")
 
-    def add_scale(axes: list[Axes]) -> None:
+    def add_key(axes: list[Axes]) -> None:
         if location is not None:
-            add_area_bar(axes, ScalarMappable(norm, colours), location, stored, centred=scale == "centred")
+            add_area_bar(axes[-1], ScalarMappable(norm, colours), location, stored, centred=scale == "centred")
 
-    keywords = kwargs | {"split_by": split_by, "mark_worst": mark_worst}
-    return draw_heat(adata, stored, values, ScalarMappable(norm, colours), keywords, add_scale)
+    keywords = kwargs | {"split_by": split_by, "mark_worst": mark_worst, "caption": caption}
+    return draw_heat(adata, stored, values, ScalarMappable(norm, colours), keywords, add_key)
 
 
 def draw_heat(
-    adata: AnnData, stored: StoredMap, values: np.ndarray, scale: Any, keywords: dict[str, Any], add_scale: Any = None
+    adata: AnnData, stored: StoredMap, values: np.ndarray, scale: Any, keywords: dict[str, Any], add_key: Any = None
 ) -> Drawn:
     # Drawing the highest values on top would make the map look more squeezed than it is.
     keywords = {"sort_order": False} | keywords | {"norm": scale.norm, "cmap": scale.cmap, "colorbar_loc": None}
-    return draw_map(adata, stored.slot, stored.coordinates, stored, keywords, values=values, add_scale=add_scale)
+    return draw_map(adata, stored.slot, stored.coordinates, stored, keywords, values=values, add_key=add_key)
 
 
 def colour_limit(summary: Summary) -> float:
@@ -92,17 +106,10 @@ def _relative(stored: StoredMap) -> tuple[np.ndarray, float]:
 
 
 def add_area_bar(
-    axes: list[Axes],
-    colours: ScalarMappable,
-    location: str,
-    stored: StoredMap,
-    *,
-    centred: bool = True,
-    inset: bool = False,
+    ax: Axes, colours: ScalarMappable, location: str, stored: StoredMap, *, centred: bool = True, brief: bool = False
 ) -> None:
-    place: Any = {"ax": axes, "location": location, "shrink": 0.8, "aspect": 25, "pad": 0.02}
-    place = {"cax": axes[0].inset_axes((1.06, 0.05, 0.04, 0.9))} if inset else place
-    bar = axes[0].figure.colorbar(colours, extend="both", **place)
+    bar = add_colour_bar(ax, colours, location, extend="both")
+    bar.ax.tick_params(labelsize="small")
     if not centred:
         bar.set_label("log det g / mean − 1")
         return
@@ -114,6 +121,6 @@ def add_area_bar(
     measure = {1: "length", 2: "area"}.get(stored.decoder.n_components, "volume")
     bar.set_label(
         as_text(f"in {stored.source}")
-        if inset
+        if brief
         else as_text(f"{measure} shown, over that in {stored.source}\n(relative to the average cell)")
     )

@@ -14,6 +14,7 @@ from ..ops.validation.checks import RandomState, check_count
 from ..tl._drivers import Drivers, find_drivers
 from ._cells import draw_map
 from ._figure import Drawn, Save, as_text, check_save, finish, panels
+from ._labels import label_groups
 
 MOST_BARS = 12
 MOST_IN_A_LEGEND = 20
@@ -76,13 +77,12 @@ def drivers(
         draw(
             _named_regions(found), axes[1], {"title": "regions, and what sets each apart", "legend_fontsize": "x-small"}
         )
-        for region in found.table.splits.index[:MOST_IN_A_LEGEND]:
-            if (members := np.asarray(found.regions == region)).any():
-                x, y = np.median(z[members], axis=0)[:2]
-                axes[1].text(x, y, region, ha="center", va="center", weight="bold")
         for name, ax in zip(shown, axes[2:]):
             limits = {"vmin": "p1", "vmax": "p99"} if is_measured(found.covariates[name]) else {}
             draw(found.covariates[name], ax, {"title": as_text(name), "legend_fontsize": "x-small"} | limits)
+        axes[0].figure.figure.draw_without_rendering()
+        named = found.regions.set_categories(found.table.splits.index[:MOST_IN_A_LEGEND])
+        label_groups(axes[1], z[:, :2], named, {})
     return finish(axes, show=show, return_fig=return_fig, save=save)
 
 

@@ -1,12 +1,11 @@
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .._adata.keys import find_slot, key_of, read_coordinates
+from .._adata.keys import find_slot, read_coordinates
 from .._adata.maps import read_map
 from .._adata.options import tool
 from .._adata.source import obsm_matrix
@@ -26,6 +25,7 @@ def embedding(
     color: str | Sequence[str] | None = None,
     split_by: str | None = None,
     mark_worst: float = 0,
+    scale_bar: bool | float = False,
     reference: AnnData | None = None,
     reference_basis: str | None = None,
     **kwargs: Any,
@@ -44,13 +44,17 @@ def embedding(
         An `obs` column: a panel for each of its groups, on the same axes and colour scale.
     mark_worst
         Cross out this share of the cells: those that the decoder explains worst.
+    scale_bar
+        Draw a bar of this length in the units of the data, or of a round length if `True`. It holds at the average
+        cell, and its label gives the range over most places and directions. The map needs a geometry.
     reference
         The cells among which :func:`scgeom.tl.ingest` placed these. They are drawn in grey, beneath each panel.
     reference_basis
         The reference's map, if its name is not `basis`, as after `tl.ingest` with `key_added`.
     **kwargs
         The keywords of :func:`scanpy.pl.embedding`, such as `groups`, `mask_obs`, `palette`, `ax`, `show`
-        and `return_fig`. `save` takes the path of the file to write.
+        and `return_fig`. `save` takes the path of the file to write. With `legend_loc="on data"`, names that would
+        cover each other or a small group are moved aside.
 
     Returns
     -------
@@ -62,17 +66,12 @@ def embedding(
     >>> scgeom.pl.embedding(adata, "umap", color="bulk_labels")
     >>> scgeom.pl.embedding(adata[:100], "umap", color="bulk_labels", reference=adata[100:])
     """
-    slot, stored = find_slot(adata, basis), None
-    if mark_worst:
-        stored = read_map(adata, basis)
-    elif f"{key_of(slot)}_logdet" in adata.obs:
-        # The cells are drawn truly whatever became of the geometry; only its caption is left out.
-        with suppress(KeyError, ValueError):
-            stored = read_map(adata, basis, check_input=False)
+    slot = find_slot(adata, basis)
+    stored = read_map(adata, basis) if mark_worst or scale_bar or kwargs.get("caption") else None
     picks_axes = kwargs.get("components") or kwargs.get("dimensions") or kwargs.get("projection") == "3d"
     z = to_numpy(obsm_matrix(adata, slot)) if picks_axes else read_coordinates(adata, slot, allow_nan=True)
     beneath = None if reference is None else _reference_layer(reference, reference_basis or basis, kwargs)
-    keywords = kwargs | {"color": color, "split_by": split_by, "mark_worst": mark_worst}
+    keywords = kwargs | {"color": color, "split_by": split_by, "mark_worst": mark_worst, "scale_bar": scale_bar}
     return draw_map(adata, slot, z, stored, keywords, overlay=beneath)
 
 

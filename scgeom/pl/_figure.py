@@ -20,6 +20,10 @@ def as_text(label: Any) -> str:
     return str(label).replace("$", r"\$")
 
 
+def is_shared(ax: Axes) -> bool:
+    return any(len(axes.get_siblings(ax)) > 1 for axes in (ax.get_shared_x_axes(), ax.get_shared_y_axes()))
+
+
 @contextmanager
 def panels(
     count: int, ax: Axes | None, ncols: int = 4, *, margin: float = 0.0, side: float | None = None, **subplot: Any

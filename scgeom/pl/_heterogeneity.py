@@ -53,7 +53,7 @@ def heterogeneity(
 
     Examples
     --------
-    >>> scgeom.pl.heterogeneity(adata, "cell_type", split_by="condition", reference="control")
+    >>> scgeom.pl.heterogeneity(sc.datasets.pbmc68k_reduced(), "bulk_labels")
     """
     check_save(save)
     table = tl.heterogeneity(adata, groupby, split_by=split_by, reference=reference, sample_key=sample_key, **kwargs)

@@ -5,6 +5,7 @@ import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
+from matplotlib.patches import Circle
 from matplotlib.patheffects import withStroke
 
 from .._adata.maps import StoredMap, read_map, require_2d
@@ -15,6 +16,14 @@ from ..ops.validation.checks import check_number
 from ._cells import draw_map
 from ._crowds import dot_size
 from ._figure import Drawn
+from ._notes import add_key, keep_strip_free
+
+APART = 2.6  # the distance between ellipses, in steps of the fit's grid: about 30 then cover the cells
+# The radius of an undistorted one, as a share of that distance: any smaller is a speck, and any larger touches the next.
+SMALLEST, LARGEST = 0.26, 0.3
+# The halo draws the fill a second time. It sets an ellipse off from dark cells, and the dark edge keeps a tiny one seen.
+STYLE: Any = {"facecolor": (0.1, 0.13, 0.2, 0.3), "edgecolor": "0.1", "linewidth": 0.6}
+STYLE["path_effects"] = [withStroke(linewidth=1.6, foreground="white")]
 
 
 @tool
@@ -28,29 +37,43 @@ def indicatrices(
     hull: bool = False,
     split_by: str | None = None,
     mark_worst: float = 0,
+    caption: bool = True,
     **kwargs: Any,
 ) -> Drawn:
     """Draw, over the cells, what equal circles in the data look like on the map.
 
     Equal circles mean a faithful map. A small ellipse means that the map squeezes there, and a long one
-    that it stretches that way. All ellipses of a fit share one scale, in subsets too.
+    that it stretches that way. The key shows an undistorted one, of the average cell's area. All ellipses of a fit
+    share one scale, in subsets too.
 
     Parameters
     ----------
     density
-        Nodes of the grid per unit length, relative to the default.
+        Ellipses per unit length, relative to the default.
     ellipse_scale
         Size of the ellipses, relative to the default.
     hull
-        Fill the convex hull, as the paper does. By default ellipses are drawn only where there are
-        cells, since the decoder has seen nothing else.
+        Fill the convex hull with a grid of ellipses, as the paper does. By default each lies on a
+        cell, since the decoder has seen nothing else.
+    caption
+        Say once, under the plot, how much of the data's variance the map's decoder explains.
     color, split_by, mark_worst, **kwargs
         As in :func:`embedding`.
+
+    Returns
+    -------
+    The figure with `return_fig=True`, the axes with `show=False`, and otherwise `None`.
+
+    Examples
+    --------
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scgeom.tl.geometry(adata, "umap")
+    >>> scgeom.pl.indicatrices(adata, "umap", color="bulk_labels")
     """
     stored = read_map(adata, basis)
     require_2d(stored, "Indicatrices")
     mention_scaled_genes(adata, stored.source)
-    keywords = kwargs | {"color": color, "split_by": split_by, "mark_worst": mark_worst}
+    keywords = kwargs | {"color": color, "split_by": split_by, "mark_worst": mark_worst, "caption": caption}
     return draw_ellipses(adata, stored, keywords, density=density, ellipse_scale=ellipse_scale, hull=hull)
 
 
@@ -59,17 +82,23 @@ def draw_ellipses(
     stored: StoredMap,
     keywords: dict[str, Any],
     *,
-    density: float,
+    density: float = 1.0,
     ellipse_scale: float = 1.0,
     hull: bool = False,
-    caption: bool = True,
 ) -> Drawn:
-    spacing = stored.summary.grid_spacing / check_number("density", density, positive=True)
-    size = stored.summary.ellipse_scale * check_number("ellipse_scale", ellipse_scale, positive=True) / density
+    summary, z = stored.summary, stored.coordinates
+    spacing = APART * summary.grid_spacing / check_number("density", density, positive=True)
+    average = np.exp(-summary.logdet_mean / 4)  # the radius on the map of a unit circle in the data
+    radius = spacing * np.clip(summary.ellipse_scale * average / summary.grid_spacing, SMALLEST, LARGEST)
+    radius *= check_number("ellipse_scale", ellipse_scale, positive=True)
+    size = radius / average
 
     def overlay(ax: Axes, shown: np.ndarray) -> None:
-        place = indicatrix.nodes_in_hull if hull and shown.sum() > 2 else indicatrix.nodes_on_cells
-        nodes = place(stored.coordinates[shown], spacing)
+        keep_strip_free(ax, z, 3 * radius)
+        if not len(cells := z[shown]):
+            return
+        in_hull = hull and len(cells) > 2
+        nodes = indicatrix.nodes_in_hull(cells, spacing) if in_hull else cells[indicatrix.central_cells(cells, spacing)]
         long, short, angle = (part.numpy() for part in indicatrix.indicatrices(stored.decoder.metric(nodes)))
         shape: Any = {
             "widths": 2 * size * long,
@@ -77,10 +106,11 @@ def draw_ellipses(
             "angles": np.degrees(angle),
             "units": "xy",
         }
-        style: Any = {"facecolors": "none", "edgecolors": "0.1", "linewidths": 0.6}
-        style["path_effects"] = [withStroke(linewidth=1.4, foreground=(1, 1, 1, 0.7))]
-        ax.add_collection(EllipseCollection(**shape, **style, offsets=nodes, offset_transform=ax.transData), False)
+        ax.add_collection(EllipseCollection(**shape, **STYLE, offsets=nodes, offset_transform=ax.transData), False)
+
+    def key(axes: list[Axes]) -> None:
+        add_key(axes[0], "undistorted", Circle((0, 0), radius, **STYLE))
 
     # Dots must stay well below the ellipses' size.
     keywords = keywords if "s" in keywords else {"size": dot_size(adata.n_obs, 22)} | keywords
-    return draw_map(adata, stored.slot, stored.coordinates, stored if caption else None, keywords, overlay=overlay)
+    return draw_map(adata, stored.slot, z, stored, keywords, overlay=overlay, add_key=key)

@@ -5,7 +5,8 @@ from matplotlib.axes import Axes
 
 from .._adata.maps import read_map, reading
 from .._adata.options import tool
-from ._figure import Drawn, Save, as_text, finish, panels
+from ._cells import map_name
+from ._figure import Drawn, Save, finish, panels
 
 NAMES = {"area": "uneven area, Var[log det g]", "shape": "uneven shape", "size": "error of sizes"}
 
@@ -24,6 +25,21 @@ def loss(
     """Draw each loss term of a map's fit, unweighted, as a running mean over 2% of the steps.
 
     A decoder of local experts is solved in one go. For it, this draws the held-out error at each smoothness tried.
+
+    Parameters
+    ----------
+    title
+        By default the map's name.
+
+    Returns
+    -------
+    The figure with `return_fig=True`, the axes with `show=False`, and otherwise `None`.
+
+    Examples
+    --------
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scgeom.tl.geom_ae(adata)
+    >>> scgeom.pl.loss(adata)
     """
     stored = read_map(adata, basis, check_input=False)
     with reading(stored.key, "history"):
@@ -40,7 +56,7 @@ def loss(
             )
         # A fit starts from a linear map, whose unevenness is zero but for rounding.
         settled = smooth.iloc[len(smooth) // 10 :].min().min()
-        axis.set(yscale="log", xlabel="step", ylabel="loss", title=as_text(stored.key) if title is None else title)
+        axis.set(yscale="log", xlabel="step", ylabel="loss", title=map_name(stored.key) if title is None else title)
         if smoothness is not None:
             axis.set(xscale="log", xlabel="smoothness", ylabel="held-out error")
         axis.set_ylim(bottom=max(settled, 1e-12) / 2)

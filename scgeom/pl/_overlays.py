@@ -23,6 +23,7 @@ from ..ops.validation.checks import check_number
 from ..tl._paths import Geodesic
 from ._cells import draw_map
 from ._figure import Drawn, as_text
+from ._notes import add_key, keep_strip_free
 
 HALO: Any = [withStroke(linewidth=3.5, foreground="white")]
 # Black for a single path, then Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -41,18 +42,15 @@ def as_paths(path: Any) -> dict[Any, Geodesic]:
     return paths
 
 
-def _note(ax: Axes, text: str) -> None:
-    ax.text(0.02, 0.02, text, transform=ax.transAxes, fontsize="small", path_effects=HALO)
-
-
 @tool
 def grid(
-    adata: AnnData, basis: str = "geom_ae", *, spacing: float | None = None, origin: Any = None, **kwargs: Any
+    adata: AnnData, basis: str = "geom_ae", *, spacing: float | None = None, origin: Any = None, caption: bool = True, **kwargs: Any
 ) -> Drawn:
     """Draw lines like latitude and longitude, equally spaced in the data, on each island of cells.
 
     Even squares mean a faithful map of a flat surface. Lines crowd where the map squeezes, and meridians also
-    converge where the surface is curved like a dome.
+    converge where the surface is curved like a dome. Where the lines from one origin do not reach, as in an arm that
+    bends away, a new grid starts, so lines need not meet at its border.
 
     Parameters
     ----------
@@ -60,8 +58,20 @@ def grid(
         In the units of the data.
     origin
         The point of the map where an island's equator and first meridian cross; by default its middle.
+    caption
+        Say once, under the plot, how much of the data's variance the map's decoder explains.
     **kwargs
         As in :func:`embedding`.
+
+    Returns
+    -------
+    The figure with `return_fig=True`, the axes with `show=False`, and otherwise `None`.
+
+    Examples
+    --------
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scgeom.tl.geometry(adata, "umap")
+    >>> scgeom.pl.grid(adata, "umap", color="bulk_labels")
     """
     stored = read_map(adata, basis)
     require_2d(stored, "Grids")
@@ -72,9 +82,13 @@ def grid(
 
     def overlay(ax: Axes, shown: np.ndarray) -> None:
         ax.add_collection(LineCollection(lines, colors="0.1", linewidths=0.6), autolim=False)
-        _note(ax, f"lines are {spacing:.2g} apart in the data")
+        keep_strip_free(ax, stored.coordinates)
 
-    return draw_map(adata, stored.slot, stored.coordinates, stored, kwargs, overlay=overlay)
+    def key(axes: list[Axes]) -> None:
+        add_key(axes[0], f"lines are {spacing:.2g} apart in the data")
+
+    keywords = kwargs | {"caption": caption}
+    return draw_map(adata, stored.slot, stored.coordinates, stored, keywords, overlay=overlay, add_key=key)
 
 
 @tool
@@ -111,8 +125,11 @@ def geodesic(
 
     Examples
     --------
-    >>> paths = {end: scgeom.tl.geodesic(adata, "7MEP", end) for end in ("2Ery", "16Neu")}  # doctest: +SKIP
-    >>> scgeom.pl.geodesic(adata, path=paths)  # doctest: +SKIP
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scgeom.tl.geometry(adata, "umap")
+    >>> ends = {"groupby": "bulk_labels", "basis": "umap", "on_cells": False}
+    >>> paths = {end: scgeom.tl.geodesic(adata, "CD34+", end, **ends) for end in ("CD19+ B", "Dendritic")}
+    >>> scgeom.pl.geodesic(adata, "umap", path=paths)
     """
     stored = read_map(adata, basis)
     require_2d(stored, "Drawn geodesics")
@@ -163,7 +180,28 @@ def gene_gradient(
     """Draw a gene's gradient under the metric: arrows point where it rises fastest for each step in the data.
 
     An arrow's length is that rate, whatever the map's distortion. The title gives the share of the gene's variance
-    that the map explains. Other keywords are as in :func:`embedding`; the cells are coloured by the gene.
+    that the map explains. The cells are coloured by the gene.
+
+    Parameters
+    ----------
+    gene
+        The gene; `color` may name it instead.
+    density
+        Arrows per unit length, relative to the default.
+    layer
+        The expression to use, instead of `X`; by default the layer that the map was made from, if any.
+    **kwargs
+        As in :func:`embedding`.
+
+    Returns
+    -------
+    The figure with `return_fig=True`, the axes with `show=False`, and otherwise `None`.
+
+    Examples
+    --------
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scgeom.tl.geometry(adata, "umap")
+    >>> scgeom.pl.gene_gradient(adata, "umap", gene="NKG7")
     """
     stored, gene = read_map(adata, basis), gene or kwargs.get("color")
     require_2d(stored, "Gradients")

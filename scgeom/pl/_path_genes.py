@@ -73,7 +73,10 @@ def path_genes(
 
     Examples
     --------
-    >>> scgeom.pl.path_genes(adata, start="7MEP", end="2Ery", genes=["Car1", "Gata2"])  # doctest: +SKIP
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scgeom.tl.geometry(adata, "umap")
+    >>> ends = {"start": "CD14+ Monocyte", "end": "Dendritic", "groupby": "bulk_labels"}
+    >>> scgeom.pl.path_genes(adata, "umap", genes=["FCER1A", "FCGR3A"], **ends)
     """
     stored = read_map(adata, basis)
     check_count("n_neighbors", n_neighbors)
