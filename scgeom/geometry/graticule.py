@@ -108,7 +108,9 @@ def _both_ways(
     for index in range(count):
         if not len(going):
             break
-        at, frame = (part[1] for part in surface.shoot(terrain.network, points[index, going], carried[index, going], step, 1))
+        at, frame = (
+            part[1] for part in surface.shoot(terrain.network, points[index, going], carried[index, going], step, 1)
+        )
         distance, cell = terrain.tree.query(at.nan_to_num(1e9, 1e9, -1e9).numpy())
         stays = torch.from_numpy((distance <= 1.5 * terrain.map_reach[cell]) & (patch_of[cell] == home[going].numpy()))
         going = going[stays]

@@ -72,9 +72,10 @@ def areas(
         axis.axvline(0, color="0.15", linewidth=0.8)
         for row in rows[np.isnan(ratio)]:
             axis.text(0, row, " not measured", va="center", color="0.45", fontsize=0.85 * points)
-        reach = max(1.0, np.abs(np.nan_to_num([low, high])).max())
+        # One very wide interval must not flatten all the bars.
+        reach = np.clip(np.abs(np.nan_to_num([low, high])).max(), 1, np.abs(np.nan_to_num(ratio)).max() + 1)
         axis.set(xlim=(-1.05 * reach, 1.05 * reach), ylim=(len(table) - 0.5, -0.5))
-        axis.xaxis.set_major_locator(FixedLocator(np.ceil(reach / 3.5) * np.arange(-3, 4)))
+        axis.xaxis.set_major_locator(FixedLocator(np.ceil(reach / 2.5) * np.arange(-2, 3)))
         axis.xaxis.set_minor_locator(NullLocator())
         axis.xaxis.set_major_formatter(FuncFormatter(lambda at, _: f"{2**at:g}×" if at >= 0 else f"1/{2**-at:g}"))
         axis.set_xlabel(as_text(f"size on the map, over size in {table.attrs['space']}"))
@@ -88,7 +89,12 @@ def areas(
         shares.spines["right"].set_visible(False)
         style: Any = {"fontsize": 0.85 * points, "family": "monospace", "color": "0.35"}
         axis.annotate(
-            GAP.join(f"{name:>5}" for name in ("cells", "map", "data")), (1, 1), xytext=(3.5, 2), xycoords="axes fraction", textcoords="offset points", **style
+            GAP.join(f"{name:>5}" for name in ("cells", "map", "data")),
+            (1, 1),
+            xytext=(3.5, 2),
+            xycoords="axes fraction",
+            textcoords="offset points",
+            **style,
         )
     return finish([axis], show=show, return_fig=return_fig, save=save)
 

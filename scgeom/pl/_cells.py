@@ -17,8 +17,8 @@ from .._adata.keys import key_of
 from .._adata.maps import StoredMap, require_2d
 from .._adata.options import check_keywords
 from ..ops.validation.checks import check_finite
-from ._crowds import can_thin, dot_size, uncovered
-from ._figure import Drawn, as_text, check_save, finish, is_shared, panels
+from ._crowds import can_thin, dot_size, simplify_dots, uncovered
+from ._figure import Drawn, as_text, check_save, finish, is_shared, panels, trim
 from ._labels import label_groups, room_for_labels
 from ._legends import add_colour_bar, add_legend, legend_width
 from ._notes import add_caption, add_scale_bar, keep_strip_free
@@ -71,9 +71,10 @@ def draw_map(
     margin = sum(max(widths[column::ncols], default=0) for column in range(ncols))
     labelled = dict(cells.obs.select_dtypes("category").items()) if location == "on data" else {}
     side = plt.rcParams["figure.figsize"][1] * room_for_labels(max((c.nunique() for c in labelled.values()), default=0))
+    alone, projection = len(plan) == 1, "3d" if three_d else None
 
-    with panels(len(plan), ax, ncols, margin=margin, side=side, projection="3d" if three_d else None) as axes:
-        if spaces and ax is None:
+    with panels(len(plan), ax, ncols, margin=margin, side=side, layout=not alone, projection=projection) as axes:
+        if spaces and not alone:
             axes[0].figure.figure.set_layout_engine("compressed", **spaces)
         for number, (panel, axis) in enumerate(zip(plan, axes)):
             _scatter(cells, panel, axis, options)
@@ -92,6 +93,8 @@ def draw_map(
             add_scale_bar(axes[-1], stored, scale_bar)
         if stored is not None and caption:
             add_caption(axes[(len(axes) - 1) // ncols * ncols], stored)
+        if alone and ax is None:
+            trim(axes[0].figure.figure)
         if labelled:
             axes[0].figure.figure.draw_without_rendering()
         for panel, axis in zip(plan, axes):
@@ -156,12 +159,14 @@ def _scatter(cells: AnnData, panel: Panel, ax: Axes, options: Mapping[str, Any])
         # Not a view, which would drop unused categories. `uns` is shared, for the palette that scanpy chooses.
         few = AnnData(obs=cells.obs.iloc[rows], obsm={"map": cells.obsm["map"][rows]})
         few.uns, cells, shown = cells.uns, few, shown[rows]
-    masked = not shown.all()
+    masked, before = not shown.all(), len(ax.collections)
     if masked and (column is None or own.get("sort_order") is False):
         # scanpy would leave the other cells on top.
         sc.pl.embedding(cells, "map", ax=ax, show=False, size=own.get("size", own.get("s")), na_color=BACKGROUND)
         cells, masked = (cells, True) if categorical else (cells[shown].copy(), False)
     sc.pl.embedding(cells, "map", color=panel.color, mask_obs=shown if masked else None, ax=ax, show=False, **own)
+    if "marker" not in own:
+        simplify_dots(ax.collections[before:])
     for text in legend.get_texts() if (legend := ax.get_legend()) else ():
         text.set_parse_math(False)
     if column is not None and not categorical and panel.has_legend and bar is not None:

@@ -88,25 +88,29 @@ def compare(
         legend, room = legend_width(groups, location), room_for_labels(groups.nunique())
     on_data = location == "on data"
 
-    with panels(3 * len(maps), None, len(maps), margin=max(2.0, legend), side=3.0 * room**0.5) as axes:
-        for column, stored in enumerate(maps):
-            top, middle, bottom = axes[column :: len(maps)]
-            options = (
-                {"size": dot_size(adata.n_obs, 12, 60_000), "frameon": False} | kwargs | {"color": color, "show": False}
-            )
-            quiet = options | {"legend_loc": None, "colorbar_loc": None, "title": ""}
-            first = (options if on_data or column == len(maps) - 1 else quiet) | {"ax": top, "scale_bar": scale_bar}
-            first["title"] = titles[column] if column < len(titles) else map_name(stored.key)
-            draw_map(adata, stored.slot, stored.coordinates, stored, first)
-            # Ellipses are read best on plain cells. With `groups`, the colours say which cells are meant.
-            plain = {} if kwargs.get("groups") is not None else {"color": None, "na_color": PALE}
+    with panels(
+        3 * len(maps), None, len(maps), margin=max(2.0, legend), side=3.0 * (room if on_data else room**0.5)
+    ) as axes:
+        options = (
+            {"size": dot_size(adata.n_obs, 12, 60_000), "frameon": False} | kwargs | {"color": color, "show": False}
+        )
+        quiet = options | {"legend_loc": None, "colorbar_loc": None, "title": ""}
+        # Ellipses are read best on plain cells. With `groups`, the colours say which cells are meant.
+        plain = {} if kwargs.get("groups") is not None else {"color": None, "na_color": PALE}
+        heat = {name: value for name, value in quiet.items() if name not in ("cmap", "color_map", "vmin", "vmax")}
+        for stored, middle, bottom in zip(maps, axes[len(maps) :], axes[2 * len(maps) :]):
             draw_ellipses(adata, stored, quiet | plain | {"ax": middle})
-            heat = {name: value for name, value in quiet.items() if name not in ("cmap", "color_map", "vmin", "vmax")}
-            heat |= marked | {"ax": bottom, "caption": caption}
-            draw_heat(adata, stored, stored.columns["logdet"] - stored.summary.logdet_mean, scale, heat)
+            values = stored.columns["logdet"] - stored.summary.logdet_mean
+            draw_heat(adata, stored, values, scale, heat | marked | {"ax": bottom, "caption": caption})
         for ax, label in zip(axes[:: len(maps)], ROWS):
             ax.text(-0.02, 0.5, label, transform=ax.transAxes, rotation=90, ha="right", va="center", color="0.35")
         add_area_bar(axes[-1], scale, "right", maps[0], brief=True)
+        # The top row comes last, since labels on the data are placed for the layout as it stands.
+        for column, stored in enumerate(maps):
+            first = options if on_data or column == len(maps) - 1 else quiet
+            name = titles[column] if column < len(titles) else map_name(stored.key)
+            own = {"ax": axes[column], "scale_bar": scale_bar, "title": name}
+            draw_map(adata, stored.slot, stored.coordinates, stored, first | own)
     return finish(axes, show=show, return_fig=return_fig, save=save)
 
 

@@ -1,19 +1,31 @@
 """Drawing very many cells: most lie under others, and leaving those out does not change the picture."""
 
-from collections.abc import Mapping, Sized
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 import numpy as np
+from matplotlib.collections import Collection, PathCollection
+from matplotlib.path import Path
+from matplotlib.transforms import Affine2D
 
 MOST_DRAWN = 150_000
 SQUARES = 450  # along the map's longer side
 COVERING_DOT = 4.0  # the size of a dot that covers a square
 SEE_THROUGH = ("alpha", "edges", "arrows", "components", "dimensions")
+SMALL_DOT = 25.0  # up to this size a dot is under 1 mm wide, and nobody can tell it from an octagon
+OCTAGON = Path.unit_regular_polygon(8).transformed(Affine2D().scale(0.2635))  # with the area of the marker "."
 
 
 def dot_size(n: int, largest: float, area: float = 120_000) -> float:
     """scanpy's rule, up to a crowd."""
     return min(area / n, largest) if n <= MOST_DRAWN else COVERING_DOT
+
+
+def simplify_dots(artists: Iterable[Collection]) -> None:
+    """Straight edges are drawn much faster than curves."""
+    for dots in artists:
+        if isinstance(dots, PathCollection) and dots.get_sizes().max(initial=0) <= SMALL_DOT:
+            dots.set_paths([OCTAGON])
 
 
 def can_thin(z: np.ndarray, options: Mapping[str, Any]) -> bool:

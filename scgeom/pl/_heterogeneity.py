@@ -13,7 +13,7 @@ from ._figure import Drawn, Save, as_text, check_save, finish, panels
 
 GENES_SHOWN = 3
 ROW_INCHES = 0.3
-MAX_INCHES = 24  # beyond this height, rows move closer together
+MAX_INCHES = 14  # beyond this height, rows move closer together
 WIDEST = 30  # the axis ends at this ratio and at its inverse, since an interval may have no end
 
 

@@ -51,4 +51,5 @@ def add_colour_bar(ax: Axes, colours: ScalarMappable, location: str, **style: An
     """
     if location == "right" and ax.name != "3d" and (ax.figure.figure.get_layout_engine() or is_shared(ax)):
         return ax.figure.colorbar(colours, cax=ax.inset_axes((1.03, 0.05, 0.035, 0.9)), **style)
-    return ax.figure.colorbar(colours, ax=ax, location=location, shrink=0.8, aspect=25, **style)
+    pad: Any = {"pad": 0.025} if location == "right" else {}
+    return ax.figure.colorbar(colours, ax=ax, location=location, shrink=0.85, aspect=25, **pad, **style)

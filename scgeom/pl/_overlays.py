@@ -44,7 +44,13 @@ def as_paths(path: Any) -> dict[Any, Geodesic]:
 
 @tool
 def grid(
-    adata: AnnData, basis: str = "geom_ae", *, spacing: float | None = None, origin: Any = None, caption: bool = True, **kwargs: Any
+    adata: AnnData,
+    basis: str = "geom_ae",
+    *,
+    spacing: float | None = None,
+    origin: Any = None,
+    caption: bool = True,
+    **kwargs: Any,
 ) -> Drawn:
     """Draw lines like latitude and longitude, equally spaced in the data, on each island of cells.
 

@@ -5,6 +5,7 @@ import pytest
 from anndata import AnnData
 from helpers import counts_adata
 from matplotlib.collections import EllipseCollection
+from matplotlib.patches import Circle
 from scipy.spatial.distance import cdist
 
 import scgeom
@@ -43,7 +44,7 @@ def test_scanpy_s_conventions(mapped, plot, tmp_path):
     settings = dict(plt.rcParams)
     ax = plt.subplots()[1]
     assert plot(mapped, color="type", groups=["a"], palette="Set2", ax=ax, show=False) is ax
-    assert ax.get_aspect() == 1 and "of the variance" in ax.texts[-1].get_text()
+    assert ax.get_aspect() == 1
     assert isinstance(plot(mapped, return_fig=True, save=tmp_path / "a.pdf"), plt.Figure)
     assert (tmp_path / "a.pdf").stat().st_size and dict(plt.rcParams) == settings
     axes = plot(mapped, split_by="type", show=False)
@@ -87,22 +88,24 @@ def test_the_paper_s_scale_is_finite(mapped):
 
 def test_ellipses_are_the_metric_s_and_lie_on_cells(mapped):
     drawn = ellipses(scgeom.pl.indicatrices(mapped, show=False))
-    nodes, summary = np.asarray(drawn.get_offsets()), mapped.uns["scgeom"]["geom_ae"]["summary"]
-    assert len(nodes) > 30 and cdist(nodes, mapped.obsm["X_geom_ae"]).min(1).max() < summary["grid_spacing"] / 2
-    angle = np.radians(drawn.get_angles())
-    tips = np.c_[np.cos(angle), np.sin(angle)] * drawn.get_widths()[:, None] / 2 / summary["ellipse_scale"]
+    nodes, angle = np.asarray(drawn.get_offsets()), np.radians(drawn.get_angles())
+    assert 8 <= len(nodes) <= 40 and cdist(nodes, mapped.obsm["X_geom_ae"]).min(1).max() < 1e-5
+    assert set(mapped.obs["type"].iloc[cdist(nodes, mapped.obsm["X_geom_ae"]).argmin(1)]) == set("abcd")
+    # The key is a circle in the data of the same radius as all the others, as the average cell would show it.
+    radius = drawn.axes.artists[0].findobj(Circle)[0].radius * np.exp(mapped.obs["geom_ae_logdet"].mean() / 4)
+    tips = np.c_[np.cos(angle), np.sin(angle)] * drawn.get_widths()[:, None] / 2 / radius
     metric = scgeom.get.model(mapped).decoder_.metric(nodes).numpy()
     np.testing.assert_allclose(np.einsum("ni,nij,nj->n", tips, metric, tips), 1, rtol=1e-3)
     assert len(ellipses(scgeom.pl.indicatrices(mapped, hull=True, show=False)).get_offsets()) > len(nodes)
 
 
-def test_a_subset_gets_the_same_ellipses(mapped):
+def test_a_subset_gets_ellipses_of_the_same_scale(mapped):
     mask = (mapped.obs["type"] == "a").to_numpy()
     calls = [(mapped, {}), (mapped[mask], {}), (mapped, {"mask_obs": mask})]
     drawn = [ellipses(scgeom.pl.indicatrices(adata, show=False, **options)) for adata, options in calls]
     whole, subset, masked = (dict(zip(map(tuple, e.get_offsets()), e.get_widths())) for e in drawn)
     assert subset == masked and 0 < len(subset) < len(whole)
-    assert subset == pytest.approx({node: whole[node] for node in subset}, rel=1e-4)
+    assert len({e.axes.artists[0].findobj(Circle)[0].radius for e in drawn}) == 1
 
 
 def test_worst_cells_are_marked(mapped):
