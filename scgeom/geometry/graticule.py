@@ -15,12 +15,13 @@ from torch import Tensor
 
 from ..ops.arrays.matrix import spread_rows
 from . import surface
-from .terrain import Terrain
+from .terrain import AROUND, Terrain
 
 FINE = 3  # geodesics are shot this much closer together than they are drawn
 WIDEST = 2.5  # meridians that have parted by this factor are no longer joined
 ROUNDS = 4  # of new grids on the cells that are left
 SMALLEST_PATCH = 20  # cells
+ONE_SIDED = 0.8  # the mean offset of the nearest cells over their mean distance; it is 0.64 on a straight border
 MOST_LINES = 32  # across the whole map; any more would run together in print
 
 
@@ -72,9 +73,7 @@ def _lines(
     starts = equator.flatten(0, 1), carried.flatten(0, 1).flip(2)
     codes = _both_ways(terrain, patch_of, *starts, step / FINE, count)[0].view(2 * count + 1, 2 * count + 1, -1, 2)
     drawn = ~codes.isnan().any(3) & _uncrossed(codes)
-    # Lines may pass over a thin place, but are drawn only where a few cells are close.
-    distance, cell = terrain.tree.query(codes[drawn].numpy(), 3)
-    drawn[drawn.clone()] = torch.from_numpy(distance[:, -1] <= 0.8 * terrain.map_reach[cell[:, 0]])
+    drawn[drawn.clone()] = torch.from_numpy(_among_cells(terrain, codes[drawn].numpy()))
     codes[~drawn] = torch.nan
 
     parallels, joined = codes[::FINE].clone(), drawn[::FINE, 1:] & drawn[::FINE, :-1]
@@ -83,6 +82,13 @@ def _lines(
     parallels[:, 1:][joined] = torch.nan
     views = parallels.numpy(), codes.numpy().swapaxes(0, 1)[::FINE]
     return [piece for view in views for row in view for line in row.swapaxes(0, 1) for piece in _unbroken(line)]
+
+
+def _among_cells(terrain: Terrain, points: np.ndarray) -> np.ndarray:
+    """Whether a few cells are close, and not all on one side. Lines may pass elsewhere, but are not drawn there."""
+    distance, cell = terrain.tree.query(points, min(AROUND, len(terrain.codes)))
+    lean = np.linalg.norm(terrain.tree.data[cell].mean(1) - points, axis=1)
+    return (distance[:, 2] <= terrain.map_reach[cell[:, 0]]) & (lean <= ONE_SIDED * distance.mean(1))
 
 
 def _origins(terrain: Terrain, islands: list[np.ndarray], origin: np.ndarray | None) -> tuple[Tensor, Tensor]:

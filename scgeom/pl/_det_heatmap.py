@@ -5,6 +5,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, Normalize, TwoSlopeNorm
+from matplotlib.ticker import FixedFormatter
 
 from .._adata.maps import StoredMap, read_map
 from .._adata.options import tool
@@ -108,16 +109,16 @@ def _relative(stored: StoredMap) -> tuple[np.ndarray, float]:
 def add_area_bar(
     ax: Axes, colours: ScalarMappable, location: str, stored: StoredMap, *, centred: bool = True, brief: bool = False
 ) -> None:
-    bar = add_colour_bar(ax, colours, location, extend="both")
-    bar.ax.tick_params(labelsize="small")
     if not centred:
-        bar.set_label("log det g / mean − 1")
+        add_colour_bar(ax, colours, location, extend="both", label="log det g / mean − 1")
         return
     low, high = np.array(colours.get_clim()) / DOUBLING
     step = max(1, int(np.ceil((high - low) / 7))) if high - low >= 2 else (high - low) / 4
     doublings = step * np.arange(np.ceil(low / step - 1e-6), np.floor(high / step + 1e-6) + 1)
     labels = [f"{2 ** abs(d):,.{3 if abs(d) < 9 else 9}g}× too {'small' if d > 0 else 'large'}" for d in doublings]
-    bar.set_ticks(list(doublings * DOUBLING), labels=[text if d else "true size" for d, text in zip(doublings, labels)])
+    names = FixedFormatter([text if d else "true size" for d, text in zip(doublings, labels)])
+    bar = add_colour_bar(ax, colours, location, extend="both", ticks=doublings * DOUBLING, format=names)
+    bar.ax.tick_params(labelsize="small")
     measure = {1: "length", 2: "area"}.get(stored.decoder.n_components, "volume")
     bar.set_label(
         as_text(f"in {stored.source}")

@@ -68,7 +68,7 @@ def drivers(
 
     def draw(column: pd.Series, ax: Axes, style: dict[str, Any]) -> None:
         cells = AnnData(obs=column.set_axis(np.arange(len(z)).astype(str)).to_frame("value"))
-        if not is_measured(column) and column.nunique() > MOST_IN_A_LEGEND:
+        if not is_measured(column) and column.nunique() > MOST_IN_A_LEGEND + 1:
             style = style | {"legend_loc": None}
         draw_map(cells, slot, z, None, style | kwargs | {"color": "value", "ax": ax, "show": False})
 
@@ -92,7 +92,12 @@ def _named_regions(found: Drivers) -> pd.Series:
         + ", ".join(filter(None, [row.covariate, *row.genes_up.split(", ")[:2]]))
         for row in found.table.splits.itertuples()
     }
-    return pd.Series(found.regions.rename_categories(names))
+    regions = pd.Series(found.regions.rename_categories(names))
+    if len(names) <= MOST_IN_A_LEGEND:
+        return regions
+    return regions.cat.set_categories([*list(names.values())[:MOST_IN_A_LEGEND], "other regions"]).fillna(
+        "other regions"
+    )
 
 
 def _draw_bars(ax: Axes, table: pd.DataFrame) -> None:
@@ -103,7 +108,8 @@ def _draw_bars(ax: Axes, table: pd.DataFrame) -> None:
         ax.vlines(table[f"chance_{part}"], places - 0.2, places + 0.2, color="black", label=label)
     ax.set_yticks(np.arange(len(table)), [as_text(name) for name in table.index])
     ax.set(xlim=(0, 1), xlabel="share of the map's variance explained")
-    ax.invert_yaxis()
+    # The last rows stay empty for the legend, and a few bars are no thicker than many.
+    ax.set_ylim(max(1.2 * len(table) + 0.5, 6), -0.6)
     ax.set_box_aspect(1)
     ax.legend(frameon=False, fontsize="x-small", loc="lower right")
     ax.spines[["top", "right"]].set_visible(False)

@@ -19,9 +19,9 @@ from ._figure import Drawn
 from ._notes import add_key, keep_strip_free
 
 APART = 2.6  # the distance between ellipses, in steps of the fit's grid: about 30 then cover the cells
-# The radius of an undistorted one, as a share of that distance: any smaller is a speck, and any larger touches the next.
+# The radius of an undistorted one, as a share of that distance: less is a speck, and more touches the next.
 SMALLEST, LARGEST = 0.26, 0.3
-# The halo draws the fill a second time. It sets an ellipse off from dark cells, and the dark edge keeps a tiny one seen.
+# The halo draws the fill a second time. It sets an ellipse off from dark cells, and the edge keeps a tiny one visible.
 STYLE: Any = {"facecolor": (0.1, 0.13, 0.2, 0.3), "edgecolor": "0.1", "linewidth": 0.6}
 STYLE["path_effects"] = [withStroke(linewidth=1.6, foreground="white")]
 

@@ -47,7 +47,7 @@ def loss(
         smoothness = history.pop("smoothness") if "smoothness" in history else None
         history = history[["reconstruction", *sorted(set(history) - {"reconstruction", "total", "scale"})]]
     smooth = history.rolling(max(1, len(history) // 50), min_periods=1, center=True).mean()
-    with panels(1, ax, margin=1.0) as (axis,):
+    with panels(1, ax, margin=3.0) as (axis,):
         for name, values in smooth.items():
             axis.plot(
                 np.arange(1, len(values) + 1) if smoothness is None else smoothness,
@@ -61,5 +61,5 @@ def loss(
             axis.set(xscale="log", xlabel="smoothness", ylabel="held-out error")
         axis.set_ylim(bottom=max(settled, 1e-12) / 2)
         axis.spines[["top", "right"]].set_visible(False)
-        axis.legend(frameon=False)
+        axis.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     return finish([axis], show=show, return_fig=return_fig, save=save)

@@ -12,7 +12,8 @@ from .._adata.maps import StoredMap
 from ..ops.validation.checks import check_number
 
 NOTE: Any = {"fontsize": "small", "color": "0.25", "parse_math": False}
-STRIP = 0.09  # the share of the map's side that is kept free below the cells, for a key or a scale bar
+ROW = 0.05  # the share of the map's side that is kept free below the cells for each row of a note
+MOST_ROWS = 10  # a longer note covers cells instead of shrinking the map further
 
 
 def add_caption(ax: Axes, stored: StoredMap) -> None:
@@ -23,9 +24,9 @@ def add_caption(ax: Axes, stored: StoredMap) -> None:
     ax.annotate(text, (0.5, 0), ha="center", va="top", **place, **NOTE)
 
 
-def keep_strip_free(ax: Axes, z: np.ndarray, at_least: float = 0.0) -> None:
+def keep_strip_free(ax: Axes, z: np.ndarray, at_least: float = 0.0, *, rows: int = 2) -> None:
     low, high = np.nanmin(z, axis=0), np.nanmax(z, axis=0)
-    ax.update_datalim([(low[0], low[1] - max(STRIP * (high - low).max(), at_least))])
+    ax.update_datalim([(low[0], low[1] - max(ROW * min(rows, MOST_ROWS) * (high - low).max(), at_least))])
     ax.autoscale_view()
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.legend import Legend
 from matplotlib.patheffects import withStroke
 
@@ -28,6 +29,8 @@ from ._notes import add_key, keep_strip_free
 HALO: Any = [withStroke(linewidth=3.5, foreground="white")]
 # Black for a single path, then Okabe and Ito's colours, which colour-blind readers can tell apart.
 PATH_COLOURS = ("#000000", "#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+# Light enough for black arrows, and grey at the low end, where yellow would vanish on paper.
+UNDER_ARROWS = LinearSegmentedColormap.from_list("under arrows", ["#d4d4d4", "#fec44f", "#f03b20"])
 PATH_STYLES = ("-", "--", ":")  # for more paths than colours
 
 
@@ -165,7 +168,8 @@ def geodesic(
             labels.append(as_text(f"{name if isinstance(name, str) else found.name}: {length}"))
         # A legend of its own leaves that of the cells in place. Texts are set afterwards, since older versions of
         # matplotlib drop a label that starts with an underscore.
-        legend = Legend(ax, lines, ["path"] * len(lines), loc="best", fontsize="small", edgecolor="none")
+        legend = Legend(ax, lines, ["path"] * len(lines), loc="lower left", fontsize="small", edgecolor="none")
+        keep_strip_free(ax, stored.coordinates, rows=len(lines))
         for text, label in zip(legend.get_texts(), labels):
             text.set_text(label)
         ax.add_artist(legend)
@@ -232,6 +236,6 @@ def gene_gradient(
         ax.quiver(*nodes.T, *vectors.T, angles="xy", scale_units="xy", scale=1, pivot="mid", width=0.004, minlength=0)
 
     own = {"color": gene, "title": as_text(f"{gene}, R² = {model.r2[0]:.2f}")}
-    own |= {} if {"cmap", "color_map"} & set(kwargs) else {"cmap": "YlOrRd"}
+    own |= {} if {"cmap", "color_map"} & set(kwargs) else {"cmap": UNDER_ARROWS}
     keywords = own | kwargs | {"layer": layer, "use_raw": False}
     return draw_map(adata, stored.slot, stored.coordinates, stored, keywords, overlay=overlay)
