@@ -70,7 +70,10 @@ def draw_map(
     widths = [legend_width(cells.obs[p.color], location) if p.color is not None and p.has_legend else 0 for p in plan]
     margin = sum(max(widths[column::ncols], default=0) for column in range(ncols))
     labelled = dict(cells.obs.select_dtypes("category").items()) if location == "on data" else {}
-    side = plt.rcParams["figure.figsize"][1] * room_for_labels(max((c.nunique() for c in labelled.values()), default=0))
+    room = room_for_labels(max((groups.nunique() for groups in labelled.values()), default=0))
+    side = room * plt.rcParams["figure.figsize"][1]
+    if ax is None and options.get("s") is None and options.get("size") is None:
+        options["size"] = room**2 * dot_size(cells.n_obs, 60)
     alone, projection = len(plan) == 1, "3d" if three_d else None
 
     with panels(len(plan), ax, ncols, margin=margin, side=side, layout=not alone, projection=projection) as axes:

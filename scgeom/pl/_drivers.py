@@ -88,10 +88,11 @@ def drivers(
 
 def _named_regions(found: Drivers) -> pd.Series:
     names = {
-        row.Index: f"{row.Index} vs {row.versus}: "
-        + ", ".join(filter(None, [row.covariate, *row.genes_up.split(", ")[:2]]))
+        row.Index: ", ".join(filter(None, [row.covariate, *row.genes_up.split(", ")[:2]]))
         for row in found.table.splits.itertuples()
     }
+    versus = found.table.splits["versus"]
+    names = {region: f"{region} vs {versus[region]}: {cause}".removesuffix(": ") for region, cause in names.items()}
     regions = pd.Series(found.regions.rename_categories(names))
     if len(names) <= MOST_IN_A_LEGEND:
         return regions

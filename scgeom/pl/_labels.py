@@ -38,7 +38,9 @@ def label_groups(ax: Axes, z: np.ndarray, groups: pd.Categorical, options: Mappi
     font = FontProperties(size=size, weight=weight)
     halo = [withStroke(linewidth=2 if outline is None else outline, foreground="white")]
     style: Any = {"ha": "center", "va": "center", "parse_math": False, "zorder": 6, "in_layout": False}
-    texts = {name: ax.text(*at[0], s=name, font=font, path_effects=halo, **style) for name, at in samples.items()}
+    texts = {
+        name: ax.text(at[0, 0], at[0, 1], name, font=font, path_effects=halo, **style) for name, at in samples.items()
+    }
 
     pixels = {name: ax.transData.transform(cells) for name, cells in samples.items()}
     staying: list[Bbox] = []
@@ -66,19 +68,21 @@ def _free_places(
     import textalloc
 
     # An empty copy of the panel, since textalloc draws the whole figure that it is given.
-    figure = FigureCanvasAgg(Figure(figsize=ax.bbox.size / ax.figure.dpi, dpi=ax.figure.dpi)).figure
+    dpi = ax.figure.dpi
+    figure = FigureCanvasAgg(Figure(figsize=(ax.bbox.width / dpi, ax.bbox.height / dpi), dpi=dpi)).figure
     blank = figure.add_axes((0, 0, 1, 1), xlim=ax.bbox.intervalx, ylim=ax.bbox.intervaly, xticks=[], yticks=[])
     each = max(2, AVOIDED // len(groups))
     avoided = np.concatenate([at[spread_rows(len(at) * 3 // 4 + 1, each)] for at in groups.values()])
     outlines = [box.corners()[[0, 1, 3, 2, 0, 3]] for box in taken]  # with a diagonal
+    lines: Any = {"x_lines": [at[:, 0] for at in outlines], "y_lines": [at[:, 1] for at in outlines]} if taken else {}
+    x, y = np.transpose([at[0] for at in groups.values()])
     corners, leaders, _, _ = textalloc.allocate(
         blank,
-        *np.transpose([at[0] for at in groups.values()]),
+        x,
+        y,
         list(groups),
         x_scatter=avoided[:, 0],
         y_scatter=avoided[:, 1],
-        x_lines=[line[:, 0] for line in outlines] or None,
-        y_lines=[line[:, 1] for line in outlines] or None,
         textsize=font.get_size_in_points(),
         fontweight=font.get_weight(),
         margin=0.003,
@@ -88,6 +92,7 @@ def _free_places(
         draw_lines=False,
         auto_ha=False,
         parse_math=False,
+        **lines,
     )
     return [np.array(at[:2]) for at in corners], [np.transpose(line[:2]) for line in leaders if line is not None]
 

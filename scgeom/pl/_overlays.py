@@ -235,7 +235,7 @@ def gene_gradient(
         vectors *= spacing / np.maximum(steep, np.linalg.norm(vectors, axis=1, keepdims=True) / 1.3)
         ax.quiver(*nodes.T, *vectors.T, angles="xy", scale_units="xy", scale=1, pivot="mid", width=0.004, minlength=0)
 
-    own = {"color": gene, "title": as_text(f"{gene}, R² = {model.r2[0]:.2f}")}
+    own: dict[str, Any] = {"color": gene, "title": as_text(f"{gene}, R² = {model.r2[0]:.2f}")}
     own |= {} if {"cmap", "color_map"} & set(kwargs) else {"cmap": UNDER_ARROWS}
     keywords = own | kwargs | {"layer": layer, "use_raw": False}
     return draw_map(adata, stored.slot, stored.coordinates, stored, keywords, overlay=overlay)

@@ -89,5 +89,7 @@ def test_a_scale_bar_has_its_length_in_the_data(horseshoe):
 
 def test_a_grid_follows_a_bend_and_stays_on_the_cells(horseshoe):
     lines = scgeom.pl.grid(horseshoe, "small", spacing=1, show=False).collections[-1].get_segments()
-    distances = cdist(3 * np.concatenate(lines), horseshoe.obsm["X_pca"][:, :2])
-    assert (distances.min(0) < 1).mean() > 0.95 and distances.min(1).max() < 0.6
+    nodes = 3 * np.concatenate(lines)
+    assert (cdist(nodes, horseshoe.obsm["X_pca"][:, :2]).min(0) < 1).mean() > 0.95
+    radius, angle = np.hypot(*nodes.T), np.arctan2(nodes[:, 1], nodes[:, 0])
+    assert np.abs(radius - 9.5).max() < 1.5 + 0.3 and not ((angle > -0.38 * np.pi) & (angle < -0.02 * np.pi)).any()
