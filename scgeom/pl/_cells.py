@@ -104,7 +104,7 @@ def draw_map(
             if panel.color in labelled:
                 label_groups(axis, z[panel.shown][:, drawn], labelled[panel.color].array[panel.shown], options)
     if not adata.is_view:
-        adata.uns.update(cells.uns)
+        adata.uns.update({name: value for name, value in cells.uns.items() if name.endswith("_colors")})
     return finish(axes, **output)
 
 

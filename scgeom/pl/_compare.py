@@ -23,7 +23,6 @@ from ._indicatrices import draw_ellipses
 from ._labels import room_for_labels
 from ._legends import legend_width
 
-PALE = "#cfcfcf"
 ROWS = ("cells", "equal circles in the data", "area shown")
 
 
@@ -96,7 +95,7 @@ def compare(
         )
         quiet = options | {"legend_loc": None, "colorbar_loc": None, "title": ""}
         # Ellipses are read best on plain cells. With `groups`, the colours say which cells are meant.
-        plain = {} if kwargs.get("groups") is not None else {"color": None, "na_color": PALE}
+        plain = {} if kwargs.get("groups") is not None else {"color": None}
         heat = {name: value for name, value in quiet.items() if name not in ("cmap", "color_map", "vmin", "vmax")}
         for stored, middle, bottom in zip(maps, axes[len(maps) :], axes[2 * len(maps) :]):
             draw_ellipses(adata, stored, quiet | plain | {"ax": middle})

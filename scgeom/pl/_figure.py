@@ -62,7 +62,9 @@ def trim(figure: Figure) -> None:
     """Give the figure the size of what it holds. For one panel, this does a layout engine's job once, where an engine
     would add half to the time of every drawing."""
     content = figure.get_tightbbox().padded(BORDER)
-    move = Affine2D().scale(*figure.get_size_inches()).translate(*-content.p0).scale(*1 / content.size)
+    move = (
+        Affine2D().scale(*figure.get_size_inches()).translate(*-content.p0).scale(1 / content.width, 1 / content.height)
+    )
     for ax in figure.axes:
         ax.set_position(ax.get_position(original=True).transformed(move))
         ax.set_in_layout(True)

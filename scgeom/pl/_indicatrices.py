@@ -18,6 +18,7 @@ from ._crowds import dot_size
 from ._figure import Drawn
 from ._notes import add_key, keep_strip_free
 
+PALE = "#cfcfcf"  # cells without a colour, under the ellipses
 APART = 2.6  # the distance between ellipses, in steps of the fit's grid: about 30 then cover the cells
 # The radius of an undistorted one, as a share of that distance: less is a speck, and more touches the next.
 SMALLEST, LARGEST = 0.26, 0.3
@@ -111,6 +112,8 @@ def draw_ellipses(
     def key(axes: list[Axes]) -> None:
         add_key(axes[0], "undistorted", Circle((0, 0), radius, **STYLE))
 
+    if all(keywords.get(name) is None for name in ("color", "na_color", "split_by", "mask_obs")):
+        keywords = keywords | {"na_color": PALE}
     # Dots must stay well below the ellipses' size.
     keywords = keywords if "s" in keywords else {"size": dot_size(adata.n_obs, 22)} | keywords
     return draw_map(adata, stored.slot, z, stored, keywords, overlay=overlay, add_key=key)

@@ -36,7 +36,8 @@ def add_legend(ax: Axes, colours: Mapping[Any, str], fontsize: Any) -> None:
     """scanpy's own would read `$` as mathematics and drop names that start with `_`."""
     columns, scale = _legend_shape(len(colours))
     handles = [Line2D([], [], color=colour, marker="o", linestyle="") for colour in colours.values()]
-    style: Any = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "frameon": False, "handletextpad": 0.1}
+    left = 1.12 if ax.name == "3d" else 1  # past the name of the third axis
+    style: Any = {"loc": "center left", "bbox_to_anchor": (left, 0.5), "frameon": False, "handletextpad": 0.1}
     style |= {"fontsize": fontsize or (None if scale == 1 else "x-small"), "markerscale": scale, "labelspacing": 0.35}
     legend = ax.legend(handles, ["x"] * len(handles), ncols=columns, columnspacing=0.5, **style)
     for text, name in zip(legend.get_texts(), colours):
@@ -51,5 +52,5 @@ def add_colour_bar(ax: Axes, colours: ScalarMappable, location: str, **style: An
     """
     if location == "right" and ax.name != "3d" and (ax.figure.figure.get_layout_engine() or is_shared(ax)):
         return ax.figure.colorbar(colours, cax=ax.inset_axes((1.03, 0.05, 0.035, 0.9)), **style)
-    pad: Any = {"pad": 0.025} if location == "right" else {}
+    pad: Any = {"pad": 0.1 if ax.name == "3d" else 0.025} if location == "right" else {}
     return ax.figure.colorbar(colours, ax=ax, location=location, shrink=0.85, aspect=25, **pad, **style)

@@ -42,6 +42,7 @@ def plan_panels(adata: AnnData, options: dict[str, Any], values: np.ndarray | No
     if options.get("edges"):
         graph = adata.uns.get(options.pop("neighbors_key", None) or "neighbors", {})
         cells.obsp["connectivities"] = adata.obsp[graph.get("connectivities_key", "connectivities")]
+        cells.uns["neighbors"] = {"connectivities_key": "connectivities", "distances_key": "distances"}
 
     split_by = options.pop("split_by", None)
     splits = {"": shown}

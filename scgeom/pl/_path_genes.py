@@ -76,7 +76,7 @@ def path_genes(
     >>> adata = sc.datasets.pbmc68k_reduced()
     >>> scgeom.tl.geometry(adata, "umap")
     >>> ends = {"start": "CD14+ Monocyte", "end": "Dendritic", "groupby": "bulk_labels"}
-    >>> scgeom.pl.path_genes(adata, "umap", genes=["FCER1A", "FCGR3A"], **ends)
+    >>> scgeom.pl.path_genes(adata, "umap", genes=["FCER1A", "FCGR3A"], on_cells=False, **ends)
     """
     stored = read_map(adata, basis)
     check_count("n_neighbors", n_neighbors)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from anndata import AnnData
+from matplotlib.collections import LineCollection
 from matplotlib.patches import Rectangle
 from matplotlib.text import Text
 from scipy.spatial.distance import cdist
@@ -93,3 +94,10 @@ def test_a_grid_follows_a_bend_and_stays_on_the_cells(horseshoe):
     assert (cdist(nodes, horseshoe.obsm["X_pca"][:, :2]).min(0) < 1).mean() > 0.95
     radius, angle = np.hypot(*nodes.T), np.arctan2(nodes[:, 1], nodes[:, 0])
     assert np.abs(radius - 9.5).max() < 1.5 + 0.3 and not ((angle > -0.38 * np.pi) & (angle < -0.02 * np.pi)).any()
+
+
+def test_edges_are_drawn_and_the_graph_s_record_is_left_alone(mapped):
+    scgeom.pp.neighbors(mapped)
+    record = mapped.uns["neighbors"]
+    ax = scgeom.pl.embedding(mapped, color="geom_ae_logdet", edges=True, show=False)
+    assert len(ax.findobj(LineCollection)[0].get_segments()) > mapped.n_obs and mapped.uns["neighbors"] is record
