@@ -21,7 +21,7 @@ FINE = 3  # geodesics are shot this much closer together than they are drawn
 WIDEST = 2.5  # meridians that have parted by this factor are no longer joined
 ROUNDS = 4  # of new grids on the cells that are left
 SMALLEST_PATCH = 20  # cells
-ONE_SIDED = 0.8  # the mean offset of the nearest cells over their mean distance; it is 0.64 on a straight border
+ONE_SIDED = 0.7  # the mean offset of the nearest cells over their mean distance; it is 0.64 on a straight border
 MOST_LINES = 32  # across the whole map; any more would run together in print
 
 
