@@ -14,6 +14,7 @@ from ..ops.validation.checks import RandomState, check_count
 from ..tl._drivers import Drivers, find_drivers
 from ._cells import draw_map
 from ._figure import Drawn, Save, as_text, check_save, finish, panels
+from ._labels import label_groups
 
 MOST_BARS = 12
 MOST_IN_A_LEGEND = 20
@@ -67,7 +68,7 @@ def drivers(
 
     def draw(column: pd.Series, ax: Axes, style: dict[str, Any]) -> None:
         cells = AnnData(obs=column.set_axis(np.arange(len(z)).astype(str)).to_frame("value"))
-        if not is_measured(column) and column.nunique() > MOST_IN_A_LEGEND:
+        if not is_measured(column) and column.nunique() > MOST_IN_A_LEGEND + 1:
             style = style | {"legend_loc": None}
         draw_map(cells, slot, z, None, style | kwargs | {"color": "value", "ax": ax, "show": False})
 
@@ -76,23 +77,28 @@ def drivers(
         draw(
             _named_regions(found), axes[1], {"title": "regions, and what sets each apart", "legend_fontsize": "x-small"}
         )
-        for region in found.table.splits.index[:MOST_IN_A_LEGEND]:
-            if (members := np.asarray(found.regions == region)).any():
-                x, y = np.median(z[members], axis=0)[:2]
-                axes[1].text(x, y, region, ha="center", va="center", weight="bold")
         for name, ax in zip(shown, axes[2:]):
             limits = {"vmin": "p1", "vmax": "p99"} if is_measured(found.covariates[name]) else {}
             draw(found.covariates[name], ax, {"title": as_text(name), "legend_fontsize": "x-small"} | limits)
+        axes[0].figure.figure.draw_without_rendering()
+        named = found.regions.set_categories(found.table.splits.index[:MOST_IN_A_LEGEND])
+        label_groups(axes[1], z[:, :2], named, {})
     return finish(axes, show=show, return_fig=return_fig, save=save)
 
 
 def _named_regions(found: Drivers) -> pd.Series:
     names = {
-        row.Index: f"{row.Index} vs {row.versus}: "
-        + ", ".join(filter(None, [row.covariate, *row.genes_up.split(", ")[:2]]))
+        row.Index: ", ".join(filter(None, [row.covariate, *row.genes_up.split(", ")[:2]]))
         for row in found.table.splits.itertuples()
     }
-    return pd.Series(found.regions.rename_categories(names))
+    versus = found.table.splits["versus"]
+    names = {region: f"{region} vs {versus[region]}: {cause}".removesuffix(": ") for region, cause in names.items()}
+    regions = pd.Series(found.regions.rename_categories(names))
+    if len(names) <= MOST_IN_A_LEGEND:
+        return regions
+    return regions.cat.set_categories([*list(names.values())[:MOST_IN_A_LEGEND], "other regions"]).fillna(
+        "other regions"
+    )
 
 
 def _draw_bars(ax: Axes, table: pd.DataFrame) -> None:
@@ -103,7 +109,8 @@ def _draw_bars(ax: Axes, table: pd.DataFrame) -> None:
         ax.vlines(table[f"chance_{part}"], places - 0.2, places + 0.2, color="black", label=label)
     ax.set_yticks(np.arange(len(table)), [as_text(name) for name in table.index])
     ax.set(xlim=(0, 1), xlabel="share of the map's variance explained")
-    ax.invert_yaxis()
+    # The last rows stay empty for the legend, and a few bars are no thicker than many.
+    ax.set_ylim(max(1.2 * len(table) + 0.5, 6), -0.6)
     ax.set_box_aspect(1)
     ax.legend(frameon=False, fontsize="x-small", loc="lower right")
     ax.spines[["top", "right"]].set_visible(False)

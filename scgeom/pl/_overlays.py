@@ -7,6 +7,7 @@ import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.legend import Legend
 from matplotlib.patheffects import withStroke
 
@@ -23,10 +24,13 @@ from ..ops.validation.checks import check_number
 from ..tl._paths import Geodesic
 from ._cells import draw_map
 from ._figure import Drawn, as_text
+from ._notes import add_key, keep_strip_free
 
 HALO: Any = [withStroke(linewidth=3.5, foreground="white")]
 # Black for a single path, then Okabe and Ito's colours, which colour-blind readers can tell apart.
 PATH_COLOURS = ("#000000", "#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+# Light enough for black arrows, and grey at the low end, where yellow would vanish on paper.
+UNDER_ARROWS = LinearSegmentedColormap.from_list("under arrows", ["#d4d4d4", "#fec44f", "#f03b20"])
 PATH_STYLES = ("-", "--", ":")  # for more paths than colours
 
 
@@ -41,18 +45,21 @@ def as_paths(path: Any) -> dict[Any, Geodesic]:
     return paths
 
 
-def _note(ax: Axes, text: str) -> None:
-    ax.text(0.02, 0.02, text, transform=ax.transAxes, fontsize="small", path_effects=HALO)
-
-
 @tool
 def grid(
-    adata: AnnData, basis: str = "geom_ae", *, spacing: float | None = None, origin: Any = None, **kwargs: Any
+    adata: AnnData,
+    basis: str = "geom_ae",
+    *,
+    spacing: float | None = None,
+    origin: Any = None,
+    caption: bool = True,
+    **kwargs: Any,
 ) -> Drawn:
     """Draw lines like latitude and longitude, equally spaced in the data, on each island of cells.
 
     Even squares mean a faithful map of a flat surface. Lines crowd where the map squeezes, and meridians also
-    converge where the surface is curved like a dome.
+    converge where the surface is curved like a dome. Where the lines from one origin do not reach, as in an arm that
+    bends away, a new grid starts, so lines need not meet at its border.
 
     Parameters
     ----------
@@ -60,8 +67,20 @@ def grid(
         In the units of the data.
     origin
         The point of the map where an island's equator and first meridian cross; by default its middle.
+    caption
+        Say once, under the plot, how much of the data's variance the map's decoder explains.
     **kwargs
         As in :func:`embedding`.
+
+    Returns
+    -------
+    The figure with `return_fig=True`, the axes with `show=False`, and otherwise `None`.
+
+    Examples
+    --------
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scgeom.tl.geometry(adata, "umap")
+    >>> scgeom.pl.grid(adata, "umap", color="bulk_labels")
     """
     stored = read_map(adata, basis)
     require_2d(stored, "Grids")
@@ -72,9 +91,13 @@ def grid(
 
     def overlay(ax: Axes, shown: np.ndarray) -> None:
         ax.add_collection(LineCollection(lines, colors="0.1", linewidths=0.6), autolim=False)
-        _note(ax, f"lines are {spacing:.2g} apart in the data")
+        keep_strip_free(ax, stored.coordinates)
 
-    return draw_map(adata, stored.slot, stored.coordinates, stored, kwargs, overlay=overlay)
+    def key(axes: list[Axes]) -> None:
+        add_key(axes[0], f"lines are {spacing:.2g} apart in the data")
+
+    keywords = kwargs | {"caption": caption}
+    return draw_map(adata, stored.slot, stored.coordinates, stored, keywords, overlay=overlay, add_key=key)
 
 
 @tool
@@ -111,8 +134,11 @@ def geodesic(
 
     Examples
     --------
-    >>> paths = {end: scgeom.tl.geodesic(adata, "7MEP", end) for end in ("2Ery", "16Neu")}  # doctest: +SKIP
-    >>> scgeom.pl.geodesic(adata, path=paths)  # doctest: +SKIP
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scgeom.tl.geometry(adata, "umap")
+    >>> ends = {"groupby": "bulk_labels", "basis": "umap", "on_cells": False}
+    >>> paths = {end: scgeom.tl.geodesic(adata, "CD34+", end, **ends) for end in ("CD19+ B", "Dendritic")}
+    >>> scgeom.pl.geodesic(adata, "umap", path=paths)
     """
     stored = read_map(adata, basis)
     require_2d(stored, "Drawn geodesics")
@@ -142,7 +168,8 @@ def geodesic(
             labels.append(as_text(f"{name if isinstance(name, str) else found.name}: {length}"))
         # A legend of its own leaves that of the cells in place. Texts are set afterwards, since older versions of
         # matplotlib drop a label that starts with an underscore.
-        legend = Legend(ax, lines, ["path"] * len(lines), loc="best", fontsize="small", edgecolor="none")
+        legend = Legend(ax, lines, ["path"] * len(lines), loc="lower left", fontsize="small", edgecolor="none")
+        keep_strip_free(ax, stored.coordinates, rows=len(lines))
         for text, label in zip(legend.get_texts(), labels):
             text.set_text(label)
         ax.add_artist(legend)
@@ -163,7 +190,28 @@ def gene_gradient(
     """Draw a gene's gradient under the metric: arrows point where it rises fastest for each step in the data.
 
     An arrow's length is that rate, whatever the map's distortion. The title gives the share of the gene's variance
-    that the map explains. Other keywords are as in :func:`embedding`; the cells are coloured by the gene.
+    that the map explains. The cells are coloured by the gene.
+
+    Parameters
+    ----------
+    gene
+        The gene; `color` may name it instead.
+    density
+        Arrows per unit length, relative to the default.
+    layer
+        The expression to use, instead of `X`; by default the layer that the map was made from, if any.
+    **kwargs
+        As in :func:`embedding`.
+
+    Returns
+    -------
+    The figure with `return_fig=True`, the axes with `show=False`, and otherwise `None`.
+
+    Examples
+    --------
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scgeom.tl.geometry(adata, "umap")
+    >>> scgeom.pl.gene_gradient(adata, "umap", gene="NKG7")
     """
     stored, gene = read_map(adata, basis), gene or kwargs.get("color")
     require_2d(stored, "Gradients")
@@ -187,7 +235,7 @@ def gene_gradient(
         vectors *= spacing / np.maximum(steep, np.linalg.norm(vectors, axis=1, keepdims=True) / 1.3)
         ax.quiver(*nodes.T, *vectors.T, angles="xy", scale_units="xy", scale=1, pivot="mid", width=0.004, minlength=0)
 
-    own = {"color": gene, "title": as_text(f"{gene}, R² = {model.r2[0]:.2f}")}
-    own |= {} if {"cmap", "color_map"} & set(kwargs) else {"cmap": "YlOrRd"}
+    own: dict[str, Any] = {"color": gene, "title": as_text(f"{gene}, R² = {model.r2[0]:.2f}")}
+    own |= {} if {"cmap", "color_map"} & set(kwargs) else {"cmap": UNDER_ARROWS}
     keywords = own | kwargs | {"layer": layer, "use_raw": False}
     return draw_map(adata, stored.slot, stored.coordinates, stored, keywords, overlay=overlay)
