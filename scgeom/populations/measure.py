@@ -12,6 +12,7 @@ from .size import CORE, Groups
 MOST_CELLS = 10_000  # of a group; its size is then known to about 1%
 MOST_VALUES = 2**24
 DRAWS = 2000
+FAR = 6  # median radii; nine tenths of a round cloud lie within 1.8, and of a line within 2.5
 
 
 class LogSize(NamedTuple):
@@ -32,8 +33,8 @@ def log_size(points: np.ndarray) -> LogSize:
 
 
 def _of_parts(points: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
-    groups = Groups.of_labels(labels)
-    cores, influence = groups.cores(points), np.empty(len(points))
+    groups = _without_far_cells(Groups.of_labels(labels), points)
+    cores, influence = groups.cores(points), np.zeros(len(points))
     sizes = cores.sizes()
     for start, count, size in zip(groups.starts, groups.counts, sizes):
         offsets, inside = cores.offsets[start : start + count], cores.inside[start : start + count, 0]
@@ -44,6 +45,16 @@ def _of_parts(points: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray
         pull = (np.square(core).sum() * np.square(offsets).sum(1) - along.sum(1)) / (2 * size * max(len(core) - 1, 1))
         influence[groups.members[start : start + count]] = (pull - pull.mean()) / (CORE * count * sizes.sum())
     return float(np.log(sizes.sum())), influence
+
+
+def _without_far_cells(parts: Groups, points: np.ndarray) -> Groups:
+    """Cells on other islands that are too few to be a part of their own may still be more than the outermost tenth."""
+    members = points[parts.members]
+    radii = np.linalg.norm(members - parts.quantiles(members, 0.5)[parts.group], axis=1, keepdims=True)
+    limit = FAR * parts.quantiles(radii, 0.5)[:, 0]
+    inflated = (parts.quantiles(radii, CORE)[:, 0] > limit) & (limit > 1e-6 * radii.max())
+    kept = (radii[:, 0] <= limit[parts.group]) | ~inflated[parts.group]
+    return Groups(parts.members[kept], parts.sums(kept.astype(int)))
 
 
 def compare_sizes(

@@ -117,3 +117,9 @@ def test_scattered_cells_do_not_join_two_islands_into_one(seed):
     islands = [0.4 * rng.standard_normal((300, 2)) + centre for centre in ([0, 0], [3, 7])]
     points = np.concatenate([*islands, rng.uniform(-6, 12, (20, 2))])
     assert np.exp(log_size(points).value) == pytest.approx(sum(np.exp(log_size(part).value) for part in islands), 0.2)
+
+
+def test_a_few_cells_on_another_island_do_not_inflate_a_small_group():
+    cloud = np.random.default_rng(0).standard_normal((28, 2))
+    with_far_cells = np.r_[cloud[:23], cloud[23:] + 50]
+    assert log_size(with_far_cells).value == pytest.approx(log_size(cloud[:23]).value)
