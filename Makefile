@@ -6,7 +6,7 @@ PINS ?= torch==2.13.0
 QUOTED := $(PINS:%="%")
 LOWEST := $(shell sed -n '/^dependencies/,/^]/s/ *"\([a-z-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml)
 
-.PHONY: demo test test-latest test-lowest test-install lint docs tutorials bench gpu-check
+.PHONY: demo test examples test-latest test-lowest test-install lint docs tutorials bench gpu-check
 
 $(VENV)/.base: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -23,6 +23,10 @@ demo: $(VENV)/.base
 # One thread for each of the two workers; the tests of threads set their own number.
 test: $(VENV)/.extra-test
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
+
+# The example in the help of every public function and class.
+examples: $(VENV)/.extra-test
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=2 tests/examples.py
 
 test-latest:
 	PYENV_VERSION=3.13 $(MAKE) test VENV=.venv-latest PYTHON=python3.13 PINS="scanpy>=1.13"

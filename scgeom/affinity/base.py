@@ -76,7 +76,7 @@ class Affinity(BaseEstimator):
     @property
     def pointwise(self) -> bool:
         """Whether an entry depends on its own pair alone, so that new points can be compared with old ones."""
-        return type(self).formula is Affinity.formula and self.normalization_dim is None and not self._hollow
+        return type(self).formula is Affinity.formula and self.normalization_dim is None and not self._has_zero_diag
 
     @property
     def symmetric(self) -> bool:
@@ -113,7 +113,7 @@ class Affinity(BaseEstimator):
         return matrix.to_torch().to(X.device) if isinstance(X, Tensor) else matrix.to_scipy()
 
     @property
-    def _hollow(self) -> bool:
+    def _has_zero_diag(self) -> bool:
         return self.normalised if self.zero_diag is None else self.zero_diag
 
     @property
@@ -130,14 +130,14 @@ class Affinity(BaseEstimator):
         with one_thread():
             kernel = self._matrix(x, dense=True)
             matrix = kernel.normalised(self._dims).dense(raw=True) if raw else kernel.dense_normalised(self._dims)
-        if raw and self._hollow:
+        if raw and self._has_zero_diag:
             matrix = matrix.masked_fill_(matrix <= LOG_ZERO, -torch.inf)
         return matrix.to(X.device) if isinstance(X, Tensor) else matrix.cpu().numpy()
 
     def _matrix(self, x: Tensor, y: Tensor | None = None, **form: Any) -> LazyMatrix:
         keops = use_keops(self.keops, x.device, useful=not form.get("dense") and form.get("n_neighbors") is None)
         with one_thread(), torch.set_grad_enabled(torch.is_grad_enabled() and x.requires_grad):
-            space = Space(x, y, self.metric, keops=keops, hollow=self._hollow, support=self.support, **form)
+            space = Space(x, y, self.metric, keops=keops, zero_diag=self._has_zero_diag, support=self.support, **form)
             return space.matrix(self.formula(space), log=self.in_logs)
 
     def _points(self, X: Matrix) -> Tensor:

@@ -24,12 +24,12 @@ class Space:
         metric: str,
         *,
         keops: bool,
-        hollow: bool,
+        zero_diag: bool,
         support: str,
         n_neighbors: int | None = None,
         dense: bool = False,
     ) -> None:
-        self.x, self.metric, self.keops, self.hollow, self.dense = x, metric, keops, hollow, dense
+        self.x, self.metric, self.keops, self.zero_diag, self.dense = x, metric, keops, zero_diag, dense
         self.points = Points(for_metric(x, metric), None if y is None else for_metric(y, metric), careful=True)
         self.n, self.most_neighbors = len(x), n_neighbors or len(x) - 1
         self.edges: Edges | None = None
@@ -42,7 +42,7 @@ class Space:
             if support == "balanced" and n_neighbors < self.n - 1:
                 pattern = pattern + as_graph(torch.ones_like(self._found.distances), self._matching(n_neighbors))
             pattern = pattern if support == "directed" else pattern + pattern.T
-            self.edges = Edges(self.points, pattern if hollow else (pattern + sparse.eye(self.n)).tocsr())
+            self.edges = Edges(self.points, pattern if zero_diag else (pattern + sparse.eye(self.n)).tocsr())
 
     def _matching(self, k: int) -> Tensor:
         """Each point's nearest by C_ij - r_j, r being the cost of a point's own neighbours.
@@ -76,8 +76,8 @@ class Space:
 
     def matrix(self, formula: Formula, *, log: bool = False) -> LazyMatrix:
         if self.edges is not None:
-            return EdgeMatrix(formula, self.points, False, self.hollow, log, edges=self.edges)
-        return LazyMatrix(formula, self.points, self.keops, self.hollow, log)
+            return EdgeMatrix(formula, self.points, False, self.zero_diag, log, edges=self.edges)
+        return LazyMatrix(formula, self.points, self.keops, self.zero_diag, log)
 
     def row_sums(self, formulas: Formulas) -> list[Tensor]:
         return self.matrix(self.cost).products(formulas, None)

@@ -84,7 +84,7 @@ class SinkhornAffinity(_DoublyStochastic, LogAffinity):
     reach = 10
 
     def _start(self, space: Space, costs: Tensor) -> Tensor:
-        return costs[:, 0] / 2 * space.hollow
+        return costs[:, 0] / 2 * space.zero_diag
 
     def _update(self, space: Space, dual: Tensor) -> tuple[Tensor, Tensor]:
         if not space.may_keep_a_matrix:
@@ -112,7 +112,7 @@ class DoublyStochasticQuadraticAffinity(_DoublyStochastic):
 
     def _start(self, space: Space, costs: Tensor) -> Tensor:
         """What each row would need if its neighbours were like it."""
-        if not space.hollow:
+        if not space.zero_diag:
             costs = torch.nn.functional.pad(costs, (1, 0))
         counts = torch.arange(1, costs.shape[1] + 1, device=costs.device)
         return ((1 + costs.cumsum(1)) / counts).amin(1) / 2

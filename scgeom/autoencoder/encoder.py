@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..geometry.frame import Frame
 from ..geometry.network import Network
+from ..geometry.scaler import RobustScaler
 from ..ops.arrays.matrix import Matrix, map_blocks, spread_rows, take_rows, to_numpy, to_tensor
 from ..ops.runtime.device import CPU
 from ..ops.runtime.threads import in_blocks, one_thread
@@ -19,10 +19,10 @@ from .experts import WithExperts
 
 @dataclass(frozen=True)
 class Encoder:
-    """From the data to map coordinates: `network(frame.enter(x)) * scale`."""
+    """From the data to map coordinates: `network(frame.transform(x)) * scale`."""
 
     network: nn.Module
-    frame: Frame
+    frame: RobustScaler
     scale: float = 1.0
 
     @property
@@ -34,7 +34,7 @@ class Encoder:
         network, frame = deepcopy(self.network).to(device), self.frame.to(device)
 
         def encode(block: Matrix, _: slice) -> np.ndarray:
-            return to_numpy(in_blocks(lambda part: network(frame.enter(part)), to_tensor(block, device)))
+            return to_numpy(in_blocks(lambda part: network(frame.transform(part)), to_tensor(block, device)))
 
         with one_thread():
             return np.concatenate(list(map_blocks(encode, x))) * np.float32(self.scale)
@@ -53,4 +53,4 @@ class Encoder:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
         network = (WithExperts if "experts" in arrays["network"] else Network).from_arrays(arrays["network"])
-        return cls(network, Frame.from_arrays(arrays["frame"]), float(arrays["scale"]))
+        return cls(network, RobustScaler.from_arrays(arrays["frame"]), float(arrays["scale"]))

@@ -15,9 +15,9 @@ from ..base.module import DRModule, like
 from ..base.trainer import train
 from ..geometry.decoder import Decoder
 from ..geometry.fit import with_enough_capacity
-from ..geometry.frame import Frame
 from ..geometry.metric import OutputMetric, logdet
 from ..geometry.network import Network
+from ..geometry.scaler import RobustScaler
 from ..geometry.span import spanning_axes
 from ..ops.arrays.matrix import Matrix, random_rows, take_rows, to_tensor
 from ..ops.runtime.device import CPU, DeviceLike, resolve_device
@@ -146,14 +146,14 @@ class GeometricAutoencoder(DRModule):
         most = max(recipe.most_rows(d), recipe.batch_size)
         cells = to_tensor(x if n <= most else take_rows(x, random_rows(n, int(most), rng)), device)
         frame = recipe.frame(cells, rng)
-        cells = in_blocks(frame.enter, cells)
+        cells = in_blocks(frame.transform, cells)
         measure = _checked_metric(self.output_metric, cells)
         basis = recipe.subspace(cells, rng) if measure is None and self.reconstruction == "mse" else None
         cells = cells if basis is None else cells @ basis
         axes, spread = spanning_axes(cells, self.n_components, rng)
         terms = recipe.terms(cells, measure, steps, rng)
         encoder, decoder = self._networks(recipe, cells, axes, spread, rng)
-        unscaled = Decoder(decoder, frame, Frame.identity(self.n_components).to(device), measure)
+        unscaled = Decoder(decoder, frame, RobustScaler.identity(self.n_components).to(device), measure)
         parts = Parts(cells, encoder, decoder, terms, self.reconstruction, unscaled.inner_metric)
         modules = [encoder, decoder, *(weighted.term.to(device) for weighted in terms)]
         trained = [parameter for module in modules for parameter in module.parameters() if parameter.requires_grad]
@@ -173,8 +173,8 @@ class GeometricAutoencoder(DRModule):
         recipe.finish(parts)
         decoder.requires_grad_(False).eval()
         if isinstance(encoder, Network | WithExperts) and isinstance(decoder, Network) and basis is not None:
-            encoder.put_behind(basis)
-            decoder.put_before(basis.T / basis[:, 0].square().sum())
+            encoder.compose_input(basis)
+            decoder.compose_output(basis.T / basis[:, 0].square().sum())
         codes = Encoder(encoder.requires_grad_(False).eval(), frame)(x, device)
         unscaled = unscaled.to(CPU)
         if self.preset_ == "fast" and self.variant == "geometric" and measure is None:
@@ -182,7 +182,7 @@ class GeometricAutoencoder(DRModule):
         metric = unscaled.to(device).metric(codes[random_rows(n, 2**17, rng)])
         zoom = float((logdet(metric).mean() / (2 * self.n_components)).exp())
         self.encoder_ = Encoder(encoder.cpu(), frame.to(CPU), zoom)
-        self.decoder_ = replace(unscaled, chart=Frame.identity(self.n_components, zoom))
+        self.decoder_ = replace(unscaled, chart=RobustScaler.identity(self.n_components, zoom))
         return codes * np.float32(zoom)
 
     def _networks(

@@ -66,9 +66,9 @@ class WithExperts(nn.Module):
         self.gains = to_tensor(factors, self.centres.device)
         self.coefficients[0] += to_tensor(about.T * (1 / factors - 1), self.centres.device)
 
-    def put_behind(self, matrix: Tensor) -> None:
+    def compose_input(self, matrix: Tensor) -> None:
         """From now on, take as input what `matrix` turns into the input so far."""
-        self.network.put_behind(matrix)
+        self.network.compose_input(matrix)
         self.transform = matrix
 
     def to_arrays(self) -> dict[str, Any]:

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from ..base.optimizers import Adam, Soap
 from ..base.trainer import shuffled_batches, warm_then_decay
-from ..geometry.frame import Frame
 from ..geometry.metric import OutputMetric, metric_from_jacobian
 from ..geometry.network import WIDTH, Network
+from ..geometry.scaler import RobustScaler
 from ..ops.arrays.linalg import principal_axes
 from ..ops.arrays.matrix import random_rows, to_numpy, to_tensor
 from ..populations.clusters import POPULATION_LEAK, even_weights, find_populations
@@ -64,8 +64,8 @@ class FastRecipe(Recipe):
         """More cells than the steps can visit, or than 1 GB holds, are not read."""
         return min(2**19, 2**28 // n_features)
 
-    def frame(self, x: Tensor, rng: np.random.Generator) -> Frame:
-        return Frame.fit(x, rng)
+    def frame(self, x: Tensor, rng: np.random.Generator) -> RobustScaler:
+        return RobustScaler.fit(x, rng)
 
     def subspace(self, x: Tensor, rng: np.random.Generator) -> Tensor | None:
         """Networks 64 wide gain nothing from more than the leading components, and would train unsteadily on them."""

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from ..base.optimizers import Adam
 from ..base.trainer import Losses, shuffled_batches
-from ..geometry.frame import Frame
 from ..geometry.metric import OutputMetric, decode_with_metric
 from ..geometry.network import Network
+from ..geometry.scaler import RobustScaler
 from ..ops.arrays.matrix import to_tensor
 from .terms import RECONSTRUCTIONS, Batch, Term
 
@@ -54,8 +54,8 @@ class Recipe:
     def most_rows(self, n_features: int) -> float:
         return np.inf
 
-    def frame(self, x: Tensor, rng: np.random.Generator) -> Frame:
-        return Frame.identity(x.shape[1]).to(x.device)
+    def frame(self, x: Tensor, rng: np.random.Generator) -> RobustScaler:
+        return RobustScaler.identity(x.shape[1]).to(x.device)
 
     def subspace(self, x: Tensor, rng: np.random.Generator) -> Tensor | None:
         """Orthogonal columns of one length, if the networks are to be trained on the data's product with them."""

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial import Delaunay, QhullError
 
 from ..ops.runtime.threads import spans
-from .terrain import Terrain
+from .manifold import Manifold
 
 AROUND = 10
 # A triangle whose circle should hold this many cells is empty space. Chance takes the same share from every group;
@@ -14,18 +14,18 @@ SPARSEST = 10.0  # a cell with this many times the room of its group's median ce
 RESAMPLES = 200
 
 
-def cell_areas(terrain: Terrain, groups: np.ndarray) -> np.ndarray:
+def cell_areas(manifold: Manifold, groups: np.ndarray) -> np.ndarray:
     """Each cell's third of the decoded Delaunay triangles at it, in any units.
 
     Where groups overlap, they so share the area in proportion to their cells.
     """
-    z, decoded = terrain.codes.numpy(), terrain.decoded.numpy()
+    z, decoded = manifold.codes.numpy(), manifold.decoded.numpy()
     try:
         corners = Delaunay(z).simplices
     except QhullError:
         raise ValueError("The cells lie on one line of the map, so they have no area.") from None
     around = min(AROUND, len(z) - 1)
-    room = np.pi * terrain.tree.query(z, [around + 1], workers=-1)[0][:, 0] ** 2 / around
+    room = np.pi * manifold.tree.query(z, [around + 1], workers=-1)[0][:, 0] ** 2 / around
     shown, sides = _triangles(z, corners)
     true = np.concatenate([_triangles(decoded, corners[part])[0] for part in spans(len(corners), 4096)])
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -33,7 +33,7 @@ def cell_areas(terrain: Terrain, groups: np.ndarray) -> np.ndarray:
     inside = circle < EMPTY * room[corners].min(1)
     total = [np.bincount(corners.ravel(), np.repeat(areas * inside, 3), len(z)) for areas in (shown, true)]
     magnified = np.divide(total[1], total[0], out=np.full(len(z), true.sum() / shown.sum()), where=total[0] > 0)
-    group = groups[terrain.kept]
+    group = groups[manifold.kept]
     typical = np.array(
         [
             np.median((room * magnified)[group == code]) if (group == code).any() else 0
@@ -43,7 +43,7 @@ def cell_areas(terrain: Terrain, groups: np.ndarray) -> np.ndarray:
     stray = room * magnified > SPARSEST * typical[group]
     kept = (circle < EMPTY * np.median(room[corners], axis=1)) & (stray[corners].sum(1) < 2)
     areas = np.bincount(corners[kept].ravel(), np.repeat(true[kept], 3), len(z))
-    return (areas / np.bincount(terrain.place, minlength=len(z)).clip(1))[terrain.place]
+    return (areas / np.bincount(manifold.place, minlength=len(z)).clip(1))[manifold.place]
 
 
 def _triangles(points: np.ndarray, corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..ops.arrays.matrix import Matrix, spread_rows, take_rows, to_numpy, to_tensor
 from ..ops.runtime.threads import spans
-from .terrain import Terrain
+from .manifold import Manifold
 
 FALSE_DISCOVERIES = 0.05  # the expected share of flat places among those that get a value
 FEWEST_CELLS = 60  # ten for each coefficient of a quadratic; with fewer, its standard error is itself too uncertain
@@ -28,10 +28,10 @@ def default_neighbors(n_cells: int) -> int:
     return max(FEWEST_CELLS, round(n_cells**0.8))
 
 
-def regional_curvature(terrain: Terrain, x: Matrix, n_neighbors: int | None) -> np.ndarray:
+def regional_curvature(manifold: Manifold, x: Matrix, n_neighbors: int | None) -> np.ndarray:
     """For each cell of the data `x`; NaN where it cannot be told from zero, and on islands too small to measure."""
-    sample = spread_rows(len(terrain.codes), MOST_CELLS)
-    cells, surface = terrain.enter_data(to_tensor(take_rows(x, terrain.kept[sample]))), terrain.decoded
+    sample = spread_rows(len(manifold.codes), MOST_CELLS)
+    cells, surface = manifold.transform_data(to_tensor(take_rows(x, manifold.kept[sample]))), manifold.decoded
     if cells.shape[1] > MOST_FEATURES:
         survey = surface[spread_rows(len(surface), CENTRES)]
         axes = torch.linalg.svd(survey - survey.mean(0), full_matrices=False)[2][:MOST_FEATURES].T
@@ -39,10 +39,10 @@ def regional_curvature(terrain: Terrain, x: Matrix, n_neighbors: int | None) -> 
     if n_neighbors is None:
         count = default_neighbors(len(sample))
     else:
-        count = max(FEWEST_CELLS, round(n_neighbors * len(sample) / len(terrain.codes)))
-    values, errors = np.full((2, len(terrain.codes)), np.nan)
-    for island in np.flatnonzero(np.bincount(terrain.island[sample]) >= FEWEST_CELLS):
-        inside, members = terrain.island[sample] == island, np.flatnonzero(terrain.island == island)
+        count = max(FEWEST_CELLS, round(n_neighbors * len(sample) / len(manifold.codes)))
+    values, errors = np.full((2, len(manifold.codes)), np.nan)
+    for island in np.flatnonzero(np.bincount(manifold.island[sample]) >= FEWEST_CELLS):
+        inside, members = manifold.island[sample] == island, np.flatnonzero(manifold.island == island)
         decoded, observed = surface[sample[inside]], cells[inside]
         centres = decoded[spread_rows(len(decoded), max(1, CENTRES * len(decoded) // len(sample)))]
         fits = []
@@ -57,8 +57,8 @@ def regional_curvature(terrain: Terrain, x: Matrix, n_neighbors: int | None) -> 
     given = np.full(len(values), np.nan)
     if len(tested):
         found = tested[false_discovery_control(2 * ndtr(-np.abs(values / errors)[tested])) <= FALSE_DISCOVERIES]
-        given[found] = values[found] / terrain.scale**2
-    return to_numpy(given.clip(-3e38, 3e38))[terrain.place]
+        given[found] = values[found] / manifold.scale**2
+    return to_numpy(given.clip(-3e38, 3e38))[manifold.place]
 
 
 def _fit(decoded: Tensor, observed: Tensor, distances: Tensor) -> Tensor:

@@ -15,10 +15,10 @@ from ..ops.arrays.matrix import Matrix, map_blocks, to_numpy, to_tensor
 from ..ops.runtime.entry import public_call
 from ..ops.runtime.report import progress_bar
 from ..ops.runtime.threads import blocks, in_blocks, in_parallel, one_thread
-from .frame import Frame
 from .local import LocalExperts
 from .metric import OutputMetric, anisotropy, jacobian, logdet, pullback_metric
 from .network import Network
+from .scaler import RobustScaler
 
 
 class CellGeometry(NamedTuple):
@@ -32,19 +32,19 @@ class CellGeometry(NamedTuple):
 
 @dataclass(frozen=True)
 class Decoder:
-    """From map coordinates to the data: `frame.leave(network(chart.enter(z)))`."""
+    """From map coordinates to the data: `frame.inverse_transform(network(chart.transform(z)))`."""
 
     network: nn.Module
-    frame: Frame
-    chart: Frame
+    frame: RobustScaler
+    chart: RobustScaler
     output_metric: OutputMetric = None
 
     @public_call
     def __call__(self, z: Tensor) -> Tensor:
-        return self.frame.leave(self.network(self.chart.enter(z)).flatten(1))
+        return self.frame.inverse_transform(self.network(self.chart.transform(z)).flatten(1))
 
     def with_jacobian(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        return self(z), jacobian(self.network, self.chart.enter(z)) * (self.frame.scale / self.chart.scale)
+        return self(z), jacobian(self.network, self.chart.transform(z)) * (self.frame.scale / self.chart.scale)
 
     @property
     def device(self) -> torch.device:
@@ -62,7 +62,7 @@ class Decoder:
     def inner_metric(self) -> OutputMetric:
         """`output_metric`, for the network's own output."""
         measure = self.output_metric
-        return (lambda y: measure(self.frame.leave(y))) if callable(measure) else measure
+        return (lambda y: measure(self.frame.inverse_transform(y))) if callable(measure) else measure
 
     def to(self, device: torch.device) -> Self:
         if device == self.device:
@@ -97,7 +97,7 @@ class Decoder:
             # torch.func, which other networks need, is not safe in threads.
             run = partial(in_parallel, device=self.device) if isinstance(self.network, Network | LocalExperts) else map
             parts = list(
-                run(lambda part: pullback_metric(self.network, self.chart.enter(part), measure), blocks(points))
+                run(lambda part: pullback_metric(self.network, self.chart.transform(part), measure), blocks(points))
             )
         return torch.cat(parts).cpu().double() * (self.frame.scale / self.chart.scale) ** 2
 
@@ -108,11 +108,11 @@ class Decoder:
         points = self.checked(z)
 
         def compare(cells: Tensor, at: Tensor) -> tuple[Tensor, Tensor]:
-            decoded = self.network(self.chart.enter(at)).flatten(1)
+            decoded = self.network(self.chart.transform(at)).flatten(1)
             # In the frame's units, so that an outlier or a gap does not count as all the variance.
-            entered = self.frame.enter(cells)
+            entered = self.frame.transform(cells)
             sums = torch.stack([entered.sum(0), entered.square().sum(0), (entered - decoded).square().sum(0)])
-            return ((cells - self.frame.leave(decoded)) / self.frame.scale).norm(dim=1), sums
+            return ((cells - self.frame.inverse_transform(decoded)) / self.frame.scale).norm(dim=1), sums
 
         def of_block(block: Matrix, rows: slice) -> tuple[Tensor, Tensor]:
             parts = zip(blocks(to_tensor(block, points.device)), blocks(points[rows]))
@@ -136,7 +136,7 @@ class Decoder:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
-        frame, local = Frame.from_arrays(arrays["frame"]), "experts" in arrays
+        frame, local = RobustScaler.from_arrays(arrays["frame"]), "experts" in arrays
         network = LocalExperts.from_arrays(arrays["experts"]) if local else Network.from_arrays(arrays["network"])
         measure = to_tensor(arrays["output_metric"]) if "output_metric" in arrays else None
-        return cls(network, frame, Frame.from_arrays(arrays["chart"]), measure)
+        return cls(network, frame, RobustScaler.from_arrays(arrays["chart"]), measure)

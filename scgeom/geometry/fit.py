@@ -13,8 +13,8 @@ from ..ops.arrays.matrix import Matrix, random_rows, take_rows, to_tensor
 from ..ops.runtime.threads import in_blocks, one_thread
 from ..ops.validation.memory import FEWER_FEATURES, check_dense
 from .decoder import Decoder
-from .frame import Frame, tamed
 from .local_fit import expert_count, find_islands, place_experts, solve_experts
+from .scaler import RobustScaler, robust_scale
 from .smooth_fit import fit_smooth
 from .span import spanning_axes
 
@@ -39,7 +39,7 @@ def check_spans(x: Matrix, dims: int) -> None:
     rng, most = np.random.default_rng(0), min(2**14, max(256, CHECKED_VALUES // x.shape[1]))
     with one_thread():
         cells = to_tensor(take_rows(x, random_rows(x.shape[0], most, rng)))
-        spanning_axes(tamed(cells, rng), dims, rng)
+        spanning_axes(robust_scale(cells, rng), dims, rng)
 
 
 @one_thread()
@@ -54,12 +54,12 @@ def fit_decoder(z: np.ndarray, x: Matrix, rng: np.random.Generator) -> FittedDec
     if len(kept) < len(points):
         # Copies of a cell say nothing new, and would outweigh the others.
         points, cells = points[kept], cells[kept]
-    chart, frame = Frame.fit(points, rng), Frame.fit(cells, rng)
-    points, cells = chart.enter(points), in_blocks(frame.enter, cells)
+    chart, frame = RobustScaler.fit(points, rng), RobustScaler.fit(cells, rng)
+    points, cells = chart.transform(points), in_blocks(frame.transform, cells)
     spanning_axes(cells, z.shape[1], rng)
     whiten = _whitening(points)
     network, history = fit_smooth(points @ whiten, cells, rng)
-    network.put_behind(whiten)
+    network.compose_input(whiten)
     decoder, tried = _with_experts(Decoder(network, frame, chart), points, cells, rng, CLEAR_GAIN)
     return FittedDecoder(decoder, tried or history)
 
@@ -72,7 +72,9 @@ def with_enough_capacity(decoder: Decoder, z: np.ndarray, x: Matrix, rng: np.ran
     One network gives the steadiest metric, but cannot hold dozens of islands, or follow a tear.
     """
     points, cells = _sample(z, x, rng)
-    return _with_experts(decoder, decoder.chart.enter(points), in_blocks(decoder.frame.enter, cells), rng, gain)[0]
+    return _with_experts(
+        decoder, decoder.chart.transform(points), in_blocks(decoder.frame.transform, cells), rng, gain
+    )[0]
 
 
 def _sample(z: np.ndarray, x: Matrix, rng: np.random.Generator) -> tuple[Tensor, Tensor]:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..ops.arrays.matrix import spread_rows
 from . import surface
-from .terrain import AROUND, Terrain
+from .manifold import AROUND, Manifold
 
 FINE = 3  # geodesics are shot this much closer together than they are drawn
 WIDEST = 2.5  # meridians that have parted by this factor are no longer joined
@@ -25,100 +25,100 @@ ONE_SIDED = 0.7  # the mean offset of the nearest cells over their mean distance
 MOST_LINES = 32  # across the whole map; any more would run together in print
 
 
-def graticule(terrain: Terrain, spacing: float | None, origin: np.ndarray | None) -> tuple[list[np.ndarray], float]:
+def graticule(manifold: Manifold, spacing: float | None, origin: np.ndarray | None) -> tuple[list[np.ndarray], float]:
     """The lines on the map, and their spacing in the data."""
-    decoded, left = terrain.decoded, np.ones(len(terrain.codes), dtype=bool)
-    if not (patches := _patches(terrain, left)):
+    decoded, left = manifold.decoded, np.ones(len(manifold.codes), dtype=bool)
+    if not (patches := _patches(manifold, left)):
         raise ValueError("The cells form no island that a grid could be drawn on.")
     reach = max(float((decoded[cells] - decoded[cells].mean(0)).norm(dim=1).quantile(0.98)) for cells in patches)
-    step = max(reach / 7, _map_side(terrain) / MOST_LINES) if spacing is None else spacing / terrain.scale
+    step = max(reach / 7, _map_side(manifold) / MOST_LINES) if spacing is None else spacing / manifold.scale
     count = FINE * int(np.clip(np.ceil(2 * reach / step), 2, 40))
     lines: list[np.ndarray] = []
     for number in range(ROUNDS):
-        pieces = _lines(terrain, patches, None if number else origin, step, count)
+        pieces = _lines(manifold, patches, None if number else origin, step, count)
         if not pieces:
             break
         lines += pieces
         nodes = torch.from_numpy(np.concatenate(pieces))
-        nearest = KDTree(nodes.numpy()).query(terrain.codes.numpy())[1]
-        left &= ((terrain.network(nodes)[nearest] - decoded).norm(dim=1) > 0.6 * step).numpy()
-        if not (patches := _patches(terrain, left)):
+        nearest = KDTree(nodes.numpy()).query(manifold.codes.numpy())[1]
+        left &= ((manifold.network(nodes)[nearest] - decoded).norm(dim=1) > 0.6 * step).numpy()
+        if not (patches := _patches(manifold, left)):
             break
-    return [terrain.leave(torch.from_numpy(line)) for line in lines], step * terrain.scale
+    return [manifold.inverse_transform(torch.from_numpy(line)) for line in lines], step * manifold.scale
 
 
-def _patches(terrain: Terrain, among: np.ndarray) -> list[np.ndarray]:
+def _patches(manifold: Manifold, among: np.ndarray) -> list[np.ndarray]:
     """The connected sets of these cells."""
     rows = np.flatnonzero(among)
-    label = connected_components(terrain.graph[rows][:, rows], directed=False)[1]
+    label = connected_components(manifold.graph[rows][:, rows], directed=False)[1]
     fewest = np.clip(len(among) // 4, 3, SMALLEST_PATCH)
     return [rows[label == index] for index in np.flatnonzero(np.bincount(label) >= fewest)]
 
 
-def _map_side(terrain: Terrain) -> float:
+def _map_side(manifold: Manifold) -> float:
     """The length in the data that the map's longer side stands for, at the scale of the median cell."""
-    codes = terrain.codes[spread_rows(len(terrain.codes), 1000)]
-    stretch = torch.linalg.svdvals(terrain.network.with_jacobian(codes)[1]).prod(1).sqrt().median()
+    codes = manifold.codes[spread_rows(len(manifold.codes), 1000)]
+    stretch = torch.linalg.svdvals(manifold.network.with_jacobian(codes)[1]).prod(1).sqrt().median()
     return float((codes.quantile(0.99, dim=0) - codes.quantile(0.01, dim=0)).max() * stretch)
 
 
 def _lines(
-    terrain: Terrain, patches: list[np.ndarray], origin: np.ndarray | None, step: float, count: int
+    manifold: Manifold, patches: list[np.ndarray], origin: np.ndarray | None, step: float, count: int
 ) -> list[np.ndarray]:
     """One grid on each patch of cells, in the network's coordinates."""
-    patch_of = np.full(len(terrain.codes), -1)
+    patch_of = np.full(len(manifold.codes), -1)
     for index, cells in enumerate(patches):
         patch_of[cells] = index
-    equator, carried = _both_ways(terrain, patch_of, *_origins(terrain, patches, origin), step / FINE, count)
+    equator, carried = _both_ways(manifold, patch_of, *_origins(manifold, patches, origin), step / FINE, count)
     starts = equator.flatten(0, 1), carried.flatten(0, 1).flip(2)
-    codes = _both_ways(terrain, patch_of, *starts, step / FINE, count)[0].view(2 * count + 1, 2 * count + 1, -1, 2)
+    codes = _both_ways(manifold, patch_of, *starts, step / FINE, count)[0].view(2 * count + 1, 2 * count + 1, -1, 2)
     drawn = ~codes.isnan().any(3) & _uncrossed(codes)
-    drawn[drawn.clone()] = torch.from_numpy(_among_cells(terrain, codes[drawn].numpy()))
+    drawn[drawn.clone()] = torch.from_numpy(_among_cells(manifold, codes[drawn].numpy()))
     codes[~drawn] = torch.nan
 
     parallels, joined = codes[::FINE].clone(), drawn[::FINE, 1:] & drawn[::FINE, :-1]
-    ends = terrain.network(parallels[:, 1:][joined]), terrain.network(parallels[:, :-1][joined])
+    ends = manifold.network(parallels[:, 1:][joined]), manifold.network(parallels[:, :-1][joined])
     joined[joined.clone()] = (ends[0] - ends[1]).norm(dim=1) > WIDEST * step / FINE
     parallels[:, 1:][joined] = torch.nan
     views = parallels.numpy(), codes.numpy().swapaxes(0, 1)[::FINE]
     return [piece for view in views for row in view for line in row.swapaxes(0, 1) for piece in _unbroken(line)]
 
 
-def _among_cells(terrain: Terrain, points: np.ndarray) -> np.ndarray:
+def _among_cells(manifold: Manifold, points: np.ndarray) -> np.ndarray:
     """Whether a few cells are close, and not all on one side. Lines may pass elsewhere, but are not drawn there."""
-    distance, cell = terrain.tree.query(points, min(AROUND, len(terrain.codes)))
-    lean = np.linalg.norm(terrain.tree.data[cell].mean(1) - points, axis=1)
-    return (distance[:, 2] <= terrain.map_reach[cell[:, 0]]) & (lean <= ONE_SIDED * distance.mean(1))
+    distance, cell = manifold.tree.query(points, min(AROUND, len(manifold.codes)))
+    lean = np.linalg.norm(manifold.tree.data[cell].mean(1) - points, axis=1)
+    return (distance[:, 2] <= manifold.map_reach[cell[:, 0]]) & (lean <= ONE_SIDED * distance.mean(1))
 
 
-def _origins(terrain: Terrain, islands: list[np.ndarray], origin: np.ndarray | None) -> tuple[Tensor, Tensor]:
+def _origins(manifold: Manifold, islands: list[np.ndarray], origin: np.ndarray | None) -> tuple[Tensor, Tensor]:
     """Each island's middle, and two directions there that are square and of unit length in the data."""
-    points = [terrain.codes[cells] for cells in islands]
+    points = [manifold.codes[cells] for cells in islands]
     centres = torch.stack([part[(part - part.median(0).values).norm(dim=1).argmin()] for part in points])
     if origin is not None:
-        chosen = terrain.enter(origin[None])
+        chosen = manifold.transform(origin[None])
         centres[np.argmin([float((part - chosen).norm(dim=1).min()) for part in points])] = chosen[0]
     axes = torch.stack([torch.linalg.eigh(part.T.cov())[1].flip(1) for part in points])
-    return centres, axes @ torch.linalg.qr(terrain.network.with_jacobian(centres)[1] @ axes)[1].inverse()
+    return centres, axes @ torch.linalg.qr(manifold.network.with_jacobian(centres)[1] @ axes)[1].inverse()
 
 
 def _both_ways(
-    terrain: Terrain, patch_of: np.ndarray, z: Tensor, frames: Tensor, step: float, count: int
+    manifold: Manifold, patch_of: np.ndarray, z: Tensor, frames: Tensor, step: float, count: int
 ) -> list[Tensor]:
     """Geodesics forwards and backwards, and their frames. Each is NaN from where it leaves the patch it starts on."""
     points, carried = (part.new_full((count + 1, 2 * len(z), *part.shape[1:]), torch.nan) for part in (z, frames))
     points[0], carried[0] = z.repeat(2, 1), torch.cat([frames, -frames])
     going = torch.where(~points[0].isnan().any(1))[0]
     home = torch.full((2 * len(z),), -1)
-    home[going] = torch.from_numpy(patch_of[terrain.tree.query(points[0, going].numpy())[1]])
+    home[going] = torch.from_numpy(patch_of[manifold.tree.query(points[0, going].numpy())[1]])
     for index in range(count):
         if not len(going):
             break
         at, frame = (
-            part[1] for part in surface.shoot(terrain.network, points[index, going], carried[index, going], step, 1)
+            part[1] for part in surface.shoot(manifold.network, points[index, going], carried[index, going], step, 1)
         )
-        distance, cell = terrain.tree.query(at.nan_to_num(1e9, 1e9, -1e9).numpy())
-        stays = torch.from_numpy((distance <= 1.5 * terrain.map_reach[cell]) & (patch_of[cell] == home[going].numpy()))
+        distance, cell = manifold.tree.query(at.nan_to_num(1e9, 1e9, -1e9).numpy())
+        stays = torch.from_numpy((distance <= 1.5 * manifold.map_reach[cell]) & (patch_of[cell] == home[going].numpy()))
         going = going[stays]
         points[index + 1, going], carried[index + 1, going] = at[stays], frame[stays]
     carried[:, len(z) :] *= -1

@@ -113,13 +113,13 @@ class Network(nn.Module):
         output = output if self.linear is None else torch.addmm(output, x, self.linear)
         return output.sigmoid() if self.squashed else output
 
-    def put_behind(self, matrix: Tensor) -> None:
+    def compose_input(self, matrix: Tensor) -> None:
         """From now on, take as input what `matrix` turns into the input so far."""
         for weight in (self.layers[0][0], self.linear):
             if weight is not None:
                 weight.data = matrix @ weight.data
 
-    def put_before(self, matrix: Tensor) -> None:
+    def compose_output(self, matrix: Tensor) -> None:
         """From now on, give the output so far times `matrix`."""
         for weight in (*self.layers[-1], self.linear):
             if weight is not None:

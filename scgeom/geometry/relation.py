@@ -24,7 +24,7 @@ def warn_if_unrelated(decoder: Decoder, z: np.ndarray, x: Matrix) -> None:
         return
     rng = np.random.default_rng(0)
     rows = random_rows(len(z), CHECKED_CELLS, rng)
-    points, cells = decoder.chart.enter(to_tensor(z[rows])), decoder.frame.enter(to_tensor(take_rows(x, rows)))
+    points, cells = decoder.chart.transform(to_tensor(z[rows])), decoder.frame.transform(to_tensor(take_rows(x, rows)))
     points, cells = (points - points.mean(0)) / points.std(0).clamp(min=1e-30), cells - cells.mean(0)
     beside = nearest(points, points, 6, zeros=1)[1]
     others = beside != torch.arange(len(rows), device="cpu")[:, None]

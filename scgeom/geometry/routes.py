@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ..ops.arrays.matrix import to_numpy
 from . import surface
-from .terrain import Terrain
+from .manifold import Manifold
 
 # At the edge of an evenly sampled sheet, cells have half as many neighbours and so this much more spacing. Up to
 # here a step costs its length, which keeps the geodesics of such a sheet exact.
@@ -27,33 +27,33 @@ COST_POWER = 4
 
 
 class Routes:
-    """Between cells of a terrain. A stray among the `ends` is joined to the nearest island by one step."""
+    """Between cells of a manifold. A stray among the `ends` is joined to the nearest island by one step."""
 
-    def __init__(self, terrain: Terrain, ends: list[int], *, prefer_dense: bool) -> None:
-        self.terrain, self.ends, self.prefer_dense = terrain, terrain.place[ends], prefer_dense
-        self.strays = np.unique(self.ends[~terrain.settled[self.ends]]) if terrain.settled.any() else self.ends[:0]
+    def __init__(self, manifold: Manifold, ends: list[int], *, prefer_dense: bool) -> None:
+        self.manifold, self.ends, self.prefer_dense = manifold, manifold.place[ends], prefer_dense
+        self.strays = np.unique(self.ends[~manifold.settled[self.ends]]) if manifold.settled.any() else self.ends[:0]
 
     @cached_property
     def sparseness(self) -> np.ndarray:
         """Each cell's spacing over the widest that counts as even on its island, and at least 1."""
-        terrain = self.terrain
+        manifold = self.manifold
         if not self.prefer_dense:
-            return np.ones(len(terrain.codes))
-        order = np.lexsort((terrain.spacing, terrain.island))
-        sizes = np.bincount(terrain.island)
-        median = terrain.spacing[order[sizes.cumsum() - (sizes + 1) // 2]]
-        return np.maximum(1, terrain.spacing / (EVEN_SPACING * median[terrain.island]))
+            return np.ones(len(manifold.codes))
+        order = np.lexsort((manifold.spacing, manifold.island))
+        sizes = np.bincount(manifold.island)
+        median = manifold.spacing[order[sizes.cumsum() - (sizes + 1) // 2]]
+        return np.maximum(1, manifold.spacing / (EVEN_SPACING * median[manifold.island]))
 
     @cached_property
     def steps(self) -> sparse.csr_matrix:
-        terrain = self.terrain
+        manifold = self.manifold
         if not len(self.strays):
-            return terrain.graph
-        settled = np.flatnonzero(terrain.settled)
-        shore = settled[torch.cdist(terrain.decoded[self.strays], terrain.decoded[settled]).argmin(1).numpy()]
-        gaps = (self._decode(terrain.codes[self.strays]) - self._decode(terrain.codes[shore])).norm(dim=1).numpy()
-        joins = sparse.csr_matrix((gaps / terrain.scale + 1e-12, (self.strays, shore)), terrain.graph.shape)
-        return terrain.graph.maximum(joins)
+            return manifold.graph
+        settled = np.flatnonzero(manifold.settled)
+        shore = settled[torch.cdist(manifold.decoded[self.strays], manifold.decoded[settled]).argmin(1).numpy()]
+        gaps = (self._decode(manifold.codes[self.strays]) - self._decode(manifold.codes[shore])).norm(dim=1).numpy()
+        joins = sparse.csr_matrix((gaps / manifold.scale + 1e-12, (self.strays, shore)), manifold.graph.shape)
+        return manifold.graph.maximum(joins)
 
     def _cheapest(self, root: int) -> np.ndarray:
         """The cell before each on its cheapest route from `root`; negative if there is none."""
@@ -67,7 +67,7 @@ class Routes:
         reached = np.flatnonzero(before >= 0)
         taken = sparse.csr_matrix((np.ones(len(reached)), (before[reached], reached)), self.steps.shape)
         tree = self.steps.maximum(self.steps.T).multiply(taken)
-        return to_numpy(dijkstra(tree, True, self.ends[0]) * self.terrain.scale)[self.terrain.place]
+        return to_numpy(dijkstra(tree, True, self.ends[0]) * self.manifold.scale)[self.manifold.place]
 
     def path(self, n_points: int, *, on_cells: bool) -> tuple[np.ndarray, np.ndarray] | None:
         """The points of the geodesic through all ends, and the length up to each; None between islands."""
@@ -85,40 +85,43 @@ class Routes:
                     wanted[1 + np.abs(wanted[1:-1] - stop).argmin()] = stop
             points = torch.from_numpy(np.stack([np.interp(wanted, along, axis) for axis in points.numpy().T], axis=1))
             along = wanted
-        return self.terrain.leave(points), along
+        return self.manifold.inverse_transform(points), along
 
     def _leg(self, first: int, last: int, n_points: int, on_cells: bool) -> Tensor | None:
-        network, before, route = self.terrain.network, self._cheapest(first), [last]
+        network, before, route = self.manifold.network, self._cheapest(first), [last]
         while before[route[-1]] >= 0:
             route.append(before[route[-1]])
         if route[-1] != first and on_cells:
             return None
-        guess = self.terrain.codes[[first, *route[::-1]]]
+        guess = self.manifold.codes[[first, *route[::-1]]]
         if on_cells:
             corridor = self._corridor(np.array(route))
-            confine = partial(self._confine, corridor, KDTree(self.terrain.tree.data[corridor]))
+            confine = partial(self._confine, corridor, KDTree(self.manifold.tree.data[corridor]))
             return surface.geodesic(network, guess, n_points, confine)
         paths = [surface.geodesic(network, start, n_points) for start in (guess, guess[[0, -1]])]
         return min(paths, key=lambda points: self._lengths(points)[-1])
 
     def _corridor(self, route: np.ndarray) -> np.ndarray:
         """The cells that a route may be straightened over: those with no less company than it has beside them."""
-        places = self.terrain.tree.data
+        places = self.manifold.tree.data
         beside = route[KDTree(places[route]).query(places)[1]]
         return np.union1d(np.flatnonzero(self.sparseness <= self.sparseness[beside]), route)
 
     def _confine(self, corridor: np.ndarray, tree: KDTree, points: Tensor) -> Tensor:
         distance, nearest = tree.query(points.nan_to_num(1e9, 1e9, -1e9).numpy())
-        cells, excess = self.terrain.codes[corridor[nearest]], distance / self.terrain.map_reach[corridor[nearest]]
+        cells, excess = self.manifold.codes[corridor[nearest]], distance / self.manifold.map_reach[corridor[nearest]]
         return cells + (points - cells) / torch.from_numpy(excess).clamp(min=1)[:, None]
 
     @cached_property
     def _network(self) -> torch.nn.Module:
-        return deepcopy(self.terrain.decoder.network).double()
+        return deepcopy(self.manifold.decoder.network).double()
 
     def _decode(self, codes: Tensor) -> Tensor:
         """The network sees gaps between islands shortened, so lengths are measured after leaving its frame."""
-        cells, root = self.terrain.decoder.frame.leave(self._network(codes)).detach(), self.terrain.metric_root
+        cells, root = (
+            self.manifold.decoder.frame.inverse_transform(self._network(codes)).detach(),
+            self.manifold.metric_root,
+        )
         return cells if root is None else cells @ root
 
     def _lengths(self, path: Tensor) -> np.ndarray:

@@ -26,7 +26,7 @@ SORTED_FROM = 100_000
 
 
 class GraphEmbedding(DRModule):
-    """A subclass checks its parameters in `_settle`, builds its graph in `_graph`, and lays it out in `_layout`.
+    """A subclass implements the stages `_resolve_params`, `_graph` and `_layout`.
 
     Identical cells are embedded as one, and share its place. `fit(X, graph=...)` lays out a given graph instead.
     """
@@ -39,7 +39,7 @@ class GraphEmbedding(DRModule):
         self.n_components, self.init, self.random_state = n_components, init, random_state
         self.device, self.keops, self.progress = device, keops, progress
 
-    def _settle(self, n: int, device: torch.device) -> None:
+    def _resolve_params(self, n: int, device: torch.device) -> None:
         raise NotImplementedError
 
     def _graph(self, x: Tensor, rng: np.random.Generator) -> sparse.csr_matrix:
@@ -55,7 +55,7 @@ class GraphEmbedding(DRModule):
         check_choice("metric", self.metric, METRICS)
         start = given_start(self.init, n, self.n_components)
         use_keops(self.keops, device, useful=False)
-        self._settle(n, device)
+        self._resolve_params(n, device)
         # The cells, the copy that `transform` keeps, and the search's.
         check_dense(x.shape, 4, FEWER_FEATURES, copies=3 - isinstance(x, np.ndarray | Tensor))
         cells = to_tensor(x, home_of(x.shape, device))

@@ -26,7 +26,7 @@ def exact_field(kernel: Kernel, keops: bool) -> Field:
         weights = torch.ones_like(z[0]) if weights is None else weights
         if loop_suits(z) and not keops:
             sums, slope = torch.empty_like(weights), torch.empty_like(z)
-            arrays = [a.numpy() for a in (z, weights, kernel.similarity, kernel.fall, sums, slope)]
+            arrays = [a.numpy() for a in (z, weights, kernel.similarity, kernel.negative_slope, sums, slope)]
             blocks = spans(len(sums), block_values(z.device) // len(sums))
             in_parallel(lambda rows: over_all(*arrays, rows.start, rows.stop), blocks)
             return sums, slope
@@ -40,7 +40,7 @@ def exact_field(kernel: Kernel, keops: bool) -> Field:
 
 
 def grid_field(kernel: Kernel) -> Field:
-    return KernelGrid(kernel.drop, kernel.spacing)
+    return KernelGrid(kernel.minus_one, kernel.spacing)
 
 
 class FieldPush(Force):

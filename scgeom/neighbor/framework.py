@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..affinity import Affinity, EntropicAffinity, StudentAffinity, SymmetricEntropicAffinity, UMAPAffinityIn
 from ..affinity.graphs import entropic_graph, fuzzy_graph
-from ..geometry.frame import tamed
+from ..geometry.scaler import robust_scale
 from ..ops.runtime.device import DeviceLike
 from ..ops.sums.edges import EdgeMatrix
 from ..ops.sums.keops import Keops
@@ -41,7 +41,7 @@ class RowEmbedding(GraphEmbedding):
     def _row(self, n: int, device: torch.device) -> Row:
         raise NotImplementedError
 
-    def _settle(self, n: int, device: torch.device) -> None:
+    def _resolve_params(self, n: int, device: torch.device) -> None:
         self._parts = row = self._row(n, device)
         Kernel(row.kernel)
         self.n_iter_, self._count = row.schedule.steps(n), row.n_neighbors or min(USUAL_NEIGHBORS, n - 1)
@@ -68,7 +68,7 @@ class RowEmbedding(GraphEmbedding):
             affinity.perplexity = min(self.perplexity_, len(x) - 1)
         if isinstance(affinity, SymmetricEntropicAffinity) and affinity.metric == "sqeuclidean":
             # A far outlier must still be some cells' neighbour here, which would tear those from their own.
-            x = tamed(x, rng)
+            x = robust_scale(x, rng)
         matrix = affinity.lazy(x, n_neighbors=min(self._count, len(x) - 1))
         assert isinstance(matrix, EdgeMatrix)
         graph = matrix.to_scipy()

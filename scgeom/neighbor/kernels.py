@@ -45,7 +45,7 @@ class Kernel:
         value = self.given.of_cost(squared if self.given.metric == "sqeuclidean" else (squared + 1e-20).sqrt())
         return (value if self.given.in_logs else value.log()) - self.log_peak
 
-    def drop(self, squared: Tensor) -> Tensor:
+    def minus_one(self, squared: Tensor) -> Tensor:
         """k - 1."""
         return self.log(squared).expm1()
 
@@ -60,9 +60,9 @@ class Kernel:
         return tabulated(lambda squared: self.log(squared).exp(), self.device)
 
     @cached_property
-    def fall(self) -> Tensor:
+    def negative_slope(self) -> Tensor:
         """-∂k / ∂d²."""
-        return tabulated(lambda squared: -slope_of(self.drop, squared), self.device)
+        return tabulated(lambda squared: -slope_of(self.minus_one, squared), self.device)
 
     @cached_property
     def pull(self) -> Tensor:
@@ -74,6 +74,10 @@ class Kernel:
         """∂ log(1 - k) / ∂d², softened."""
 
         def softened(squared: Tensor) -> Tensor:
-            return slope_of(self.drop, squared) / self.drop(squared).clamp(max=-1e-15) / (1 + SOFTENING / squared)
+            return (
+                slope_of(self.minus_one, squared)
+                / self.minus_one(squared).clamp(max=-1e-15)
+                / (1 + SOFTENING / squared)
+            )
 
         return tabulated(softened, self.device)

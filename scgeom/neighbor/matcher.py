@@ -150,7 +150,7 @@ class AffinityMatcher(DRModule):
                 return term(entries, output, pairs)
 
             # The log of an output's empty diagonal is no part of the loss.
-            hollow = output.hollow and self.loss == "cross_entropy"
-            return LazyMatrix(formula, output.points, wanted.keops, hollow).sum()
+            zero_diag = output.zero_diag and self.loss == "cross_entropy"
+            return LazyMatrix(formula, output.points, wanted.keops, zero_diag).sum()
 
         return objective

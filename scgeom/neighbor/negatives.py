@@ -61,13 +61,13 @@ class LogOfSamples(_Windows):
     def __init__(self, kernel: Kernel, z: Tensor, rng: np.random.Generator, count: int) -> None:
         super().__init__(z, rng, count)
         self.position = torch.from_numpy(np.argsort(self.order)).to(z.device)
-        self.similarity, self.fall = kernel.similarity.clone(), kernel.fall
+        self.similarity, self.negative_slope = kernel.similarity.clone(), kernel.negative_slope
         self.similarity[0] = 0  # a cell that draws itself does not count
         self.recoil: dict[int, Tensor] = {}
 
     def jobs(self) -> list[Job]:
         def work(rows: slice, window: Tensor) -> None:
-            self.recoil[rows.start] = contrast(self.z, window, self.similarity, self.fall, self.value, rows)
+            self.recoil[rows.start] = contrast(self.z, window, self.similarity, self.negative_slope, self.value, rows)
 
         return [partial(work, *block) for block in self.blocks]
 

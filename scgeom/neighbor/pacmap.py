@@ -62,7 +62,7 @@ class PaCMAP(GraphEmbedding):
         self.metric, self.max_iter = metric, max_iter
         self.learning_rate, self.coeff_repulsion = learning_rate, coeff_repulsion
 
-    def _settle(self, n: int, device: torch.device) -> None:
+    def _resolve_params(self, n: int, device: torch.device) -> None:
         self.n_neighbors_ = count_or_default("n_neighbors", self.n_neighbors, 10, 1, n - 1)
         usual = int(np.clip(n / 15, 270, 900))
         self.n_iter_ = usual if self.max_iter is None else check_count("max_iter", self.max_iter)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
-from ..geometry.frame import Frame
+from ..geometry.scaler import RobustScaler
 from ..ops.arrays.graph import row_sums, without_empty_rows
 from ..ops.arrays.linalg import principal_axes
 from ..ops.arrays.matrix import random_rows, to_numpy
@@ -47,10 +47,10 @@ def standardised(z: np.ndarray) -> np.ndarray:
 
 def leading_scores(x: Tensor, dims: int, rng: np.random.Generator) -> np.ndarray:
     """Principal components, after outliers and wide gaps are shortened. Zeros stand for those that do not exist."""
-    frame = Frame.fit(x, rng)
-    sample = frame.enter(x[random_rows(len(x), 4096, rng)])
+    frame = RobustScaler.fit(x, rng)
+    sample = frame.transform(x[random_rows(len(x), 4096, rng)])
     axes = principal_axes(sample - sample.mean(0), dims, rng)[1]
-    scores = to_numpy(in_blocks(lambda part: frame.enter(part) @ axes, x))
+    scores = to_numpy(in_blocks(lambda part: frame.transform(part) @ axes, x))
     return np.pad(scores, ((0, 0), (0, dims - scores.shape[1])))
 
 

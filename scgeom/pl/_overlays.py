@@ -18,7 +18,7 @@ from .._adata.options import tool
 from .._adata.writer import own_columns
 from ..geometry.graticule import graticule
 from ..geometry.indicatrix import nodes_on_cells
-from ..geometry.terrain import Terrain
+from ..geometry.manifold import Manifold
 from ..ops.runtime.threads import one_thread
 from ..ops.validation.checks import check_number
 from ..tl._paths import Geodesic
@@ -87,7 +87,7 @@ def grid(
     spacing = None if spacing is None else check_number("spacing", spacing, positive=True)
     origin = None if origin is None else stored.decoder.checked(np.atleast_2d(origin)).numpy()[0]
     with one_thread():
-        lines, spacing = graticule(Terrain(stored.decoder, stored.coordinates), spacing, origin)
+        lines, spacing = graticule(Manifold(stored.decoder, stored.coordinates), spacing, origin)
 
     def overlay(ax: Axes, shown: np.ndarray) -> None:
         ax.add_collection(LineCollection(lines, colors="0.1", linewidths=0.6), autolim=False)

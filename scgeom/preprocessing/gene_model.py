@@ -71,7 +71,7 @@ def _features(decoder: Decoder, z: np.ndarray, outputs: int) -> np.ndarray:
     assert isinstance(network, Network | LocalExperts)
 
     def of_block(points: Tensor) -> Tensor:
-        codes = decoder.chart.enter(points)
+        codes = decoder.chart.transform(points)
         return torch.cat([decoder(points)[:, :outputs], network.hidden(codes), codes], dim=1)
 
     return to_numpy(in_blocks(of_block, decoder.checked(z)), np.float64)

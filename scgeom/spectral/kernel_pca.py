@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..affinity import Affinity, GaussianAffinity
 from ..base.module import DRModule, like
-from ..geometry.frame import Frame
+from ..geometry.scaler import RobustScaler
 from ..ops.arrays.eigen import leading_eigenpairs
 from ..ops.arrays.graph import check_distinct
 from ..ops.arrays.linalg import fix_signs
@@ -56,7 +56,7 @@ class KernelPCA(DRModule):
         n, cells = x.shape[0], to_tensor(x, device)
         check_count("n_components", self.n_components, 1, n)
         check_distinct(cells)
-        chosen = self.affinity or GaussianAffinity(2 * x.shape[1] * Frame.fit(cells, rng).scale ** 2)
+        chosen = self.affinity or GaussianAffinity(2 * x.shape[1] * RobustScaler.fit(cells, rng).scale ** 2)
         self.affinity_ = Affinity.checked(chosen, "affinity", self.keops)
         kernel = self.affinity_.lazy(cells)
         kept = kernel.dense() if n <= KEPT_DENSE and not kernel.keops else None

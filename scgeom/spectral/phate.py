@@ -6,7 +6,7 @@ from scipy import sparse
 from torch import Tensor
 
 from ..base.module import DRModule
-from ..geometry.frame import tamed
+from ..geometry.scaler import robust_scale
 from ..ops.arrays.graph import as_graph, check_distinct, distinct_rows, membership, row_sums
 from ..ops.arrays.linalg import quick_exp
 from ..ops.arrays.matrix import Matrix, to_numpy, to_tensor
@@ -82,7 +82,7 @@ class PHATE(DRModule):
         check_fits(4 * most, most, cells, "Lower n_landmarks.")
         check_distinct(cells)
         kept, place = distinct_rows(cells)
-        kernel = self._kernel(tamed(cells[kept], rng) if self.metric == "euclidean" else cells[kept], k, rng)
+        kernel = self._kernel(robust_scale(cells[kept], rng) if self.metric == "euclidean" else cells[kept], k, rng)
         towards = None
         if len(kept) > most:
             # A step goes from a cluster to its cells' neighbours, and on to their clusters.

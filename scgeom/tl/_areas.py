@@ -10,7 +10,7 @@ from .._adata.populations import GroupBy, read_groups
 from .._adata.representation import choose
 from .._adata.scaled import mention_scaled_genes
 from ..geometry.areas import cell_areas, group_shares
-from ..geometry.terrain import Terrain
+from ..geometry.manifold import Manifold
 from ..ops.arrays.matrix import take_rows
 from ..ops.runtime.report import logger
 from ..ops.runtime.threads import one_thread
@@ -100,7 +100,7 @@ def _decoded(
 ) -> dict[str, np.ndarray]:
     shares, explained = np.full((3, codes.max() + 1), np.nan), np.full(codes.max() + 1, np.nan)
     if stored is not None:
-        shares = group_shares(cell_areas(Terrain(stored.decoder, stored.coordinates), codes), codes, rng)
+        shares = group_shares(cell_areas(Manifold(stored.decoder, stored.coordinates), codes), codes, rng)
         x = stored.unchanged_input(adata)
         for code in np.flatnonzero(np.bincount(codes) > 2) if x is not None else ():
             rows = np.flatnonzero(codes == code)

@@ -11,8 +11,8 @@ from .._adata.maps import read_map, require_2d
 from .._adata.options import check_writable, tool, writable
 from .._adata.writer import put_column
 from ..geometry.curvature import FEWEST_CELLS, regional_curvature
+from ..geometry.manifold import Manifold
 from ..geometry.routes import Routes
-from ..geometry.terrain import Terrain
 from ..ops.runtime.report import listing, logger
 from ..ops.runtime.threads import one_thread
 from ..ops.validation.checks import check_count, check_size
@@ -107,7 +107,7 @@ def geodesic(
     wanted = end is not None and adata.n_vars and (adata.X is not None or layer) and (genes is None or len(genes))
     found = read_genes(adata, stored, genes, layer, gene_symbols) if wanted else None
     with one_thread():
-        routes = Routes(Terrain(stored.decoder, stored.coordinates), cells, prefer_dense=prefer_dense and on_cells)
+        routes = Routes(Manifold(stored.decoder, stored.coordinates), cells, prefer_dense=prefer_dense and on_cells)
     if on_cells and len(routes.strays):
         strays = [label for label, cell in zip(labels, routes.ends) if cell in routes.strays]
         logger.warning(
@@ -182,16 +182,16 @@ def curvature(
             raise ValueError("Pointwise curvature has no neighbourhood. Pass n_neighbors or pointwise=True, not both.")
         check_count("n_neighbors", n_neighbors, FEWEST_CELLS)
     with one_thread():
-        terrain = Terrain(stored.decoder, stored.coordinates)
+        manifold = Manifold(stored.decoder, stored.coordinates)
         if pointwise:
-            values = terrain.pointwise_curvature()
+            values = manifold.pointwise_curvature()
         elif (x := stored.unchanged_input(adata)) is None:
             raise ValueError(
                 f"Curvature is measured on {stored.source}, which is gone or has changed since the map was made. "
                 f'Run scgeom.tl.geometry(adata, "{basis}"), or pass pointwise=True for the curvature of the decoder.'
             )
         else:
-            values = regional_curvature(terrain, x, n_neighbors)
+            values = regional_curvature(manifold, x, n_neighbors)
     if np.isnan(values).all():
         logger.warning("The curvature cannot be told from zero at any cell. A larger n_neighbors finds gentler bends.")
     adata = writable(adata, copy=copy)

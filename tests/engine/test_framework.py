@@ -72,7 +72,7 @@ def test_tables_follow_the_kernels_formula():
     student, laplace = Kernel(lambda s: 3 / (1 + s)), Kernel(Laplace(2))
     for table, exact in [
         (student.similarity, 1 / (1 + squared)),
-        (student.fall, (1 + squared) ** -2),
+        (student.negative_slope, (1 + squared) ** -2),
         (student.pull, 1 / (1 + squared)),
         (student.push, 1 / (1 + squared) / (1e-3 + squared)),
         (laplace.pull, 0.25 / squared.sqrt()),

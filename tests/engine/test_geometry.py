@@ -4,8 +4,8 @@ import torch
 from helpers import blobs
 
 from scgeom import geometry
-from scgeom.geometry.frame import Frame
 from scgeom.geometry.network import Network
+from scgeom.geometry.scaler import RobustScaler
 from scgeom.geometry.smooth_fit import fit_smooth
 
 POINTS = torch.from_numpy(np.random.default_rng(0).uniform(-1, 1, (20, 2)))
@@ -75,11 +75,11 @@ def test_logdet_in_any_dimension_and_finite_when_singular(dims):
 def test_frame_closes_gaps_and_opens_them_again():
     x = torch.from_numpy(blobs()[0])
     apart = torch.cat([x, x + 1e3, x - 3e4 * torch.eye(10)[0]])
-    frame = Frame.fit(apart, np.random.default_rng(0))
+    frame = RobustScaler.fit(apart, np.random.default_rng(0))
     assert len(frame.centres) == 3
-    assert frame.scale == pytest.approx(Frame.fit(x, np.random.default_rng(0)).scale, rel=0.01)
-    assert frame.enter(apart).abs().max() < 20
-    torch.testing.assert_close(frame.leave(frame.enter(apart)), apart, atol=0.01, rtol=0)
+    assert frame.scale == pytest.approx(RobustScaler.fit(x, np.random.default_rng(0)).scale, rel=0.01)
+    assert frame.transform(apart).abs().max() < 20
+    torch.testing.assert_close(frame.inverse_transform(frame.transform(apart)), apart, atol=0.01, rtol=0)
 
 
 def test_the_smooth_fit_is_exact_on_a_plane_and_takes_noise_out_of_a_saddle():

@@ -17,7 +17,9 @@ KEOPS = [
 def test_reductions_and_gradients_match_the_dense_matrix(keops):
     x = torch.randn(1700, 3, generator=torch.Generator().manual_seed(0)).requires_grad_()
     shift = torch.linspace(-1, 1, 1700)
-    lazy = LazyMatrix(lambda pairs: pairs.row(shift) - pairs.squared_distance, Points(x), keops, hollow=True, log=True)
+    lazy = LazyMatrix(
+        lambda pairs: pairs.row(shift) - pairs.squared_distance, Points(x), keops, zero_diag=True, log=True
+    )
     dense = (shift[:, None] - (x[:, None] - x).square().sum(2)).exp() * (1 - torch.eye(1700))
     close = {"rtol": 2e-4, "atol": 2e-4}
     torch.testing.assert_close(lazy.dense(), dense, **close)

@@ -86,7 +86,7 @@ def test_umap_affinities_and_curve_match_umap_learn():
         (lambda: grid_field(STUDENT), 1e-4, 0.005),
         (lambda: grid_field(STUDENT), 1, 0.01),
         (lambda: grid_field(STUDENT), 5, 0.06),
-        (lambda: KernelGrid(STUDENT.drop, 0.1), 5, 0.005),
+        (lambda: KernelGrid(STUDENT.minus_one, 0.1), 5, 0.005),
     ],
 )
 @pytest.mark.usefixtures("both_ways")
@@ -149,13 +149,13 @@ def test_groups_of_cells_start_a_large_umap():
 @pytest.mark.usefixtures("both_ways")
 def test_sne_and_tsnekhorn_repulsions_are_their_gradients(field, tolerance):
     z = torch.from_numpy(X[:, :2].T / 3).contiguous()
-    exact, hollow = z.double().requires_grad_(), 1 - torch.eye(len(X))
-    rows = ((-squared(exact)).exp() * hollow).sum(1).log().mean()
+    exact, zero_diag = z.double().requires_grad_(), 1 - torch.eye(len(X))
+    rows = ((-squared(exact)).exp() * zero_diag).sum(1).log().mean()
     assert relative_error(evaluate(LogOfRows(field(GAUSSIAN), z)), -torch.autograd.grad(rows / 4, exact)[0]) < tolerance
 
     balanced = Balanced(field(STUDENT), z)
     evaluate(balanced, 30)
-    plan = balanced.scale[:, None] * balanced.scale * hollow / (1 + squared(exact))
+    plan = balanced.scale[:, None] * balanced.scale * zero_diag / (1 + squared(exact))
     assert (plan.sum(1) - 1).abs().max() < tolerance
     assert relative_error(evaluate(balanced), -torch.autograd.grad(plan.sum(1).mean() / 4, exact)[0]) < tolerance
 

@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 import scgeom
 from scgeom.autoencoder.unfold import surface_chart
-from scgeom.geometry.frame import Frame
+from scgeom.geometry.scaler import RobustScaler
 from scgeom.populations.clusters import even_weights, find_populations
 from scgeom.populations.measure import log_size
 from scgeom.populations.size import Groups
@@ -98,9 +98,9 @@ def test_local_experts_have_the_derivatives_of_their_values():
 
 def test_the_frame_closes_the_gaps_between_any_number_of_islands():
     x = torch.from_numpy(discs(150, 40, apart=1000)[0])
-    frame = Frame.fit(x, RNG(0))
+    frame = RobustScaler.fit(x, RNG(0))
     assert len(frame.centres) == 150
-    torch.testing.assert_close(frame.leave(frame.enter(x)), x, atol=0.01, rtol=0)
+    torch.testing.assert_close(frame.inverse_transform(frame.transform(x)), x, atol=0.01, rtol=0)
 
 
 def test_noise_is_a_plain_blob_and_is_called_noise():

@@ -9,9 +9,9 @@ from scipy.integrate import dblquad
 
 import scgeom
 from scgeom import geometry
+from scgeom.geometry.manifold import Manifold
 from scgeom.geometry.routes import Routes
 from scgeom.geometry.surface import shoot
-from scgeom.geometry.terrain import Terrain
 
 
 def plane(z):
@@ -84,6 +84,6 @@ def test_a_geodesic_across_a_gap_is_in_the_units_of_the_data(stretch):
     x[100:, 0] += 100
     metric = stretch and stretch**2 * np.eye(2)
     model = scgeom.GeometricAutoencoder(n_epochs=30, output_metric=metric).fit(x)
-    routes = Routes(Terrain(model.decoder_, model.embedding_), [0, 199], prefer_dense=False)
+    routes = Routes(Manifold(model.decoder_, model.embedding_), [0, 199], prefer_dense=False)
     along = routes.path(30, on_cells=False)[1]
     assert along[-1] == pytest.approx((stretch or 1) * np.linalg.norm(x[0] - x[199]), rel=0.05)

@@ -74,7 +74,14 @@ def from_partners(
 
 @compiled
 def contrast(
-    z: ndarray, window: ndarray, kernel: ndarray, fall: ndarray, out: ndarray, recoil: ndarray, start: int, stop: int
+    z: ndarray,
+    window: ndarray,
+    kernel: ndarray,
+    negative_slope: ndarray,
+    out: ndarray,
+    recoil: ndarray,
+    start: int,
+    stop: int,
 ) -> None:
     size = stop - start
     others, factor = np.empty_like(recoil), np.empty(size, float32)
@@ -85,7 +92,7 @@ def contrast(
         for i in range(size):
             total[i] += factor[i]
     for shift in range(width):
-        _factors(z, start, others, shift, size, fall, factor)
+        _factors(z, start, others, shift, size, negative_slope, factor)
         for axis in range(len(z)):
             for i in range(size):
                 cell, other = uint64(start) + uint64(i), uint64(shift) + uint64(i)
@@ -96,7 +103,14 @@ def contrast(
 
 @compiled
 def over_all(
-    z: ndarray, weights: ndarray, kernel: ndarray, fall: ndarray, sums: ndarray, slope: ndarray, start: int, stop: int
+    z: ndarray,
+    weights: ndarray,
+    kernel: ndarray,
+    negative_slope: ndarray,
+    sums: ndarray,
+    slope: ndarray,
+    start: int,
+    stop: int,
 ) -> None:
     n = len(weights)
     factor = np.empty(n, float32)
@@ -111,7 +125,7 @@ def over_all(
         for other in range(n):
             at, weight = slot(factor[other]), weights[other] if other != cell else float32(0)
             total += weight * kernel[at]
-            factor[other] = weight * fall[at]
+            factor[other] = weight * negative_slope[at]
         sums[cell] = total
         for axis in range(len(z)):
             own, total = z[axis, cell], float32(0)

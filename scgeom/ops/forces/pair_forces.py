@@ -80,19 +80,21 @@ def from_partners(z: Tensor, index: Tensor, table: Tensor, limit: float, out: Te
     out[:, rows] = offsets.mul_(_factors(table, offsets)).clamp_(-limit, limit).sum((1, 2))
 
 
-def contrast(z: Tensor, window: Tensor, kernel: Tensor, fall: Tensor, out: Tensor, rows: slice) -> Tensor:
-    """Σ_j fall(d²) (z_i - z_j) / Σ_j kernel(d²), for partners as in `from_partners`.
+def contrast(z: Tensor, window: Tensor, kernel: Tensor, negative_slope: Tensor, out: Tensor, rows: slice) -> Tensor:
+    """Σ_j negative_slope(d²) (z_i - z_j) / Σ_j kernel(d²), for partners as in `from_partners`.
 
     Returns the same terms, summed for each partner in the `window`.
     """
     dims, size = len(z), rows.stop - rows.start
     if loop_suits(z):
         recoil, out[:, rows] = z.new_zeros(dims, len(window)), 0
-        force_loops.contrast(*(a.numpy() for a in (z, window, kernel, fall, out, recoil)), rows.start, rows.stop)
+        force_loops.contrast(
+            *(a.numpy() for a in (z, window, kernel, negative_slope, out, recoil)), rows.start, rows.stop
+        )
         return recoil
     offsets, width = z[:, None, rows] - gather(z, window).unfold(1, size, 1), len(window) - size + 1
     # Read with rows one shorter, row j moves right by j: each partner's forces then stand in one column.
     padded = z.new_zeros(dims, width, size + width)
-    padded[:, :, :size] = offsets * (_factors(fall, offsets) / (_factors(kernel, offsets).sum(0) + 1e-20))
+    padded[:, :, :size] = offsets * (_factors(negative_slope, offsets) / (_factors(kernel, offsets).sum(0) + 1e-20))
     out[:, rows] = padded[:, :, :size].sum(1)
     return padded.view(dims, -1)[:, :-width].view(dims, width, -1).sum(1)

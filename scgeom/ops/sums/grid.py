@@ -17,11 +17,11 @@ MARGIN = 4
 class KernelGrid:
     """Smooth particle-mesh summation (Essmann et al. 1995) with quadratic splines.
 
-    `drop(d²)` is the kernel less 1, its value at 0, which keeps its digits when all points are close together.
+    The kernel is given as `kernel_minus_one(d²)`, which keeps its digits when all points are close together.
     """
 
-    def __init__(self, drop: Callable[[Tensor], Tensor], spacing: float) -> None:
-        self.drop, self.spacing = drop, spacing
+    def __init__(self, kernel_minus_one: Callable[[Tensor], Tensor], spacing: float) -> None:
+        self.kernel_minus_one, self.spacing = kernel_minus_one, spacing
         self.step, self.shape = 0.0, (0, 0)
 
     def __call__(self, z: Tensor, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -67,7 +67,7 @@ class KernelGrid:
         down, over = np.fft.fftfreq(2 * height), np.fft.fftfreq(2 * width)
         # The kernel is even, so a quarter of the grid gives all its values.
         rows, columns = (np.square(step * np.arange(size + 1)) for size in (height, width))
-        kernel = self.drop(torch.from_numpy(rows[:, None] + columns)).float()
+        kernel = self.kernel_minus_one(torch.from_numpy(rows[:, None] + columns)).float()
         kernel = torch.cat([kernel, kernel[1:-1].flip(0)])
         kernel = torch.cat([kernel, kernel[:, 1:-1].flip(1)], dim=1)
         # Dividing by the splines' own spectrum undoes the blur of spreading and of reading back.

@@ -27,13 +27,13 @@ Dims = int | tuple[int, ...] | None
 class LazyMatrix:
     """The matrix `formula(pairs)`, reduced by KeOps or in torch tiles. Memory is linear, in gradients too.
 
-    With `log`, the formula gives the entries' logarithms. With `hollow`, the diagonal is zero.
+    With `log`, the formula gives the entries' logarithms. With `zero_diag`, the diagonal is zero.
     """
 
     formula: Formula
     points: Points
     keops: bool = False
-    hollow: bool = False
+    zero_diag: bool = False
     log: bool = False
 
     def __post_init__(self) -> None:
@@ -46,7 +46,7 @@ class LazyMatrix:
     def raw(self, pairs: Pairs) -> Any:
         """The formula's values, which are logarithms with `log`."""
         values = self.formula(pairs)
-        return pairs.off_diagonal(values, LOG_ZERO if self.log else 0) if self.hollow else values
+        return pairs.off_diagonal(values, LOG_ZERO if self.log else 0) if self.zero_diag else values
 
     def entries(self, pairs: Pairs) -> Any:
         return self._terms(self._linear, pairs)[0]
@@ -125,7 +125,7 @@ class LazyMatrix:
             values = self.raw(pairs)
             top = values.amax(1, keepdim=True) if self.log else values.new_zeros(())
             values = pairs.exp(values - top) if self.log else values
-            if self.hollow:
+            if self.zero_diag:
                 pairs.diagonal(values).zero_()
             sums = values.sum(1, keepdim=True)
             torch.div(values, sums, out=out)
@@ -148,7 +148,7 @@ class LazyMatrix:
         return [pairs.exp(self.formula(pairs)) if self.log else self.formula(pairs)]
 
     def _terms(self, formulas: Formulas, pairs: Pairs) -> list[Any]:
-        return [pairs.off_diagonal(term, 0) if self.hollow else term for term in formulas(pairs)]
+        return [pairs.off_diagonal(term, 0) if self.zero_diag else term for term in formulas(pairs)]
 
     def _log_sums(self, dim: int) -> Tensor:
         if self.keops:

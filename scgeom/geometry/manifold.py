@@ -23,7 +23,7 @@ AROUND = 10  # the neighbour whose distance is a cell's reach
 WIDEST_GAP = 10  # typical reaches; nothing is joined across more
 
 
-class Terrain:
+class Manifold:
     """Works in the network's own coordinates and double precision; it takes and gives the user's units."""
 
     def __init__(self, decoder: Decoder, z: np.ndarray) -> None:
@@ -34,19 +34,19 @@ class Terrain:
             if not isinstance(self.network, Network) or self.network.squashed:
                 raise ValueError("This needs a decoder without both a sigmoid and an output metric. Run tl.geometry.")
             self.metric_root = torch.linalg.cholesky(decoder.output_metric.double())
-            self.network.put_before(self.metric_root)
+            self.network.compose_output(self.metric_root)
         self.kept, self.place = distinct_rows(z)
-        self.codes = self.enter(z[self.kept])
+        self.codes = self.transform(z[self.kept])
 
-    def enter(self, z: np.ndarray) -> Tensor:
-        return self.decoder.chart.enter(to_tensor(z)).double()
+    def transform(self, z: np.ndarray) -> Tensor:
+        return self.decoder.chart.transform(to_tensor(z)).double()
 
-    def leave(self, codes: Tensor) -> np.ndarray:
-        return to_numpy(self.decoder.chart.leave(codes.float()))
+    def inverse_transform(self, codes: Tensor) -> np.ndarray:
+        return to_numpy(self.decoder.chart.inverse_transform(codes.float()))
 
-    def enter_data(self, x: Tensor) -> Tensor:
+    def transform_data(self, x: Tensor) -> Tensor:
         """Observed cells, in the coordinates of `decoded`."""
-        cells = self.decoder.frame.enter(x)
+        cells = self.decoder.frame.transform(x)
         return cells if self.metric_root is None else cells @ self.metric_root.float()
 
     def pointwise_curvature(self) -> np.ndarray:

@@ -20,7 +20,7 @@ CLIP = 5.0  # a cell further than this many radii from its island is pulled in
 
 
 @dataclass(frozen=True)
-class Frame:
+class RobustScaler:
     """One scale for all features, and a shift for each far-apart island; most data has one island.
 
     Shifts leave Jacobians alone. Without them a gap or an outlier would set the scale, and all
@@ -63,7 +63,7 @@ class Frame:
         places -= np.average(places, axis=0, weights=[len(part) for part in members])
         return cls(to_tensor(centres, device), to_tensor(places, device), float(scale), CLIP * radius / scale)
 
-    def enter(self, x: Tensor) -> Tensor:
+    def transform(self, x: Tensor) -> Tensor:
         island = _nearest(x, self.centres)
         offset = (x - self.centres[island]) / self.scale
         if self.limit < np.inf:
@@ -72,7 +72,7 @@ class Frame:
             offset *= (self.limit / offset.norm(dim=1, keepdim=True)).clamp_(max=1)
         return offset.add_(self.places[island])
 
-    def leave(self, y: Tensor) -> Tensor:
+    def inverse_transform(self, y: Tensor) -> Tensor:
         island = _nearest(y, self.places)
         return (y - self.places[island]) * self.scale + self.centres[island]
 
@@ -89,9 +89,9 @@ class Frame:
         return cls(centres, places, float(arrays["scale"]), float(arrays["limit"]))
 
 
-def tamed(x: Tensor, rng: np.random.Generator) -> Tensor:
+def robust_scale(x: Tensor, rng: np.random.Generator) -> Tensor:
     """`x` at unit scale, with outliers and wide gaps shortened."""
-    return in_blocks(Frame.fit(x, rng).enter, x)
+    return in_blocks(RobustScaler.fit(x, rng).transform, x)
 
 
 def _nearest(x: Tensor, points: Tensor) -> Tensor | slice:
