@@ -6,6 +6,7 @@ from ._compare import compare
 from ._det_heatmap import det_heatmap
 from ._drivers import drivers
 from ._embedding import embedding
+from ._explore import explore
 from ._heterogeneity import heterogeneity
 from ._indicatrices import indicatrices
 from ._loss import loss
@@ -19,6 +20,7 @@ __all__ = [
     "det_heatmap",
     "drivers",
     "embedding",
+    "explore",
     "gene_gradient",
     "geodesic",
     "grid",
