@@ -17,7 +17,7 @@ $(VENV)/.extra-%: $(VENV)/.base
 	$(BIN)/python -m pip install --quiet $(QUOTED) --editable ".[$*]"
 	touch $@
 
-demo: $(VENV)/.base
+demo: $(VENV)/.extra-explore
 	$(BIN)/python tutorials/demo.py $(if $(DATA),"$(DATA)")
 
 # One thread for each of the two workers; the tests of threads set their own number.

@@ -1,6 +1,9 @@
 """One quick call of each public function on an AnnData, and what it gave as plain numbers."""
 
 import inspect
+import re
+import zlib
+from base64 import b64decode
 from dataclasses import dataclass, field
 
 import matplotlib.pyplot as plt
@@ -79,6 +82,9 @@ def numbers(value):
         return numbers(pd.DataFrame(value).select_dtypes(["number", "bool"]).to_numpy(dtype=float))
     if hasattr(value, "inverse_transform"):
         return numbers(value.inverse_transform(np.ones((1, getattr(value, "n_components", 2)))))
+    if hasattr(value, "html"):
+        arrays = re.findall(r'"dtype":"(\w+)","data":"(.*?)"', value.html)
+        return numbers([np.frombuffer(zlib.decompress(b64decode(data)), dtype) for dtype, data in arrays])
     if hasattr(value, "path"):
         return numbers(value.path)
     value = value.compute() if hasattr(value, "dask") else value
@@ -123,4 +129,5 @@ CALLS = [
     Call("pl.artefacts", ""),
     Call("pl.drivers", "map labels", {"n_maps": 0}),
     Call("pl.loss", "map fitted"),
+    Call("pl.explore", "map labels flat", {"color": "type", "genes": []}),
 ]

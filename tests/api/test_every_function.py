@@ -187,7 +187,7 @@ def not_finite(call, path):
     adata.X = adata.X.toarray()
     spoilt = adata.obsm["X_pca"] if call.has("pcs") else adata.obsm["X_geom_ae"] if call.has("map") else adata.X
     spoilt[[7, 50], 1] = np.nan, np.inf
-    call.refuses(adata, "1 cell.*cell50" if call.has("pl.embedding") else "2 cells.*cell7")
+    call.refuses(adata, "1 cell.*cell50" if call.has("pl.embedding", "pl.explore") else "2 cells.*cell7")
 
 
 @row("counts", "logs")

@@ -90,4 +90,8 @@ def _as_bytes(values: np.ndarray) -> dict[str, Any]:
     finite = np.isfinite(values)
     known = values[finite] if finite.any() else np.zeros(1)
     low, step = float(known.min()), float(np.ptp(known)) / (MISSING - 1) or 1.0
-    return {"low": low, "step": step, "values": pack(np.where(finite, np.rint((values - low) / step), MISSING), "uint8")}
+    return {
+        "low": low,
+        "step": step,
+        "values": pack(np.where(finite, np.rint((values - low) / step), MISSING), "uint8"),
+    }

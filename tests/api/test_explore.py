@@ -1,0 +1,45 @@
+import shutil
+
+import anndata as ad
+import pytest
+from helpers import counts_adata
+from playwright.sync_api import sync_playwright
+
+import scgeom
+
+ODD = "<b>é</b></script>%{x}\"'"
+DRAWN = "JSON.stringify(document.getElementById('plot').data.map(t => [t.marker?.color, t.x.length, t.x[0]]))"
+A_CELL = """() => {
+  const plot = document.getElementById('plot'), box = plot.getBoundingClientRect(), {xaxis, yaxis} = plot._fullLayout;
+  return [box.left + xaxis._offset + xaxis.l2p(plot.data[0].x[0]), box.top + yaxis._offset + yaxis.l2p(plot.data[0].y[0])];
+}"""  # noqa: E501
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+def test_in_a_browser(tmp_path):
+    cells = counts_adata()
+    adata = ad.concat([cells, cells[:30]], index_unique="-")
+    adata.var_names, adata.obs[ODD] = [ODD + "g", *adata.var_names[1:]], ODD
+    adata.obsm.update(X_umap=adata.X[:, :600].toarray().reshape(-1, 300, 2).sum(1))
+    adata.obsm["X_tsne"] = -adata.obsm["X_umap"]
+    scgeom.tl.artefacts(adata)
+    scgeom.pl.explore(adata, color=ODD, genes=ODD + "g", save=tmp_path / "a.html")
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=["--use-angle=swiftshader"])
+        page, errors = browser.new_page(offline=True), []
+        page.set_default_timeout(120_000)
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+
+        def drawn(_=None):
+            page.wait_for_selector("body[aria-busy=false]")
+            return page.evaluate(DRAWN)
+
+        views = [drawn(page.goto((tmp_path / "a.html").as_uri()))]
+        page.mouse.move(*page.evaluate(A_CELL))
+        assert f"{ODD}: {ODD}" in page.wait_for_selector("#tooltip").text_content()
+        views.append(drawn(page.fill("#gene", ODD + "G")))
+        views.append(drawn(page.click("#findings button:has-text('duplicate')")))
+        selected = page.inner_text("#selected")
+        views.append(drawn(page.click("text=t-SNE")))
+        assert len(set(views)) == 4 and selected and page.inner_text("#selected") == selected and not errors
