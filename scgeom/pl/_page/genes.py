@@ -60,7 +60,7 @@ def describe_genes(
     repeats, size = pd.Series(source.names).groupby(source.names.to_numpy()).cumcount().to_numpy(), 0
     for position, values in zip(chosen, _read(source.x, chosen, rows)):
         name = str(source.names[position]) + (f" ({repeats[position] + 1})" if repeats[position] else "")
-        gene = {"name": name} | _as_bytes(values)
+        gene: dict[str, Any] = {"name": name} | _as_bytes(values)
         size += len(gene["values"]["data"])
         if size > MOST_BYTES and not named[position]:
             break
