@@ -48,7 +48,8 @@ docs: $(VENV)/.extra-docs
 
 # Runs the notebooks as `docs` does, then keeps their output, so that it also shows without a build.
 tutorials: docs
-	cp docs/_build/jupyter_execute/tutorials/*.ipynb docs/tutorials/
+	for notebook in docs/_build/jupyter_execute/tutorials/*.ipynb; do \
+	  sed 's#](\.\./#](../docs/#g' $$notebook > tutorials/$$(basename $$notebook); done
 
 bench: $(VENV)/.extra-bench
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -6,13 +6,17 @@ import scgeom
 
 plt.switch_backend("agg")
 
+# Only one process may compile into KeOps' cache, and umap-learn compiles anew in each process that imports it.
+COMPILERS = dict.fromkeys(
+    ["test_affinity", "test_lazy", "test_neighbor", "test_neighbors", "test_sequences", "test_slots"], "compiling"
+)
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file's tests share a process, and so their fixtures. Only one process may compile into KeOps' cache."""
+    """A file's tests share a process, and so their fixtures. So do the files that wait for the same compiler."""
     for item in items:
-        compiles = item.path.stem in ("test_affinity", "test_lazy", "test_neighbor")
-        item.add_marker(pytest.mark.xdist_group("keops" if compiles else item.path.stem))
+        item.add_marker(pytest.mark.xdist_group(COMPILERS.get(item.path.stem, item.path.stem)))
 
 
 @pytest.fixture(scope="session")

@@ -21,6 +21,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:About .* hold logged values",
 )
 COUNTS = counts(600, 2500)
+WITHOUT_A_FIX = ("too_few_genes", "quantized", "smoothed")  # what was lost must be loaded again
 
 
 def simulated():
@@ -33,8 +34,10 @@ def simulated():
 @pytest.mark.parametrize("kind", faults.FAULTS)
 def test_a_planted_fault_is_named_flagged_and_mended(kind, dense):
     for plant in list(faults.FAULTS[kind].values())[dense::2]:
-        result = trial(kind, finished(plant(simulated()), dense=dense))
-        assert result["found"] and min(result.get(name, 1) for name in ("precision", "recall", "mended")) >= 0.9
+        adata = finished(plant(simulated()), dense=dense)
+        scores = ["precision", "recall"] * ("planted" in adata.obs) + ["mended"] * (kind not in WITHOUT_A_FIX)
+        result = trial(kind, adata)
+        assert result["found"] and all(result[name] >= 0.9 for name in scores), result
 
 
 @pytest.mark.parametrize("pipeline", faults.SOUND)

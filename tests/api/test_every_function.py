@@ -64,12 +64,15 @@ def gives_the_usual(call, adata):
     np.testing.assert_allclose(call(adata), _expected(call.name), rtol=1e-3, atol=1e-4)
 
 
-def works(call, adata, **options):
-    result = call(adata, **options)
-    # Tables may say NaN where a group has too few cells for a figure.
-    assert len(result) and (
-        np.isfinite(result).any() if call.has("labels", "expression") else np.isfinite(result).all()
-    )
+def works(call, adata, *, tiny_groups=False, **options):
+    """No value is infinite, and no more are missing than usual. A table says NaN for a group too small to measure."""
+    result, usual = call(adata, **options), np.isnan(_expected(call.name)).mean()
+    assert len(result) and not np.isinf(result).any()
+    if tiny_groups and call.has("tl.areas", "tl.heterogeneity", "tl.quality", "get.changing_genes"):
+        assert not np.isnan(result).all()
+    else:
+        # A gene that is constant in the cells has no share of explained variance.
+        assert np.isnan(result).mean() <= usual + 0.01 * call.has("get.changing_genes", "pl.explore")
 
 
 @row()
@@ -159,7 +162,7 @@ def awkward_values(call, path):
 def few_cells_left_after_the_fit(call, path):
     for n in (3, 25):
         adata = fresh(call)[:n].copy()
-        works(call, adata, **({"n_top_genes": 20} if call.has("counts") else {}))
+        works(call, adata, tiny_groups=True, **({"n_top_genes": 20} if call.has("counts") else {}))
 
 
 @row()
@@ -263,7 +266,7 @@ def odd_names_and_labels(call, path):
     adata.obs["type"] = pd.Categorical([None if index < 9 else f"_$a/b {index % 100}$$" for index in range(120)])
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*names are not unique")
-        works(call, adata, **({"save": path / "a.svg"} if call.name == "pl.embedding" else {}))
+        works(call, adata, tiny_groups=True, **({"save": path / "a.svg"} if call.name == "pl.embedding" else {}))
         adata.write_h5ad(path / "a.h5ad")
 
 

@@ -1,11 +1,14 @@
 import shutil
 
 import anndata as ad
+import numpy as np
+import pandas as pd
 import pytest
 from helpers import counts_adata
 from playwright.sync_api import sync_playwright
 
 import scgeom
+from scgeom.pl._page.sample import sample_cells
 
 ODD = "<b>é</b></script>%{x}\"'"
 DRAWN = "JSON.stringify(document.getElementById('plot').data.map(t => [t.marker?.color, t.x.length, t.x[0]]))"
@@ -43,3 +46,21 @@ def test_in_a_browser(tmp_path):
         selected = page.inner_text("#selected")
         views.append(drawn(page.click("text=t-SNE")))
         assert len(set(views)) == 4 and selected and page.inner_text("#selected") == selected and not errors
+
+
+def test_the_page_holds_no_cell_names_and_only_the_chosen_columns_and_genes(tmp_path):
+    adata = counts_adata()
+    adata.obs["patient"] = np.where(np.arange(300) % 2, "first patient", "second patient")
+    adata.obs_names, adata.var_names = "barcode " + adata.obs_names, "gene " + adata.var_names + ";"
+    adata.obsm["X_umap"] = adata.X[:, :2].toarray() + np.arange(600).reshape(-1, 2)
+    scgeom.pl.explore(adata, obs=["type"], genes=["gene g7;"], save=tmp_path / "a.html", show=False)
+    page = (tmp_path / "a.html").read_text("utf-8")
+    assert "gene g7;" in page and not any(text in page for text in ("barcode cell", "first patient", "gene g8;"))
+
+
+def test_a_sample_keeps_rare_types_and_small_islands():
+    rng = np.random.default_rng(0)
+    z, labels = 0.1 * rng.standard_normal((50_000, 2)), pd.Series(np.arange(50_000) < 30)
+    z[-15:] = 0.9
+    rows = sample_cells(z, [labels], 2000, rng)
+    assert len(set(rows)) == 2000 and (rows < 30).sum() == 30 and (rows >= 49_985).sum() == 15

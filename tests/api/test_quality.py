@@ -1,22 +1,50 @@
-import runpy
-
 import numpy as np
 import pytest
-from helpers import blobs, nearest, pca_adata, reference, snapshot
-from scipy.spatial.distance import pdist
-from scipy.stats import spearmanr
+from helpers import blobs, nearest, pca_adata, snapshot
+from scipy.spatial.distance import pdist, squareform
+from scipy.stats import entropy, spearmanr
+from sklearn.manifold import trustworthiness
 
 import scgeom
 
 
-@pytest.mark.parametrize(("n", "rows"), [(12, None), (300, None), (2500, np.arange(5, 1000)), (9000, None)])
-def test_agrees_with_the_yardstick(n, rows):
+def bent(n):
     x = blobs(n)[0] + 100
-    z = np.tanh(x[:, :2] / 5 - 20) + x[:, 2:4] / 9
-    if n > 15:
-        expected = runpy.run_path(reference("tools/score.py"))["score"](x, z, rows)
-        assert scgeom.quality.score(x, z, rows) == pytest.approx(expected, rel=1e-3, abs=0)
-    perfect = scgeom.quality.score(x, x, rows)
+    return x, np.tanh(x[:, :2] / 5 - 20) + x[:, 2:4] / 9
+
+
+def kept(x, z, k):
+    """Each cell's share of its k nearest that stay so."""
+    return (nearest(x, k)[:, :, None] == nearest(z, k)[:, None]).any(2).mean(1)
+
+
+def density(distances, sigma):
+    return np.exp(-np.square(squareform(distances) / distances.max()) / sigma).sum(1)
+
+
+@pytest.mark.parametrize(("n", "rows"), [(150, None), (900, np.arange(5, 425))])
+def test_agrees_with_scikit_learn_and_scipy(n, rows):
+    all_x, all_z = (values.astype(float) for values in bent(n))
+    chosen = slice(None) if rows is None else rows
+    x, z = all_x[chosen], all_z[chosen]
+    in_data, on_map, ks = pdist(x), pdist(z), [k for k in range(10, 201, 10) if k < len(x) / 2]
+    expected = {
+        "knn": np.mean([kept(x, z, k).mean() for k in ks]),
+        "trust": np.mean([trustworthiness(x, z, n_neighbors=k) for k in ks]),
+        "spearman": spearmanr(in_data, on_map)[0],
+        "kl_0.1": entropy(density(in_data, 0.1), density(on_map, 0.1)),
+        "kl_100": entropy(density(in_data, 100), density(on_map, 100)),
+        "stress": np.sqrt(np.mean(squareform(in_data - on_map) ** 2)),
+        "stress_fit": np.sqrt(2 * np.linalg.lstsq(on_map[:, None], in_data, rcond=None)[1][0]) / len(x),
+        "knn15": kept(all_x, all_z, 15)[chosen].mean(),
+    }
+    assert scgeom.quality.score(*bent(n), rows) == pytest.approx(expected, rel=1e-3, abs=0)
+
+
+@pytest.mark.parametrize("n", [12, 300, 9000])
+def test_the_data_itself_scores_perfectly(n):
+    x = bent(n)[0]
+    perfect = scgeom.quality.score(x, x)
     assert [perfect[name] for name in ("knn", "trust", "spearman", "knn15")] == pytest.approx([1] * 4, abs=2e-3)
     assert perfect["kl_0.1"] == perfect["stress"] == 0
 
@@ -30,8 +58,8 @@ def test_several_maps_with_labels(mapped):
     assert table.loc["geom_ae", "logdet_var"] == pytest.approx(mapped.obs["geom_ae_logdet"].var()) and np.isnan(
         table.loc["noise", "logdet_var"]
     )
-    kept = (nearest(mapped.obsm["X_pca"], 15)[:, :, None] == nearest(mapped.obsm["X_geom_ae"], 15)[:, None]).any(2)
-    np.testing.assert_allclose(mapped.obs["geom_ae_recall"], kept.mean(1), atol=1e-6)
+    recall = kept(mapped.obsm["X_pca"], mapped.obsm["X_geom_ae"], 15)
+    np.testing.assert_allclose(mapped.obs["geom_ae_recall"], recall, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -60,16 +60,25 @@ def test_a_wide_network_s_metric_is_autograd_s(squashed):
 
 
 @pytest.mark.parametrize(
-    ("variant", "term"),
-    [("isometric", "isometry"), ("topological", "topology"), ("umap", "umap"), ("geometric", "area")],
+    ("preset", "variant", "term", "share"),
+    [
+        ("paper", "isometric", "isometry", 0.02),
+        ("paper", "geometric", "area", 0.02),
+        ("paper", "topological", "topology", 0.05),
+        ("paper", "umap", "umap", 0.7),
+        ("fast", "isometric", "isometry", 0.05),
+        ("fast", "geometric", "area", 0.05),
+        # These two cannot reach zero, and the fast preset's PCA start is already near their floor.
+        ("fast", "topological", "topology", 0.7),
+        ("fast", "umap", "umap", 0.97),
+    ],
 )
-@pytest.mark.parametrize("preset", ["fast", "paper"])
-def test_each_term_falls_with_its_weight(variant, term, preset):
+def test_each_term_falls_with_its_weight(preset, variant, term, share):
     def fitted(alpha):
         return sg.GeometricAutoencoder(preset=preset, variant=variant, alpha=alpha, n_epochs=60).fit(X)
 
     weak, strong = fitted(1e-6), fitted(5)
-    assert strong.history_[term][-20:].mean() < 0.98 * weak.history_[term][-20:].mean()
+    assert strong.history_[term][-20:].mean() < share * weak.history_[term][-20:].mean()
 
 
 @pytest.mark.parametrize("reconstruction", ["l1", "cross_entropy"])
