@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import anndata as ad
-import matplotlib.pyplot  # noqa: F401  (builds the font cache, which would otherwise speak up in a notebook)
+import matplotlib.pyplot  # noqa: F401  (builds the font cache now, so that no notebook prints a message about it)
 
 import scgeom
 
@@ -24,19 +24,34 @@ nb_execution_raise_on_error = True
 nb_output_stderr = "error"
 os.environ["TQDM_DISABLE"] = "1"
 
-# With the reference folder at hand, sc.datasets.pbmc3k() needs no download.
 HERE = Path(__file__).resolve().parent
-source = Path(os.environ.get("SCGEOM_REFERENCE", HERE.parent.parent / "shared")) / "data" / "pbmc3k.h5ad"
-if source.exists():
-    cells = ad.read_h5ad(source)
-    del cells.obs["cell_type"]  # the download has no labels
-    for folder in ("api", "tutorials"):
-        (HERE / folder / "data").mkdir(exist_ok=True)
-        cells.write_h5ad(HERE / folder / "data" / "pbmc3k_raw.h5ad")
+NOTEBOOKS, COPIES = HERE.parent / "tutorials", HERE / "tutorials"
+CACHE = Path(os.environ.get("SCGEOM_REFERENCE", HERE.parent.parent / "shared")) / "data"
 
-# scanpy cannot download Kang's data, so without the reference folder that tutorial shows its kept output.
-kang = source.with_name("kang2018_ifnb.h5ad")
-if kang.exists():
-    shutil.copyfile(kang, HERE / "tutorials" / "data" / kang.name)
+# Sphinx reads only what is under docs/, so the notebooks are copied there.
+shutil.rmtree(COPIES, ignore_errors=True)
+shutil.copytree(NOTEBOOKS, COPIES, ignore=shutil.ignore_patterns("*.py", ".*"))
+
+# With a cached file, sc.datasets.pbmc3k() needs no download.
+if (CACHE / "pbmc3k.h5ad").exists():
+    cells = ad.read_h5ad(CACHE / "pbmc3k.h5ad")
+    del cells.obs["cell_type"]  # the download has no labels
+    for folder in (HERE / "api" / "data", COPIES / "data"):
+        folder.mkdir(exist_ok=True)
+        cells.write_h5ad(folder / "pbmc3k_raw.h5ad")
+
+# scanpy cannot download Kang's data, so without a cached file that tutorial shows its stored output.
+if (CACHE / "kang2018_ifnb.h5ad").exists():
+    (COPIES / "data").mkdir(exist_ok=True)
+    shutil.copy(CACHE / "kang2018_ifnb.h5ad", COPIES / "data")
 else:
     nb_execution_excludepatterns = ["reviewer.ipynb"]
+
+
+def point_links_at_copies(app, docname, source):
+    """Links between docs/ and tutorials/ are written for the repository. In the site, both are under one root."""
+    source[0] = source[0].replace("](../tutorials/", "](tutorials/").replace("](../docs/", "](../")
+
+
+def setup(app):
+    app.connect("source-read", point_links_at_copies)
