@@ -5,7 +5,31 @@ from torch import nn
 
 
 def convolutional_pair(n_components: int = 2, seed: int = 0) -> tuple[nn.Module, nn.Module]:
-    """An encoder and a decoder for 28 x 28 images, given as rows of 784 pixels."""
+    """The convolutional encoder and decoder of Nazari et al. (2023), for images of 28 x 28 pixels.
+
+    Each image is one row of 784 values. The decoder ends in tanh, so these should lie between -1 and 1.
+
+    Parameters
+    ----------
+    n_components
+        The number of dimensions of the map.
+    seed
+        The seed of the initial weights. Torch's global random state is left as it is.
+
+    Returns
+    -------
+    The untrained encoder and decoder, to pass to :class:`scgeom.GeometricAutoencoder`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> images = np.random.default_rng(0).random((200, 784))
+    >>> encoder, decoder = scgeom.convolutional_pair()
+    >>> model = scgeom.GeometricAutoencoder(encoder=encoder, decoder=decoder, n_epochs=1)
+    >>> model.fit_transform(images).shape
+    (200, 2)
+    """
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         encoder = nn.Sequential(

@@ -43,39 +43,61 @@ class GeometricAutoencoder(DRModule):
 
     Parameters
     ----------
-    n_components
-        Dimensions of the map.
     preset
-        "fast" is scgeom's recipe, which does not depend on the data's units. "paper" is the paper's.
+        The networks and their training. "fast" is scgeom's own, and does not depend on the data's units. "paper"
+        follows the paper.
     variant
-        The term beside reconstruction: "geometric" (Var[log det g]), "isometric", "topological", "umap", "vanilla"
-        (none), or a :class:`scgeom.Term` of your own. The fast preset adds its terms for sizes, shapes, neighbours
-        and distances to the geometric one only.
+        The loss term that is added to the reconstruction error: "geometric" (the variance of log det g, where g is the
+        pullback metric), "isometric", "topological", "umap", "vanilla" (none), or a :class:`scgeom.Term` of your own.
+        The fast preset adds its terms for sizes, shapes, neighbours and distances to "geometric" only.
     alpha
-        That term's weight. The paper's 0.1 for log10 is 0.01886 in our natural logs. The fast preset takes it
-        relative to the reconstruction error; its value is about 0.05.
+        The weight of that term; `None` takes the term's default. For "geometric" this is 0.01886 in the paper's preset
+        (the paper's 0.1, converted from log10 to natural logarithms). It is 0.05 in the fast preset, where weights are
+        relative to the reconstruction error.
     reconstruction
-        "mse", "l1", or for data from 0 to 1 "cross_entropy", which ends the decoder with a sigmoid.
+        The reconstruction error: "mse", "l1" or "cross_entropy". The last needs data from 0 to 1, ends the decoder with
+        a sigmoid, and always uses the paper's preset.
     output_metric
-        Measure the data by A, so g = JᵀAJ: a (d, d) matrix, or a function from (n, d) points to (n, d, d).
+        A metric A on the data, so that g = JᵀAJ for the decoder's Jacobian J: a (n_features, n_features) matrix, or a
+        function from a tensor of decoded points to one such matrix for each. The default is the Euclidean metric.
     encoder, decoder
-        Networks of your own, from rows of the data to the map and back; copies are trained. They and
-        "cross_entropy" need the data as it is, and so take the paper's preset.
-    n_epochs, batch_size, learning_rate
-        `None` takes the preset's value.
-    progress
-        Show a bar once a fit has taken three seconds.
+        Torch modules of your own, from rows of the data to the map and back. Pass both or neither. Copies of them are
+        trained, always with the paper's preset, which does not scale the data.
+    n_epochs
+        The number of passes over the cells. The default is 100 in the paper's preset. The fast preset takes 300 to 950
+        steps, depending on the number of cells.
+    batch_size
+        The number of cells in each step. The default is 125 in the paper's preset, and 256 to 640 in the fast one.
+    learning_rate
+        The default is 0.001 in the paper's preset. In the fast one this is the peak of a schedule, 0.015 to 0.02.
     keops
-        Only checked: the pairs of a batch are few enough to keep.
+        Accepted as by the other estimators, but not used: a batch is small enough to hold all its pairs in memory.
 
     Attributes
     ----------
     embedding_
-        The map of the fitted cells.
+        The map of the fitted cells, of shape (n_cells, n_components).
+    encoder_
+        The fitted function from the data to the map, which :meth:`transform` applies.
     decoder_
-        A :class:`scgeom.geometry.Decoder` from the map to the data.
+        The fitted :class:`scgeom.geometry.Decoder`, from the map to the data.
     history_
-        Each loss term at each step.
+        The value of each loss term at each step, by name.
+    preset_
+        The preset that was used.
+    n_features_in_
+        The number of features of the fitted data.
+
+    Examples
+    --------
+    A few epochs keep this example quick. Leave `n_epochs` out for a real map.
+
+    >>> import scgeom
+    >>> x = scgeom.datasets.surface(600).X
+    >>> model = scgeom.GeometricAutoencoder(n_epochs=5).fit(x[:500])
+    >>> z = model.transform(x[500:])
+    >>> z.shape, model.inverse_transform(z).shape
+    ((100, 2), (100, 20))
     """
 
     def __init__(
@@ -208,7 +230,7 @@ class GeometricAutoencoder(DRModule):
 
     @property
     def storable(self) -> bool:
-        """Whether plain arrays describe the model. A file never holds code."""
+        """Whether the model can be stored as plain arrays. Your own networks or metric function cannot."""
         return self.encoder is None and not callable(self.output_metric)
 
     def transform(self, X: Matrix) -> Any:

@@ -15,6 +15,7 @@ from ..affinity.graphs import fuzzy_graph
 from ..geometry.metric import Function, OutputMetric, eigenvalues, logdet, pullback_metric
 from ..ops.arrays.graph import row_sums, weighted_draws
 from ..ops.arrays.matrix import to_tensor
+from ..ops.runtime.docstrings import explained
 from ..ops.search.knn import knn
 
 FEWEST_PIXELS = 256
@@ -26,10 +27,28 @@ RECONSTRUCTIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
+@explained(pullback_metric)
 def geometric_regularizer(decoder: Function, z: Tensor, output_metric: OutputMetric = None) -> Tensor:
-    """Var[log det g] over the codes `z`, to add to any training loop: zero if `decoder` magnifies all areas alike.
+    """The geometric loss of Nazari et al. (2023), to add to a training loop of your own.
 
-    Its gradient reaches the decoder and, through `z`, the encoder. The paper's weight is 0.01886.
+    It is the variance of log det g over the points `z`, where g is the pullback metric. It is zero if the decoder
+    magnifies all areas alike. The paper's weight is 0.01886 in the natural logarithms used here.
+
+    Returns
+    -------
+    A scalar tensor. Its gradient reaches the decoder and, through `z`, the encoder.
+
+    Examples
+    --------
+    >>> import scgeom
+    >>> import torch
+    >>> from torch import nn
+    >>> encoder = nn.Linear(10, 2)
+    >>> decoder = nn.Sequential(nn.Linear(2, 32), nn.ELU(), nn.Linear(32, 10))
+    >>> x = torch.randn(64, 10)
+    >>> z = encoder(x)
+    >>> loss = nn.functional.mse_loss(decoder(z), x) + 0.01886 * scgeom.geometric_regularizer(decoder, z)
+    >>> loss.backward()
     """
     if len(z) < 2:
         return z.sum() * 0
@@ -50,31 +69,37 @@ class Batch:
 
 
 class Term(nn.Module):
-    """A loss term of an autoencoder. Subclass it, write `forward`, and pass an instance as `variant=`.
+    """The base class for a loss term of :class:`scgeom.GeometricAutoencoder`.
 
-    `forward` takes a batch with the cells `x`, their `rows` in the data, their codes `z` and the `encoder`; and, if
-    `needs_metric` is set, the decoder's `metric` at some of the codes. It returns a number. A term's own parameters
-    are trained too.
+    Subclass it, write `forward(batch)` to return a scalar tensor, and pass an instance as `variant=`. The term is added
+    to the reconstruction error with the weight `alpha`. Any parameters of its own are trained too.
+
+    The batch holds the cells `x` as the networks see them, their `rows` among the training cells, their positions `z`
+    on the map, and the `encoder`. If `needs_metric` is set, it also holds the pullback `metric` at some or all of `z`.
 
     Examples
     --------
+    >>> import scgeom
     >>> class Compact(scgeom.Term):
     ...     name = "compact"
     ...
     ...     def forward(self, batch):
     ...         return batch.z.square().mean()
-    >>> model = scgeom.GeometricAutoencoder(variant=Compact(), alpha=0.1)
+    >>> model = scgeom.GeometricAutoencoder(variant=Compact(), alpha=0.1, n_epochs=5)
+    >>> "compact" in model.fit(scgeom.datasets.surface(500).X).history_
+    True
     """
 
     name: ClassVar[str] = "term"
-    """In `history_` and in `pl.loss`."""
+    """The term's name in `history_` and in `pl.loss`."""
     weight: ClassVar[float] = 1.0
     """The default `alpha` of the paper's preset, on the data as it is."""
     relative_weight: ClassVar[float] = 1.0
     """The default `alpha` of the fast preset, relative to the reconstruction error."""
     needs_metric: ClassVar[bool] = False
+    """Set it if `forward` reads `batch.metric`."""
     replayable: ClassVar[bool] = False
-    """Set it if `forward` only queues work on tensors, which a CUDA graph can then repeat."""
+    """Set it if `forward` can be captured in a CUDA graph: it must use only tensor operations, and read no values."""
 
     def prepare(self, x: Tensor, rng: np.random.Generator) -> None:
         """Called once, with the cells that will be trained on."""

@@ -4,20 +4,35 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from ..ops.runtime.docstrings import explained
 from ..ops.validation.checks import RandomState, check_count, make_rng
 
 CONTINENTS = ["Africa", "Asia", "Europe", "North America", "Oceania", "South America"]
 
 
+@explained()
 def earth(n: int = 10_000, random_state: RandomState = 0) -> AnnData:
     """Points spread uniformly by area over the six inhabited continents.
 
     The land mask is from Natural Earth (1:110m countries, public domain), at half a degree.
 
+    Parameters
+    ----------
+    n
+        The number of points.
+
     Returns
     -------
-    `X` holds x, y and z on the unit sphere; `obs` holds `continent`, and `longitude` and `latitude` in
+    An AnnData. `X` holds x, y and z on the unit sphere; `obs` holds `continent`, and `longitude` and `latitude` in
     degrees; `uns["land_share"]` is each continent's true share of the land.
+
+    Examples
+    --------
+    >>> import scgeom
+    >>> adata = scgeom.datasets.earth(1000)
+    >>> adata.shape
+    (1000, 3)
+    >>> shares = adata.obs["continent"].value_counts(normalize=True)
     """
     check_count("n", n)
     rng = make_rng(random_state)

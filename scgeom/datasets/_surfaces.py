@@ -7,6 +7,7 @@ from anndata import AnnData
 from torch import Tensor
 
 from ..geometry.metric import jacobian
+from ..ops.runtime.docstrings import explained
 from ..ops.validation.checks import RandomState, check_choice, check_count, check_number, make_rng
 
 Function = Callable[[Tensor, Tensor], list[Tensor]]
@@ -25,6 +26,7 @@ WARPS: dict[str, Function] = {
 }
 
 
+@explained()
 def surface(
     n: int = 5000,
     *,
@@ -34,20 +36,32 @@ def surface(
     n_features: int = 20,
     random_state: RandomState = 0,
 ) -> AnnData:
-    """Noisy points on a surface about 2 wide, with a map of it whose distortion is known.
+    """Noisy points on a surface about 2 units wide, with a map of it whose distortion is known.
 
     Parameters
     ----------
+    n
+        The number of points.
     shape
-        "plane", "sphere" (a part of the unit sphere), "saddle" or "roll".
+        The surface: "plane", "sphere" (a part of the unit sphere), "saddle" or "roll".
     warp
-        How the map bends the surface's own coordinates: "none", "stretch", "fisheye" or "waves".
+        How the map distorts the surface's own coordinates: "none", "stretch", "fisheye" or "waves".
     noise
-        The deviation added to each feature.
+        The standard deviation of the Gaussian noise that is added to each feature.
+    n_features
+        The number of features, at least 3. The surface is rotated into that many dimensions at random.
 
     Returns
     -------
-    `X` holds the points, `obsm["X_warped"]` the map, and `obs["true_logdet"]` its log-determinant.
+    An AnnData. `X` holds the points, `obsm["X_warped"]` the map, and `obs["true_logdet"]` the log-determinant of the
+    map's true pullback metric.
+
+    Examples
+    --------
+    >>> import scgeom
+    >>> adata = scgeom.datasets.surface(1000, shape="saddle", warp="fisheye")
+    >>> scgeom.tl.geometry(adata, "warped")
+    >>> agreement = adata.obs["warped_logdet"].corr(adata.obs["true_logdet"])
     """
     check_choice("shape", shape, SHAPES)
     check_choice("warp", warp, WARPS)

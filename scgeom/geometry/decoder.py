@@ -32,7 +32,37 @@ class CellGeometry(NamedTuple):
 
 @dataclass(frozen=True)
 class Decoder:
-    """From map coordinates to the data: `frame.inverse_transform(network(chart.transform(z)))`."""
+    """A fitted function from the map to the data, in the units of both.
+
+    You get one from :func:`scgeom.get.decoder`, or as the `decoder_` of a :class:`scgeom.GeometricAutoencoder`. Called
+    on a tensor of map points `z`, it returns `frame.inverse_transform(network(chart.transform(z)))`, so it can be passed
+    to the functions of `scgeom.geometry`.
+
+    Parameters
+    ----------
+    network
+        The torch module that takes scaled map points to scaled data.
+    frame
+        The scaler of the data. Its `transform` centres cells and brings them to the unit scale of the network's output,
+        with outliers clipped and wide gaps shortened. Its `inverse_transform` leads back to the data's units.
+    chart
+        The scaler of the map, which does the same between map coordinates and the network's input.
+    output_metric
+        A metric A on the data, so that :meth:`metric` gives g = JᵀAJ: a (n_features, n_features) tensor, or a function
+        from decoded points to one such matrix for each. `None` is the Euclidean metric.
+
+    Examples
+    --------
+    >>> import scgeom
+    >>> adata = scgeom.datasets.surface(500)
+    >>> scgeom.tl.geometry(adata, "warped")
+    >>> decoder = scgeom.get.decoder(adata, "warped")
+    >>> points = adata.obsm["X_warped"][:5]
+    >>> decoder.inverse_transform(points).shape
+    (5, 20)
+    >>> scgeom.geometry.logdet(decoder.metric(points)).shape
+    torch.Size([5])
+    """
 
     network: nn.Module
     frame: RobustScaler
@@ -44,27 +74,32 @@ class Decoder:
         return self.frame.inverse_transform(self.network(self.chart.transform(z)).flatten(1))
 
     def with_jacobian(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        """The decoded points (n, n_features) and the Jacobians (n, n_features, n_components) at the map points `z`."""
         return self(z), jacobian(self.network, self.chart.transform(z)) * (self.frame.scale / self.chart.scale)
 
     @property
     def device(self) -> torch.device:
+        """The device that holds the weights."""
         return self.chart.centres.device
 
     @property
     def n_components(self) -> int:
+        """The number of dimensions of the map."""
         return self.chart.centres.shape[1]
 
     @property
     def n_features(self) -> int:
+        """The number of features of the data."""
         return self.frame.centres.shape[1]
 
     @property
     def inner_metric(self) -> OutputMetric:
-        """`output_metric`, for the network's own output."""
+        """`output_metric`, adapted to take the network's scaled output."""
         measure = self.output_metric
         return (lambda y: measure(self.frame.inverse_transform(y))) if callable(measure) else measure
 
     def to(self, device: torch.device) -> Self:
+        """This decoder on `device`. It is copied unless it is there already."""
         if device == self.device:
             return self
         network = deepcopy(self.network).to(device)
@@ -74,6 +109,7 @@ class Decoder:
         )
 
     def checked(self, z: Matrix) -> Tensor:
+        """The map points `z` as a tensor on the decoder's device. Raises if they are misshapen or not finite."""
         points = to_tensor(z, self.device)
         if points.ndim != 2 or points.shape[1] != self.n_components:
             raise ValueError(f"Expected map points of shape (n, {self.n_components}), not {tuple(points.shape)}.")
@@ -91,7 +127,10 @@ class Decoder:
     @public_call
     @torch.no_grad()
     def metric(self, z: Matrix) -> Tensor:
-        """The pullback metrics at the map points `z`: float64 on the CPU, which holds them in any units."""
+        """The pullback metrics (n, n_components, n_components) at the map points `z`.
+
+        The result is a float64 tensor on the CPU, so that very large or small units do not overflow.
+        """
         points, measure = self.checked(z), self.inner_metric
         with one_thread():
             # torch.func, which other networks need, is not safe in threads.
@@ -104,7 +143,11 @@ class Decoder:
     @public_call
     @torch.no_grad()
     def examine(self, z: Matrix, x: Matrix, *, progress: bool = False) -> CellGeometry:
-        """The geometry at the cells `x`, which lie at `z` on the map."""
+        """Measure the decoder at the cells `x`, which lie at `z` on the map.
+
+        Returns a named tuple of each cell's `logdet`, `anisotropy` and `residual` (its distance from its decoded
+        position), and the total `variance_explained`.
+        """
         points = self.checked(z)
 
         def compare(cells: Tensor, at: Tensor) -> tuple[Tensor, Tensor]:
@@ -129,6 +172,7 @@ class Decoder:
             return CellGeometry(to_numpy(logdet(metric)), to_numpy(anisotropy(metric)), to_numpy(residual), explained)
 
     def to_arrays(self) -> dict[str, Any]:
+        """The decoder as nested dictionaries of arrays, numbers and strings, which `uns` can store."""
         assert isinstance(self.network, Network | LocalExperts)
         kind = "network" if isinstance(self.network, Network) else "experts"
         parts = {kind: self.network.to_arrays(), "frame": self.frame.to_arrays(), "chart": self.chart.to_arrays()}
@@ -136,6 +180,7 @@ class Decoder:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
+        """The decoder that :meth:`to_arrays` described."""
         frame, local = RobustScaler.from_arrays(arrays["frame"]), "experts" in arrays
         network = LocalExperts.from_arrays(arrays["experts"]) if local else Network.from_arrays(arrays["network"])
         measure = to_tensor(arrays["output_metric"]) if "output_metric" in arrays else None

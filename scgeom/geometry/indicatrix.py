@@ -24,7 +24,28 @@ class Ellipses(NamedTuple):
 
 @public_call
 def indicatrices(metric: Tensor) -> Ellipses:
-    """The indicatrices of (n, 2, 2) metrics. A small one means that the map squeezes there."""
+    """Tissot's indicatrices: the ellipses on the map that stand for circles of radius 1 in the data.
+
+    A small ellipse means that the map shrinks the data there, and an elongated one that it distorts shapes.
+
+    Parameters
+    ----------
+    metric
+        A tensor of shape (n, 2, 2), as from :func:`scgeom.geometry.pullback_metric`.
+
+    Returns
+    -------
+    A named tuple of three tensors of shape (n,): the semi-axes `long` and `short` in map units, and the `angle` in
+    radians from the map's first axis to the long axis.
+
+    Examples
+    --------
+    >>> import scgeom
+    >>> import torch
+    >>> ellipses = scgeom.geometry.indicatrices(torch.tensor([[[1.0, 0.0], [0.0, 4.0]]]))
+    >>> ellipses.long, ellipses.short
+    (tensor([1.]), tensor([0.5000]))
+    """
     if metric.shape[-2:] != (2, 2):
         raise ValueError(f"Indicatrices need a 2-D map, but the metric is {tuple(metric.shape[-2:])}.")
     a, b, _, c = metric.flatten(-2).unbind(-1)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ..ops.runtime.docstrings import explained
 from ..ops.runtime.entry import public_call
 
 Function = Callable[[Tensor], Tensor]
@@ -14,7 +15,29 @@ OutputMetric = Tensor | Function | None
 
 @public_call
 def jacobian(decoder: Function, z: Tensor) -> Tensor:
-    """Jacobians (n, d, l) at the points `z` (n, l), of a decoder that maps each row on its own."""
+    """The Jacobian of a decoder at each point of a map.
+
+    Parameters
+    ----------
+    decoder
+        A differentiable torch function from map points (n, n_components) to the data (n, n_features) that treats each
+        row on its own, such as a :class:`torch.nn.Module` or a :class:`scgeom.geometry.Decoder`.
+    z
+        Points on the map, a tensor of shape (n, n_components).
+
+    Returns
+    -------
+    A tensor of shape (n, n_features, n_components). Gradients flow through it.
+
+    Examples
+    --------
+    >>> import scgeom
+    >>> import torch
+    >>> def paraboloid(z):
+    ...     return torch.cat([z, z.square().sum(1, keepdim=True) / 2], dim=1)
+    >>> scgeom.geometry.jacobian(paraboloid, torch.zeros(5, 2)).shape
+    torch.Size([5, 3, 2])
+    """
     if hasattr(decoder, "with_jacobian"):
         return decoder.with_jacobian(z)[1]
     z = z.contiguous()
@@ -44,18 +67,58 @@ def decode_with_metric(decoder: Function, z: Tensor, output_metric: OutputMetric
 
 
 @public_call
+@explained(jacobian)
 def pullback_metric(decoder: Function, z: Tensor, output_metric: OutputMetric = None) -> Tensor:
-    """The metrics g = JᵀJ, (n, l, l), at the points `z`.
+    """The pullback metric g = JᵀJ, where J is the decoder's Jacobian.
 
-    `output_metric` measures the decoder's output by A, so g = JᵀAJ: a (d, d) matrix, or a function
-    from decoded points to (n, d, d) matrices.
+    A small step v on the map has the length √(vᵀgv) in the data.
+
+    Parameters
+    ----------
+    output_metric
+        A metric A on the data, so that g = JᵀAJ: a (n_features, n_features) tensor, or a function from decoded points
+        to one such matrix for each. The default is the Euclidean metric.
+
+    Returns
+    -------
+    A tensor of shape (n, n_components, n_components). Gradients flow through it.
+
+    Examples
+    --------
+    >>> import scgeom
+    >>> import torch
+    >>> def paraboloid(z):
+    ...     return torch.cat([z, z.square().sum(1, keepdim=True) / 2], dim=1)
+    >>> scgeom.geometry.pullback_metric(paraboloid, torch.tensor([[1.0, 0.0]])).tolist()
+    [[[2.0, 0.0], [0.0, 1.0]]]
     """
     return decode_with_metric(decoder, z, output_metric)[1]
 
 
 @public_call
 def logdet(metric: Tensor) -> Tensor:
-    """Natural log det g. A singular metric gives a very low value, never -inf: training must survive it."""
+    """The natural logarithm of each metric's determinant.
+
+    One unit of map area stands for exp(logdet / 2) units of area in the data, so the map shrinks the data where the
+    value is high. A singular metric gives a very low value instead of -inf, so that a loss stays finite.
+
+    Parameters
+    ----------
+    metric
+        A tensor of shape (n, n_components, n_components), as from :func:`scgeom.geometry.pullback_metric`.
+
+    Returns
+    -------
+    A tensor of shape (n,).
+
+    Examples
+    --------
+    >>> import scgeom
+    >>> import torch
+    >>> metric = torch.tensor([[[4.0, 0.0], [0.0, 1.0]]])
+    >>> (scgeom.geometry.logdet(metric) / 2).exp()
+    tensor([2.])
+    """
     info = torch.finfo(metric.dtype)
     if metric.shape[-1] == 2:
         a, b, _, c = metric.flatten(-2).unbind(-1)
@@ -78,7 +141,22 @@ def eigenvalues(metric: Tensor) -> Tensor:
 
 
 @public_call
+@explained(logdet)
 def anisotropy(metric: Tensor) -> Tensor:
-    """Long axis over short axis of the indicatrix: the root of g's condition number."""
+    """How much more the map stretches one direction than another: the square root of the metric's condition number.
+
+    This is the ratio of the long to the short axis of the indicatrix.
+
+    Returns
+    -------
+    A tensor of shape (n,). It is 1 where the map keeps angles, and larger elsewhere.
+
+    Examples
+    --------
+    >>> import scgeom
+    >>> import torch
+    >>> scgeom.geometry.anisotropy(torch.tensor([[[4.0, 0.0], [0.0, 1.0]]]))
+    tensor([2.])
+    """
     values = eigenvalues(metric)
     return (values[..., -1] / values[..., 0]).sqrt()

@@ -8,6 +8,7 @@ import itertools
 import torch
 from torch import Tensor
 
+from ..ops.runtime.docstrings import explained
 from ..ops.runtime.entry import public_call
 from .metric import Function, jacobian
 
@@ -26,9 +27,33 @@ def _in_tangents(jac: Tensor, vectors: Tensor) -> Tensor:
 
 
 @public_call
+@explained(jacobian)
 @torch.no_grad()
 def gaussian_curvature(decoder: Function, z: Tensor) -> Tensor:
-    """By the Gauss equation: 1 / r² on a sphere, 0 on a plane or a roll, negative on a saddle."""
+    """The Gaussian curvature of the decoder's surface, by the Gauss equation.
+
+    It is 1 / r² on a sphere of radius r, 0 on a plane or a cylinder, and negative on a saddle.
+
+    Parameters
+    ----------
+    z
+        Points on a 2-D map, a tensor of shape (n, 2). Second derivatives are taken by finite differences, so use
+        double precision for the points and the decoder.
+
+    Returns
+    -------
+    A tensor of shape (n,).
+
+    Examples
+    --------
+    >>> import scgeom
+    >>> import torch
+    >>> def paraboloid(z):
+    ...     return torch.cat([z, z.square().sum(1, keepdim=True) / 2], dim=1)
+    >>> apex = torch.zeros(1, 2, dtype=torch.float64)
+    >>> round(scgeom.geometry.gaussian_curvature(paraboloid, apex).item(), 3)
+    1.0
+    """
     if z.shape[1] != 2:
         raise ValueError(f"Gaussian curvature needs a 2-D map, not {z.shape[1]}-D points.")
     step, jac = torch.finfo(z.dtype).eps ** 0.4, jacobian(decoder, z)
@@ -47,9 +72,35 @@ def _carry(vectors: Tensor, here: Tensor, there: Tensor) -> Tensor:
 
 
 @public_call
+@explained(jacobian)
 @torch.no_grad()
 def parallel_transport(decoder: Function, path: Tensor, vector: Tensor) -> Tensor:
-    """`vector` (l,) at each point of a finely sampled `path`. Round a loop it turns by the curvature enclosed."""
+    """Move a vector along a path without turning it within the decoder's surface.
+
+    After a closed loop, the vector has turned by the total curvature that the loop encloses.
+
+    Parameters
+    ----------
+    path
+        Closely spaced points on the map, a tensor of shape (n, n_components), best in double precision.
+    vector
+        A direction on the map at the first point, a tensor of shape (n_components,).
+
+    Returns
+    -------
+    The vector at each point of the path, a tensor of shape (n, n_components). Its length in the data is constant.
+
+    Examples
+    --------
+    >>> import scgeom
+    >>> import torch
+    >>> def paraboloid(z):
+    ...     return torch.cat([z, z.square().sum(1, keepdim=True) / 2], dim=1)
+    >>> angles = torch.linspace(0, 2 * torch.pi, 200, dtype=torch.float64)
+    >>> loop = torch.stack([angles.cos(), angles.sin()], dim=1)
+    >>> scgeom.geometry.parallel_transport(paraboloid, loop, torch.tensor([1.0, 0.0])).shape
+    torch.Size([200, 2])
+    """
     jacobians, vectors = jacobian(decoder, path)[:, None], [vector.to(path)[None, :, None]]
     for here, there in itertools.pairwise(jacobians):
         vectors.append(_carry(vectors[-1], here, there))
@@ -73,17 +124,67 @@ def shoot(decoder: Function, z: Tensor, frames: Tensor, step: float, count: int)
 
 
 @public_call
+@explained(jacobian)
 @torch.no_grad()
 def arc_lengths(decoder: Function, path: Tensor) -> Tensor:
-    """From the start of `path` to each of its points."""
+    """The length in the data of a path on the map, from its start to each of its points.
+
+    Parameters
+    ----------
+    path
+        Closely spaced points on the map, a tensor of shape (n, n_components). The straight distances between their
+        decoded positions are summed.
+
+    Returns
+    -------
+    A tensor of shape (n,) that starts at 0 and ends at the length of the whole path.
+
+    Examples
+    --------
+    >>> import scgeom
+    >>> import torch
+    >>> def paraboloid(z):
+    ...     return torch.cat([z, z.square().sum(1, keepdim=True) / 2], dim=1)
+    >>> line = torch.linspace(0, 1, 100)[:, None] * torch.tensor([1.0, 0.0])
+    >>> round(scgeom.geometry.arc_lengths(paraboloid, line)[-1].item(), 2)
+    1.15
+    """
     return torch.nn.functional.pad(decoder(path).flatten(1).diff(dim=0).norm(dim=1).cumsum(0), (1, 0))
 
 
 @public_call
+@explained(jacobian)
 @torch.no_grad()
 def geodesic(decoder: Function, guess: Tensor, n_points: int = 100, confine: Function | None = None) -> Tensor:
-    """The shortest path near the polyline `guess`, whose ends stay; two points will do. `confine` moves points back
-    into the region allowed. Gauss-Newton steps on the path's energy, which equal spacing minimises."""
+    """The locally shortest path on the decoder's surface between two points of the map.
+
+    Gauss-Newton steps minimise the path's energy, which also spaces its points evenly in the data.
+
+    Parameters
+    ----------
+    guess
+        The path to start from, a tensor of shape (m, n_components), best in double precision. Its first and last
+        points stay fixed, and these two are enough.
+    n_points
+        The number of points of the result.
+    confine
+        A function that takes points on the map and moves them back into the region that the path may use. It is
+        applied after each step. By default the path may go anywhere.
+
+    Returns
+    -------
+    The path on the map, a tensor of shape (n_points, n_components).
+
+    Examples
+    --------
+    >>> import scgeom
+    >>> import torch
+    >>> def paraboloid(z):
+    ...     return torch.cat([z, z.square().sum(1, keepdim=True) / 2], dim=1)
+    >>> ends = torch.tensor([[-1.0, 1.0], [1.0, 1.0]], dtype=torch.float64)
+    >>> path = scgeom.geometry.geodesic(paraboloid, ends, n_points=30)
+    >>> length = scgeom.geometry.arc_lengths(paraboloid, path)[-1]
+    """
     path = _evenly(decoder, _evenly(lambda z: z, guess, 4 * n_points + len(guess)), n_points)
     if len(path) < 3:
         return path

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..ops.arrays.graph import check_distinct
 from ..ops.arrays.matrix import Matrix, to_numpy, to_tensor
+from ..ops.runtime.docstrings import explained
 from ..ops.runtime.entry import public_call
 from ..ops.runtime.threads import one_thread
 from ..ops.search.knn import ALWAYS_EXACT, knn, knn_among, others
@@ -32,17 +33,69 @@ class Scored(NamedTuple):
 
 
 def score(x: Matrix, z: Matrix, rows: Any = None, *, labels: Any = None) -> dict[str, float]:
-    """The metrics of the map `z` of the data `x`. :func:`scgeom.tl.quality` explains them, `rows` and `labels`."""
+    """Measure how faithful a map is to its data. This is :func:`scgeom.tl.quality` for arrays.
+
+    Parameters
+    ----------
+    x
+        The data, of shape (n_cells, n_features).
+    z
+        The map, of shape (n_cells, n_components).
+    rows
+        The cells whose pairs are measured, as positions or a mask. The default is a fixed random 10%, but at least
+        2,000 and at most 7,000. Scores depend on that number, and the time grows with its square.
+    labels
+        A label for each cell, to measure how well the map separates them. Cells with `None` or NaN are left out.
+
+    Returns
+    -------
+    A dictionary of metrics. Higher is better for `knn` (the recall of 10 to 200 neighbours among `rows`), `knn15` (of
+    15 neighbours among all cells), `trust` (trustworthiness) and `spearman` (the rank correlation of distances), and
+    with labels for `knn_accuracy`, `silhouette` and `ari` (the adjusted Rand index of HDBSCAN's clusters). Lower is
+    better for `kl_0.1` and `kl_100` (the divergence of local and of global densities), `stress` (the error of
+    distances) and `stress_fit` (the same after the best rescaling of the map).
+
+    Examples
+    --------
+    >>> import scgeom
+    >>> adata = scgeom.datasets.surface(500)
+    >>> scores = scgeom.quality.score(adata.X, adata.obsm["X_warped"])
+    >>> scores["trust"] > 0.9
+    True
+    """
     return score_maps(x, [z], rows, labels=labels, all_cells=labels is not None)[0].metrics
 
 
 @public_call
+@explained(score)
 @torch.no_grad()
 @one_thread()
 def score_maps(
     x: Matrix, maps: Sequence[Matrix], rows: Any = None, *, labels: Any = None, all_cells: bool = True
 ) -> list[Scored]:
-    """`score` for several maps, which share the work on `x`. Labels and each cell's recall need `all_cells`."""
+    """Measure several maps of the same data. The distances and neighbours in the data are computed only once.
+
+    Parameters
+    ----------
+    maps
+        The maps, each of shape (n_cells, n_components).
+    all_cells
+        Find the neighbours of all cells, which `labels` needs. False is quicker: it takes at most 2,000 of `rows`, and
+        `recall` then covers only those.
+
+    Returns
+    -------
+    A named tuple for each map: `metrics` is the dictionary that :func:`scgeom.quality.score` returns, and `recall` is
+    the share of each cell's 15 nearest neighbours that the map keeps.
+
+    Examples
+    --------
+    >>> import scgeom
+    >>> adata = scgeom.datasets.surface(500)
+    >>> warped, two_features = scgeom.quality.score_maps(adata.X, [adata.obsm["X_warped"], adata.X[:, :2]])
+    >>> warped.recall.shape
+    (500,)
+    """
     check_size(x.shape)
     n, points = x.shape[0], [to_tensor(part) for part in (x, *maps)]
     for name, part in zip(["The data", *["The map"] * len(maps)], points):
@@ -69,7 +122,28 @@ def score_maps(
 
 
 def mean_rank(scores: Sequence[Mapping[str, float]]) -> np.ndarray:
-    """Over the paper's six metrics, with `stress_fit` for its stress. The best map has rank 1."""
+    """Rank maps by each of the six metrics of Nazari et al. (2023), and average the ranks.
+
+    The metrics are `knn`, `trust`, `spearman`, `kl_0.1`, `kl_100` and `stress_fit`. The last replaces the paper's
+    stress, which depends on a map's scale.
+
+    Parameters
+    ----------
+    scores
+        The metrics of each map, as from :func:`scgeom.quality.score`. NaN ranks last.
+
+    Returns
+    -------
+    An array with the mean rank of each map. A map that is best by every metric gets 1.
+
+    Examples
+    --------
+    >>> import scgeom
+    >>> adata = scgeom.datasets.surface(500)
+    >>> scores = [scgeom.quality.score(adata.X, z) for z in (adata.obsm["X_warped"], adata.X[:, :2])]
+    >>> scgeom.quality.mean_rank(scores).shape
+    (2,)
+    """
     table = np.array([[sign * row[name] for name, sign in RANKED.items()] for row in scores])
     return rankdata(np.nan_to_num(table, nan=np.inf), axis=0).mean(1)
 
