@@ -19,7 +19,7 @@ from .experts import WithExperts
 
 @dataclass(frozen=True)
 class Encoder:
-    """From the data to map coordinates: `network(frame.transform(x)) * scale`."""
+    """From the data to map coordinates: `network(frame.transform(x)) * scale`, where `frame` is the data's scaler."""
 
     network: nn.Module
     frame: RobustScaler
@@ -31,16 +31,16 @@ class Encoder:
 
     @torch.no_grad()
     def __call__(self, x: Matrix, device: torch.device = CPU) -> np.ndarray:
-        network, frame = deepcopy(self.network).to(device), self.frame.to(device)
+        network, scaler = deepcopy(self.network).to(device), self.frame.to(device)
 
         def encode(block: Matrix, _: slice) -> np.ndarray:
-            return to_numpy(in_blocks(lambda part: network(frame.transform(part)), to_tensor(block, device)))
+            return to_numpy(in_blocks(lambda part: network(scaler.transform(part)), to_tensor(block, device)))
 
         with one_thread():
             return np.concatenate(list(map_blocks(encode, x))) * np.float32(self.scale)
 
     def gives(self, x: Matrix, z: np.ndarray) -> bool:
-        """Whether it takes a sample of the cells `x` to their places `z`."""
+        """Whether it takes a sample of the cells `x` to their positions `z`."""
         if x.shape[1] != self.n_features:
             return False
         rows = spread_rows(len(z), 256)

@@ -22,7 +22,6 @@ from ..geometry.span import spanning_axes
 from ..ops.arrays.matrix import Matrix, random_rows, take_rows, to_tensor
 from ..ops.runtime.device import CPU, DeviceLike, resolve_device
 from ..ops.runtime.report import logger
-from ..ops.runtime.threads import in_blocks
 from ..ops.sums.keops import Keops
 from ..ops.validation.checks import RandomState, check_choice, check_count, check_number
 from .encoder import Encoder
@@ -32,7 +31,8 @@ from .recipes import Parts, Recipe
 from .terms import RECONSTRUCTIONS, VARIANTS, Term
 
 PRESETS = {"fast": FastRecipe, "paper": Recipe}
-CLEAR_GAIN = 0.5  # the trained decoder gives way to local experts only if they leave at most this share of its error
+CLEAR_GAIN = 0.5  # local experts replace the trained decoder only if they leave at most this share of its error
+SCALED_CELLS = 2**17  # the most cells on which the mean log-determinant, and so the map's scale, is measured
 
 
 class GeometricAutoencoder(DRModule):
@@ -167,15 +167,15 @@ class GeometricAutoencoder(DRModule):
         recipe, steps = self._recipe(n)
         most = max(recipe.most_rows(d), recipe.batch_size)
         cells = to_tensor(x if n <= most else take_rows(x, random_rows(n, int(most), rng)), device)
-        frame = recipe.frame(cells, rng)
-        cells = in_blocks(frame.transform, cells)
+        scaler = recipe.scaler(cells, rng)
+        cells = scaler.transform_in_blocks(cells)
         measure = _checked_metric(self.output_metric, cells)
         basis = recipe.subspace(cells, rng) if measure is None and self.reconstruction == "mse" else None
         cells = cells if basis is None else cells @ basis
         axes, spread = spanning_axes(cells, self.n_components, rng)
         terms = recipe.terms(cells, measure, steps, rng)
         encoder, decoder = self._networks(recipe, cells, axes, spread, rng)
-        unscaled = Decoder(decoder, frame, RobustScaler.identity(self.n_components).to(device), measure)
+        unscaled = Decoder(decoder, scaler, RobustScaler.identity(self.n_components).to(device), measure)
         parts = Parts(cells, encoder, decoder, terms, self.reconstruction, unscaled.inner_metric)
         modules = [encoder, decoder, *(weighted.term.to(device) for weighted in terms)]
         trained = [parameter for module in modules for parameter in module.parameters() if parameter.requires_grad]
@@ -197,15 +197,15 @@ class GeometricAutoencoder(DRModule):
         if isinstance(encoder, Network | WithExperts) and isinstance(decoder, Network) and basis is not None:
             encoder.compose_input(basis)
             decoder.compose_output(basis.T / basis[:, 0].square().sum())
-        codes = Encoder(encoder.requires_grad_(False).eval(), frame)(x, device)
+        codes = Encoder(encoder.requires_grad_(False).eval(), scaler)(x, device)
         unscaled = unscaled.to(CPU)
         if self.preset_ == "fast" and self.variant == "geometric" and measure is None:
             unscaled = with_enough_capacity(unscaled, codes, x, rng, CLEAR_GAIN)
-        metric = unscaled.to(device).metric(codes[random_rows(n, 2**17, rng)])
-        zoom = float((logdet(metric).mean() / (2 * self.n_components)).exp())
-        self.encoder_ = Encoder(encoder.cpu(), frame.to(CPU), zoom)
-        self.decoder_ = replace(unscaled, chart=RobustScaler.identity(self.n_components, zoom))
-        return codes * np.float32(zoom)
+        metric = unscaled.to(device).metric(codes[random_rows(n, SCALED_CELLS, rng)])
+        map_scale = float((logdet(metric).mean() / (2 * self.n_components)).exp())
+        self.encoder_ = Encoder(encoder.cpu(), scaler.to(CPU), map_scale)
+        self.decoder_ = replace(unscaled, chart=RobustScaler.identity(self.n_components, map_scale))
+        return codes * np.float32(map_scale)
 
     def _networks(
         self, recipe: Recipe, cells: Tensor, axes: Tensor, spread: float, rng: np.random.Generator

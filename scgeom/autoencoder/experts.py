@@ -67,7 +67,7 @@ class WithExperts(nn.Module):
         self.coefficients[0] += to_tensor(about.T * (1 / factors - 1), self.centres.device)
 
     def compose_input(self, matrix: Tensor) -> None:
-        """From now on, take as input what `matrix` turns into the input so far."""
+        """Change the weights so that the new network(x) is the old network(x @ matrix)."""
         self.network.compose_input(matrix)
         self.transform = matrix
 

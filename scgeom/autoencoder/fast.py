@@ -22,24 +22,29 @@ from .pair_terms import DistanceOrder, NearNeighbours
 from .recipes import Parts, Recipe, WeightedTerm
 from .size_term import SizeTargets, TrueSizes, resize_islands
 from .terms import RECONSTRUCTIONS, Batch, MapScale, Term, UnevenArea, UnevenShape
-from .unfold import start_from, surface_chart
+from .unfold import pretrain, surface_chart
 
-FLOOR = 0.03  # added to the reconstruction error, so that a term still counts where a surface fits the data exactly
-LEAKS = (
-    0.5,
-    0.38,
-    POPULATION_LEAK,
-    0.02,
-)  # of experts, of the groups whose size is held, and of islands
-INSISTENCE = 0.2  # how fast a population's lasting error of size adds to its weight
-DEPTH = 3
-MOST_BY_POPULATION = 192  # cells of a batch that are drawn so that all populations count alike; the rest, evenly
-PAIRED = 128  # of the evenly drawn cells, those whose pairs are compared at each step
-PROBED = 32  # cells at which the metric is measured at each step
+ERROR_FLOOR = (
+    0.03  # added to the reconstruction error, so that a term still counts where a surface fits the data exactly
+)
+# The conductance limits of four nested clusterings: experts, fine and coarse populations, and islands.
+CONDUCTANCES = (0.5, 0.38, POPULATION_LEAK, 0.02)
+MULTIPLIER_RATE = 0.2  # how fast a lasting error in a population's size raises its Lagrange multiplier
+DEPTH = 3  # the hidden layers of each network
+SMALL_DATA, LARGE_DATA = 3000, 60_000  # between these numbers of cells, the settings change smoothly
+SHARE_BY_POPULATION = 0.6  # of a batch, up to `MOST_BY_POPULATION`
+MOST_BY_POPULATION = 192  # cells of a batch that are drawn so that all populations count alike; the rest are uniform
+PAIRED_CELLS = 128  # of the uniformly drawn cells, those whose pairs are compared at each step
+METRIC_CELLS = 32  # cells at which the metric is measured at each step
+DIFFERENCE_STEP = 0.02  # of the finite differences that give that metric, on a map of unit scale
+NOISE_OFFSETS = 256  # the input noise is drawn once, and read from this many offsets in turn
+HUBER_THRESHOLD = 10.0  # a cell's squared error beyond about this grows only linearly with its distance
+
+# The weights and schedules below were set on pbmc3k, kang and simulated atlases; see docs/methods.md.
 
 
-def _tightening(done: np.ndarray) -> np.ndarray:
-    """Lax geometry at first lets the cells find their places; strict geometry at the end evens the map."""
+def _geometry_schedule(done: np.ndarray) -> np.ndarray:
+    """The factor on the geometric terms: low at first so that cells can move, and high at the end to even the map."""
     return 0.5 + 2.3 * done**2
 
 
@@ -52,10 +57,10 @@ class FastRecipe(Recipe):
 
     def __init__(self, n_cells: int, term: Term | None, alpha: float | None) -> None:
         super().__init__(n_cells, term, alpha)
-        self.many = float(np.interp(np.log(n_cells), np.log([3000, 60_000]), [0, 1]))
-        """From 0 for a few thousand cells, which a detailed network would learn by heart, to 1 for an atlas."""
-        self.batch_size, self.learning_rate = int(256 * 2.5**self.many**2), 0.02 - 0.005 * self.many
-        self.survey: Survey | None = None
+        self.largeness = float(np.interp(np.log(n_cells), np.log([SMALL_DATA, LARGE_DATA]), [0, 1]))
+        """From 0 for a few thousand cells, which a detailed network would overfit, to 1 for an atlas."""
+        self.batch_size, self.learning_rate = int(256 * 2.5**self.largeness**2), 0.02 - 0.005 * self.largeness
+        self.sketch: Survey | None = None
 
     def steps(self, n: int) -> int:
         return int(np.clip(31 * n ** (1 / 3), 300, 950))
@@ -64,7 +69,7 @@ class FastRecipe(Recipe):
         """More cells than the steps can visit, or than 1 GB holds, are not read."""
         return min(2**19, 2**28 // n_features)
 
-    def frame(self, x: Tensor, rng: np.random.Generator) -> RobustScaler:
+    def scaler(self, x: Tensor, rng: np.random.Generator) -> RobustScaler:
         return RobustScaler.fit(x, rng)
 
     def subspace(self, x: Tensor, rng: np.random.Generator) -> Tensor | None:
@@ -81,96 +86,101 @@ class FastRecipe(Recipe):
         self.term.prepare(x, rng)
         weight = self.term.relative_weight if self.alpha is None else self.alpha
         if type(self.term) is not UnevenArea:
-            return [WeightedTerm(self.term, weight, floor=FLOOR)]
-        self.survey = survey = Survey.of(x, rng)
-        self.experts, fine, coarse, self.islands = find_populations(survey, LEAKS, rng)
+            return [WeightedTerm(self.term, weight, floor=ERROR_FLOOR)]
+        self.sketch = sketch = Survey.of(x, rng)
+        self.experts, fine, coarse, self.islands = find_populations(sketch, CONDUCTANCES, rng)
         self.weights = weights = even_weights(coarse)
-        count, even = self.experts.max() + 1, self.batch_size - self._drawn_by_population
-        paired, crowding = slice(max(0, even - PAIRED), None), count / 10
-        # More populations need finer neighbourhoods. Without any, hubs are all that neighbours would show.
-        neighbours = NearNeighbours(paired, 25 * crowding**0.25, 0.2 + 0.8 * np.exp((1 - count) / 3))
+        count, n_uniform = self.experts.max() + 1, self.batch_size - self._drawn_by_population
+        paired, relative_count = slice(max(0, n_uniform - PAIRED_CELLS), None), count / 10
+        # More populations need finer neighbourhoods. With few, neighbours mostly reflect hubs.
+        neighbours = NearNeighbours(paired, 25 * relative_count**0.25, 0.2 + 0.8 * np.exp((1 - count) / 3))
         terms = [
-            WeightedTerm(self.term, weight, _tightening, FLOOR),
-            WeightedTerm(UnevenShape(), 0.06, _tightening, FLOOR),
-            WeightedTerm(MapScale(), 0.05, floor=FLOOR),
+            WeightedTerm(self.term, weight, _geometry_schedule, ERROR_FLOOR),
+            WeightedTerm(UnevenShape(), 0.06, _geometry_schedule, ERROR_FLOOR),
+            WeightedTerm(MapScale(), 0.05, floor=ERROR_FLOOR),
             # These two, and the term for sizes, vanish on data that a surface fits exactly.
-            WeightedTerm(neighbours, 0.4 * crowding**0.375 * 0.4**self.many, floor=0),
-            WeightedTerm(DistanceOrder(slice(paired.start, even)), 0.5 * 0.3**self.many, floor=0),
+            WeightedTerm(neighbours, 0.4 * relative_count**0.375 * 0.4**self.largeness, floor=0),
+            WeightedTerm(DistanceOrder(slice(paired.start, n_uniform)), 0.5 * 0.3**self.largeness, floor=0),
         ]
         if callable(output_metric):  # it varies from place to place, so a population has no one size
             return terms
-        cells = to_numpy(survey.x if output_metric is None else survey.x @ torch.linalg.cholesky(output_metric.cpu()))
+        cells = to_numpy(sketch.x if output_metric is None else sketch.x @ torch.linalg.cholesky(output_metric.cpu()))
         targets = [
-            SizeTargets(Groups.of_labels(coarse), cells, weights, share=0.25, insistence=INSISTENCE),
-            SizeTargets(Groups.of_labels(fine), cells, weights, share=0.15, insistence=INSISTENCE),
-            # A sample's size is noisy, and insisting on it would learn that noise.
-            SizeTargets(neighbourhoods(survey, self.experts, weights, rng), cells, weights, share=0.8, insistence=0),
+            SizeTargets(Groups.of_labels(coarse), cells, weights, share=0.25, multiplier_rate=MULTIPLIER_RATE),
+            SizeTargets(Groups.of_labels(fine), cells, weights, share=0.15, multiplier_rate=MULTIPLIER_RATE),
+            # A sample's size is noisy, and a multiplier would fit that noise.
+            SizeTargets(
+                neighbourhoods(sketch, self.experts, weights, rng), cells, weights, share=0.8, multiplier_rate=0
+            ),
         ]
-        return [*terms, WeightedTerm(TrueSizes(survey, targets, steps, x.device), 0.33, floor=0)]
+        return [*terms, WeightedTerm(TrueSizes(sketch, targets, steps, x.device), 0.33, floor=0)]
 
     def finish(self, parts: Parts) -> None:
-        if self.survey is not None and isinstance(parts.encoder, WithExperts) and parts.output_metric is None:
-            resize_islands(parts.encoder, parts.decoder, self.survey, self.islands, self.experts)
+        if self.sketch is not None and isinstance(parts.encoder, WithExperts) and parts.output_metric is None:
+            resize_islands(parts.encoder, parts.decoder, self.sketch, self.islands, self.experts)
 
     @property
     def _drawn_by_population(self) -> int:
-        return 0 if self.survey is None else min(int(self.batch_size * 0.6), MOST_BY_POPULATION)
+        return 0 if self.sketch is None else min(int(self.batch_size * SHARE_BY_POPULATION), MOST_BY_POPULATION)
 
     def networks(self, x: Tensor, axes: Tensor, spread: float, rng: np.random.Generator) -> tuple[nn.Module, Network]:
         surface = surface_chart(x, axes.shape[1], rng)
         encoder = Network.beside_linear(axes / spread, DEPTH, rng).to(x.device)
         # A detailed decoder can follow a tear in a thin surface, and so would keep it.
-        detail = 0 if surface else 8**self.many
+        detail = 0 if surface else 8**self.largeness
         decoder = Network.beside_linear(axes.T * spread, DEPTH, rng, detail=detail).to(x.device)
         if surface:
-            start_from(encoder, decoder, *surface)
-        if self.survey is None or surface:  # experts could tear a thin surface
+            pretrain(encoder, decoder, *surface)
+        if self.sketch is None or surface:  # experts could tear a thin surface
             return encoder, decoder
-        return WithExperts.around(encoder, self.survey.x, self.experts, rng).to(x.device), decoder
+        return WithExperts.around(encoder, self.sketch.x, self.experts, rng).to(x.device), decoder
 
     def optimizer(self, parameters: Iterable[Tensor]) -> Adam:
         return Soap(parameters)
 
     def rates(self, steps: int) -> np.ndarray:
-        return warm_then_decay(self.learning_rate, steps, 0.3 * self.many)
+        return warm_then_decay(self.learning_rate, steps, 0.3 * self.largeness)
 
     def draws(self, x: Tensor, steps: int, rng: np.random.Generator) -> Iterator[tuple[Tensor, ...]]:
-        """The rows; the places in the survey of the last of them; and noise for the encoder's input."""
+        """For each step: the rows, the positions in the sketch of the last of them, and noise for the encoder."""
         strength = 0.22 * min(1, (2000 / len(x)) ** 0.5)  # few cells need more noise
-        noise = to_tensor(strength * rng.standard_normal((self.batch_size + 256, x.shape[1]), np.float32), x.device)
+        noise = to_tensor(
+            strength * rng.standard_normal((self.batch_size + NOISE_OFFSETS, x.shape[1]), np.float32), x.device
+        )
         self.error = x.new_zeros(())
-        surveyed = rows = np.zeros((steps, 0), dtype=np.int64)
-        if self.survey is not None:
+        sketch_rows = rows = np.zeros((steps, 0), dtype=np.int64)
+        if self.sketch is not None:
             # A third are true neighbours of others, since chance alone would put few neighbours in a batch.
-            count, neighbours = self._drawn_by_population // 3, self.survey.neighbours.numpy()[:, :8]
+            count, neighbours = self._drawn_by_population // 3, self.sketch.neighbours.numpy()[:, :8]
             drawn = rng.choice(len(neighbours), (steps, self._drawn_by_population - count), p=self.weights)
-            surveyed = np.c_[
+            sketch_rows = np.c_[
                 drawn, neighbours[drawn[:, :count], rng.integers(neighbours.shape[1], size=(steps, count))]
             ]
-            rows = self.survey.rows[surveyed]
-        evenly = shuffled_batches(len(x), self.batch_size - surveyed.shape[1], rng, x.device)
-        for step, (own, place) in enumerate(zip(*(torch.from_numpy(part).to(x.device) for part in (rows, surveyed)))):
-            yield torch.cat([next(evenly), own]), place, noise[step % 256 :][: self.batch_size]
+            rows = self.sketch.rows[sketch_rows]
+        uniform = shuffled_batches(len(x), self.batch_size - sketch_rows.shape[1], rng, x.device)
+        for step, (own, place) in enumerate(
+            zip(*(torch.from_numpy(part).to(x.device) for part in (rows, sketch_rows)))
+        ):
+            yield torch.cat([next(uniform), own]), place, noise[step % NOISE_OFFSETS :][: self.batch_size]
 
     def run(self, parts: Parts, *drawn: Tensor) -> tuple[Batch, Tensor]:
-        (rows, surveyed, noise), x = drawn, parts.x.index_select(0, drawn[0])
+        (rows, sketch_rows, noise), x = drawn, parts.x.index_select(0, drawn[0])
         z = parts.encoder(torch.addcmul(x, noise, self.error.sqrt()))
         y, metric = self._decode_with_metric(parts, z)
         error = robust_squared_error(y, x) if parts.reconstruction == "mse" else RECONSTRUCTIONS["l1"](y, x)
         self.error.copy_(error.detach())
-        return Batch(rows, x, z, parts.encoder, metric, surveyed), error
+        return Batch(rows, x, z, parts.encoder, metric, sketch_rows), error
 
     def _decode_with_metric(self, parts: Parts, z: Tensor) -> tuple[Tensor, Tensor]:
-        """The metric of a few cells from secants, which ride in the same pass as the batch."""
-        probed, dims, step = slice(None, None, max(1, len(z) // PROBED)), z.shape[1], 0.02
-        shifted = z[probed, None] + step * torch.eye(dims, dtype=z.dtype, device=z.device)
-        y, beside = parts.decoder(torch.cat([z, shifted.flatten(0, 1)])).split([len(z), len(shifted) * dims])
-        jac = ((beside.view(len(shifted), dims, -1) - y[probed, None]) / step).mT
-        return y, metric_from_jacobian(jac, y[probed], parts.output_metric)
+        """The metric of a few cells by finite differences, in the same forward pass as the batch."""
+        measured, dims, step = slice(None, None, max(1, len(z) // METRIC_CELLS)), z.shape[1], DIFFERENCE_STEP
+        shifted = z[measured, None] + step * torch.eye(dims, dtype=z.dtype, device=z.device)
+        y, y_shifted = parts.decoder(torch.cat([z, shifted.flatten(0, 1)])).split([len(z), len(shifted) * dims])
+        jac = ((y_shifted.view(len(shifted), dims, -1) - y[measured, None]) / step).mT
+        return y, metric_from_jacobian(jac, y[measured], parts.output_metric)
 
 
 def robust_squared_error(y: Tensor, x: Tensor) -> Tensor:
-    """The squared error of ordinary cells; beyond about three times the data's radius it grows only linearly."""
-    knee = 10.0
+    """The pseudo-Huber loss: squared for ordinary cells, and linear beyond about three times the data's radius."""
     errors = torch.nn.functional.mse_loss(y, x, reduction="none").mean(1)
-    return 2 * knee * ((errors / knee + 1).sqrt().mean() - 1)
+    return 2 * HUBER_THRESHOLD * ((errors / HUBER_THRESHOLD + 1).sqrt().mean() - 1)

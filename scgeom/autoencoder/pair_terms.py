@@ -1,4 +1,4 @@
-"""Terms on all pairs of a batch: near cells stay near, and distances keep their order. Neither sees the map's scale."""
+"""Terms on all pairs of a batch: near cells stay near, and distances keep their order. Both ignore the map's scale."""
 
 import torch
 from torch import Tensor

@@ -52,9 +52,10 @@ class Recipe:
         return 100 * (n // self.batch_size)
 
     def most_rows(self, n_features: int) -> float:
+        """The most cells to train on. Larger data is subsampled."""
         return np.inf
 
-    def frame(self, x: Tensor, rng: np.random.Generator) -> RobustScaler:
+    def scaler(self, x: Tensor, rng: np.random.Generator) -> RobustScaler:
         return RobustScaler.identity(x.shape[1]).to(x.device)
 
     def subspace(self, x: Tensor, rng: np.random.Generator) -> Tensor | None:
@@ -69,6 +70,7 @@ class Recipe:
         return [WeightedTerm(self.term, self.term.weight if self.alpha is None else self.alpha)]
 
     def networks(self, x: Tensor, axes: Tensor, spread: float, rng: np.random.Generator) -> tuple[nn.Module, Network]:
+        """The untrained encoder and decoder. `spread` is the deviation of `x` along its principal `axes`."""
         sizes = [axes.shape[0], 100, 100, 100, 100, axes.shape[1]]
         return Network.plain(sizes, rng).to(x.device), Network.plain(sizes[::-1], rng).to(x.device)
 
@@ -79,6 +81,7 @@ class Recipe:
         return Adam(parameters, weight_decay=1e-5)
 
     def rates(self, steps: int) -> np.ndarray:
+        """The learning rate at each step."""
         return np.full(steps, self.learning_rate)
 
     def draws(self, x: Tensor, steps: int, rng: np.random.Generator) -> Iterator[tuple[Tensor, ...]]:

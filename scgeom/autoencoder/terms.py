@@ -18,7 +18,8 @@ from ..ops.arrays.matrix import to_tensor
 from ..ops.runtime.docstrings import explained
 from ..ops.search.knn import knn
 
-FEWEST_PIXELS = 256
+FEWEST_PIXELS = 256  # data from -1 to 1 with this many features is taken to be images
+UMAP_A, UMAP_B = 1.577, 0.895  # umap-learn's default kernel is 1 / (1 + a d^(2b))
 
 RECONSTRUCTIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "mse": F.mse_loss,
@@ -64,8 +65,8 @@ class Batch:
     z: Tensor
     encoder: Function
     metric: Tensor
-    surveyed: Tensor
-    """The default recipe draws the last cells by population; these are their places in its survey."""
+    sketch_rows: Tensor
+    """The fast preset draws the last cells by population; these are their rows in its sketch of the data."""
 
 
 class Term(nn.Module):
@@ -130,7 +131,7 @@ class UnevenShape(Term):
 
 
 class MapScale(Term):
-    """Keeps the codes at the unit scale that the decoder resolves. No other term minds if they drift."""
+    """Keeps the codes at the unit scale that the decoder resolves. No other term depends on their scale."""
 
     name, replayable = "scale", True
 
@@ -163,19 +164,19 @@ class Topological(Term):
 
     def forward(self, batch: Batch) -> Tensor:
         x, z = batch.x - batch.x.mean(0), batch.z
-        apart = torch.cdist(x, x)
-        apart = apart / (self.diameter or apart.max() + 1e-20)
-        edges = [_spanning_tree(distances) for distances in (apart, torch.cdist(z.detach(), z.detach()))]
+        in_data = torch.cdist(x, x)
+        in_data = in_data / (self.diameter or in_data.max() + 1e-20)
+        edges = [_spanning_tree(distances) for distances in (in_data, torch.cdist(z.detach(), z.detach()))]
         i, j = torch.from_numpy(np.concatenate(edges, axis=1)).to(z.device)
         shown = ((z[i] - z[j]).square().sum(1) + 1e-12).sqrt() / self.unit
-        return (apart[i, j] - shown).square().sum() / len(x)
+        return (in_data[i, j] - shown).square().sum() / len(x)
 
 
 def _spanning_tree(distances: Tensor) -> np.ndarray:
     """The (2, n - 1) edges. Single linkage finds their lengths far quicker than SciPy's spanning tree does."""
     i, j = _upper(len(distances))
     lengths = distances.cpu().numpy()[i, j].astype(np.float64)
-    # Each pair's number rides in the bits that single precision leaves empty, which also breaks ties.
+    # Each pair's index is stored in the bits that single precision leaves empty, which also breaks ties.
     tagged = ((lengths + 1e-20).astype(np.float32).astype(np.float64).view(np.int64) | np.arange(len(i))).view(
         np.float64
     )
@@ -192,7 +193,9 @@ class UMAPCrossEntropy(Term):
     """UMAP's loss on one edge and five random pairs for each cell (Sainburg et al. 2021)."""
 
     name, weight, relative_weight = "umap", 1.0, 2.0
-    NEGATIVES, DRAWS, ZOOM = 5, 32, 4.0
+    NEGATIVES = 5  # random pairs for each edge, as in umap-learn
+    DRAWS = 32  # neighbours that are drawn for each cell before training
+    ZOOM = 4.0  # codes start at unit scale; this factor spares the encoder from growing them to UMAP's
 
     def prepare(self, x: Tensor, rng: np.random.Generator) -> None:
         graph = fuzzy_graph(knn(x, min(14, len(x) - 1), rng=rng))
@@ -203,8 +206,8 @@ class UMAPCrossEntropy(Term):
         partners = self.partners[self.rng.integers(self.DRAWS)].index_select(0, batch.rows)
         near = batch.encoder(self.x.index_select(0, partners))
         others = torch.stack([near.roll(shift, 0) for shift in range(self.NEGATIVES + 1)])
-        # (1 - k) / k for umap-learn's default curve; the zoom spares the encoder from growing its output.
-        odds = 1.577 * ((self.ZOOM * (others - batch.z)).square().sum(2) + 1e-4) ** 0.895
+        # (1 - k) / k, where k is UMAP's kernel.
+        odds = UMAP_A * ((self.ZOOM * (others - batch.z)).square().sum(2) + 1e-4) ** UMAP_B
         losses = odds[0].log1p() + odds[1:].reciprocal().log1p().sum(0)
         return (losses * self.degree.index_select(0, batch.rows)).mean() / (1 + self.NEGATIVES)
 

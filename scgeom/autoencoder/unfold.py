@@ -1,4 +1,4 @@
-"""A start for data that is a thin curved surface, which a PCA start would fold onto itself for good."""
+"""An Isomap initialisation for data on a thin curved surface, which PCA would fold onto itself irreversibly."""
 
 from itertools import repeat
 
@@ -17,9 +17,10 @@ from ..ops.arrays.matrix import random_rows, to_tensor
 from ..ops.search.knn import knn
 from ..populations.survey import MOST_CELLS, local_dimension
 
-LANDMARKS = 700
-NEIGHBOURS = 8
-MOST_PARTS = 12  # Isomap strings separate parts on a tree, which crushes them if they are many
+LANDMARKS = 700  # the cells that Isomap embeds; it needs all their distances
+NEIGHBOURS = 8  # of each landmark in Isomap's graph
+PRETRAINING_RATE, PRETRAINING_STEPS = 0.02, 100
+MOST_PARTS = 12  # separate parts are joined by a spanning tree, which flattens them if they are many
 
 
 def surface_chart(x: Tensor, dims: int, rng: np.random.Generator) -> tuple[Tensor, Tensor] | None:
@@ -49,9 +50,18 @@ def _count_parts(x: Tensor) -> int:
     return int(np.searchsorted(np.sort(np.bincount(part))[::-1].cumsum(), 0.9 * len(part))) + 1
 
 
-def start_from(encoder: nn.Module, decoder: nn.Module, points: Tensor, chart: Tensor) -> None:
+def pretrain(encoder: nn.Module, decoder: nn.Module, points: Tensor, chart: Tensor) -> None:
+    """Train the encoder to take the `points` to their Isomap coordinates `chart`, and the decoder to take them back."""
+
     def losses() -> Losses:
         return {"total": F.mse_loss(encoder(points), chart) + F.mse_loss(decoder(chart), points)}
 
     optimizer = Soap([*encoder.parameters(), *decoder.parameters()])
-    train(losses, repeat(()), optimizer, warm_then_decay(0.02, 100), label="The start", progress=False)
+    train(
+        losses,
+        repeat(()),
+        optimizer,
+        warm_then_decay(PRETRAINING_RATE, PRETRAINING_STEPS),
+        label="The start",
+        progress=False,
+    )

@@ -1,8 +1,8 @@
 """Gaussian curvature at the scale of a neighbourhood of cells, where it can be told from zero.
 
-A decoder's second derivatives follow its random start as much as the cells. Here the decoder only says which cells
-are near each other, and where they lie in the tangent plane. A quadratic is fitted to the observed cells over that
-plane, and their scatter around it gives the standard error of its curvature.
+A decoder's second derivatives depend on its random initialisation as much as on the cells. Here the decoder only
+says which cells are near each other, and where they lie in the tangent plane. A quadratic is fitted to the observed
+cells over that plane, and their scatter around it gives the standard error of its curvature.
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ FALSE_DISCOVERIES = 0.05  # the expected share of flat places among those that g
 FEWEST_CELLS = 60  # ten for each coefficient of a quadratic; with fewer, its standard error is itself too uncertain
 MOST_CELLS = 20_000  # larger data is sampled, which bounds the time
 CENTRES = 600  # neighbourhoods overlap so much that more fits would add nothing
-MOST_FEATURES = 64  # wider data is measured along this many main axes of the surface, in which it bends
+MOST_FEATURES = 64  # wider data is measured along this many principal axes of the decoded surface
 BLOCK_VALUES = 2**21  # the values of the neighbourhoods that are fitted at once
 
 
@@ -33,8 +33,8 @@ def regional_curvature(manifold: Manifold, x: Matrix, n_neighbors: int | None) -
     sample = spread_rows(len(manifold.codes), MOST_CELLS)
     cells, surface = manifold.transform_data(to_tensor(take_rows(x, manifold.kept[sample]))), manifold.decoded
     if cells.shape[1] > MOST_FEATURES:
-        survey = surface[spread_rows(len(surface), CENTRES)]
-        axes = torch.linalg.svd(survey - survey.mean(0), full_matrices=False)[2][:MOST_FEATURES].T
+        subset = surface[spread_rows(len(surface), CENTRES)]
+        axes = torch.linalg.svd(subset - subset.mean(0), full_matrices=False)[2][:MOST_FEATURES].T
         cells, surface = cells @ axes, surface @ axes
     if n_neighbors is None:
         count = default_neighbors(len(sample))
@@ -63,23 +63,23 @@ def regional_curvature(manifold: Manifold, x: Matrix, n_neighbors: int | None) -
 
 def _fit(decoded: Tensor, observed: Tensor, distances: Tensor) -> Tensor:
     """The curvature and its standard error, for neighbourhoods (n, cells, features) in the order of `distances`."""
-    # Weights that fall to zero at the rim let the estimate change smoothly from place to place.
+    # Weights that fall to zero at the neighbourhood's edge let the estimate change smoothly from place to place.
     weights = (1 - (distances / distances[:, -1:].clamp(min=1e-30)).square())[..., None]
     offsets = decoded - (weights * decoded).sum(1, keepdim=True) / weights.sum(1, keepdim=True).clamp(min=1e-30)
     u, v = _plane(offsets, weights).unbind(2)
     design = torch.stack([torch.ones_like(u), u, v, u * u / 2, u * v, v * v / 2], dim=2)
     solver = torch.linalg.pinv(design.mT @ (weights * design), hermitian=True) @ (weights * design).mT
     coefficients = solver @ observed
-    # The fit leans towards each cell by its leverage, which hides that much of the cell's noise.
+    # Leave-one-out residuals: ordinary ones understate each cell's noise by its leverage.
     leverage = (design * solver.mT).sum(2, keepdim=True)
     residuals = (observed - design @ coefficients) / (1 - leverage).clamp(min=1e-6)
 
     tangents, triangle = torch.linalg.qr(coefficients[:, 1:3].mT)
     residuals -= residuals @ tangents @ tangents.mT
     uu, uv, vv = (coefficients[:, 3:] - coefficients[:, 3:] @ tangents @ tangents.mT).unbind(1)
-    # Gauss' equation, less what each cell's noise adds to it by being multiplied with itself.
-    own = ((solver[:, 3] * solver[:, 5] - solver[:, 4] ** 2) * residuals.square().sum(2)).sum(1)
-    gauss = (uu * vv - uv * uv).sum(1) - own
+    # The Gauss equation, minus the bias from the square of each cell's noise.
+    bias = ((solver[:, 3] * solver[:, 5] - solver[:, 4] ** 2) * residuals.square().sum(2)).sum(1)
+    gauss = (uu * vv - uv * uv).sum(1) - bias
     influence = (solver[:, 3:].mT * (residuals @ torch.stack([vv, -2 * uv, uu], dim=2))).sum(2)
     # Single precision leaves the cells this much noise, even on a perfect plane.
     error = influence.norm(dim=1) + torch.finfo(torch.float32).eps * observed[:, 0].square().sum(1).clamp(min=1) ** 0.5
@@ -87,7 +87,7 @@ def _fit(decoded: Tensor, observed: Tensor, distances: Tensor) -> Tensor:
 
 
 def _plane(offsets: Tensor, weights: Tensor) -> Tensor:
-    """Coordinates of unit variance along the two main axes of each neighbourhood."""
+    """Coordinates of unit variance along the two principal axes of each neighbourhood."""
     axes = torch.linalg.eigh(offsets.mT @ (weights * offsets))[1][..., -2:]
     plane = offsets @ axes
     return plane / plane.std(1, keepdim=True).clamp(min=1e-30)

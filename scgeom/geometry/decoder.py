@@ -34,9 +34,9 @@ class CellGeometry(NamedTuple):
 class Decoder:
     """A fitted function from the map to the data, in the units of both.
 
-    You get one from :func:`scgeom.get.decoder`, or as the `decoder_` of a :class:`scgeom.GeometricAutoencoder`. Called
-    on a tensor of map points `z`, it returns `frame.inverse_transform(network(chart.transform(z)))`, so it can be passed
-    to the functions of `scgeom.geometry`.
+    You get one from :func:`scgeom.get.model` after :func:`scgeom.tl.geometry`, or as the `decoder_` of a
+    :class:`scgeom.GeometricAutoencoder`. It can be passed to the functions of `scgeom.geometry`: called on a tensor of
+    map points `z`, it returns `frame.inverse_transform(network(chart.transform(z)))`.
 
     Parameters
     ----------
@@ -56,7 +56,7 @@ class Decoder:
     >>> import scgeom
     >>> adata = scgeom.datasets.surface(500)
     >>> scgeom.tl.geometry(adata, "warped")
-    >>> decoder = scgeom.get.decoder(adata, "warped")
+    >>> decoder = scgeom.get.model(adata, "warped")
     >>> points = adata.obsm["X_warped"][:5]
     >>> decoder.inverse_transform(points).shape
     (5, 20)
@@ -152,9 +152,9 @@ class Decoder:
 
         def compare(cells: Tensor, at: Tensor) -> tuple[Tensor, Tensor]:
             decoded = self.network(self.chart.transform(at)).flatten(1)
-            # In the frame's units, so that an outlier or a gap does not count as all the variance.
-            entered = self.frame.transform(cells)
-            sums = torch.stack([entered.sum(0), entered.square().sum(0), (entered - decoded).square().sum(0)])
+            # Variance is measured on scaled data, so that an outlier or a gap does not dominate it.
+            scaled = self.frame.transform(cells)
+            sums = torch.stack([scaled.sum(0), scaled.square().sum(0), (scaled - decoded).square().sum(0)])
             return ((cells - self.frame.inverse_transform(decoded)) / self.frame.scale).norm(dim=1), sums
 
         def of_block(block: Matrix, rows: slice) -> tuple[Tensor, Tensor]:

@@ -22,10 +22,10 @@ CELLS_PER_EXPERT = 3  # of the sample that tells whether experts can help
 CLEAR_GAIN = 0.95  # local experts replace the network if they leave at most this share of its error
 NEGLIGIBLE = 1e-4  # a smaller gain, as a share of the variance, is not worth the network's smoothness
 MOST_CELLS = 2**15  # a decoder has a few hundred coefficients for each feature, and gains nothing from more cells
-MOST_VALUES = 2**28
-EXPERT_VALUES = 2**25
-FEWEST_FOR_EXPERTS = 100
-LONGEST_MAP = 4  # a map that is more elongated than this was stretched
+MOST_VALUES = 2**28  # cells times features that are read: 1 GB in single precision
+EXPERT_VALUES = 2**25  # cells times features to which local experts are fitted
+FEWEST_FOR_EXPERTS = 100  # with fewer distinct cells, local experts are not tried
+LONGEST_MAP = 4  # a map with a larger aspect ratio is taken to be stretched by its units
 CHECKED_VALUES = 2**23  # the early check of wide data takes fewer cells, so that it stays quick
 
 
@@ -46,7 +46,7 @@ def check_spans(x: Matrix, dims: int) -> None:
 @torch.inference_mode(False)
 @torch.no_grad()
 def fit_decoder(z: np.ndarray, x: Matrix, rng: np.random.Generator) -> FittedDecoder:
-    """The smooth function that best takes each cell's place `z` on a map to its data `x`."""
+    """The smooth function that best takes each cell's position `z` on a map to its data `x`."""
     points, cells = _sample(z, x, rng)
     if (points == points[0]).all():
         raise ValueError("All cells lie on one point of the map, so it has no geometry.")
@@ -55,13 +55,13 @@ def fit_decoder(z: np.ndarray, x: Matrix, rng: np.random.Generator) -> FittedDec
         # Copies of a cell say nothing new, and would outweigh the others.
         points, cells = points[kept], cells[kept]
     chart, frame = RobustScaler.fit(points, rng), RobustScaler.fit(cells, rng)
-    points, cells = chart.transform(points), in_blocks(frame.transform, cells)
+    points, cells = chart.transform(points), frame.transform_in_blocks(cells)
     spanning_axes(cells, z.shape[1], rng)
     whiten = _whitening(points)
     network, history = fit_smooth(points @ whiten, cells, rng)
     network.compose_input(whiten)
-    decoder, tried = _with_experts(Decoder(network, frame, chart), points, cells, rng, CLEAR_GAIN)
-    return FittedDecoder(decoder, tried or history)
+    decoder, errors = _with_experts(Decoder(network, frame, chart), points, cells, rng, CLEAR_GAIN)
+    return FittedDecoder(decoder, errors or history)
 
 
 @one_thread()
@@ -69,17 +69,16 @@ def fit_decoder(z: np.ndarray, x: Matrix, rng: np.random.Generator) -> FittedDec
 def with_enough_capacity(decoder: Decoder, z: np.ndarray, x: Matrix, rng: np.random.Generator, gain: float) -> Decoder:
     """`decoder`, or local experts in its place if their error on held-out cells is below `gain` times its own.
 
-    One network gives the steadiest metric, but cannot hold dozens of islands, or follow a tear.
+    One network gives the most stable metric, but cannot fit dozens of islands or a tear in the map.
     """
     points, cells = _sample(z, x, rng)
-    return _with_experts(
-        decoder, decoder.chart.transform(points), in_blocks(decoder.frame.transform, cells), rng, gain
-    )[0]
+    points, cells = decoder.chart.transform(points), decoder.frame.transform_in_blocks(cells)
+    return _with_experts(decoder, points, cells, rng, gain).decoder
 
 
 def _sample(z: np.ndarray, x: Matrix, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     rows = random_rows(len(z), min(MOST_CELLS, MOST_VALUES // x.shape[1]), rng)
-    # The cells as they are, in the frame's units, and less what the decoder gives.
+    # Three copies are held: the cells, the scaled cells, and the residuals.
     check_dense((len(rows), x.shape[1]), 4, FEWER_FEATURES, copies=3)
     return to_tensor(z[rows]), to_tensor(take_rows(x, rows))
 
@@ -87,28 +86,29 @@ def _sample(z: np.ndarray, x: Matrix, rng: np.random.Generator) -> tuple[Tensor,
 def _with_experts(
     decoder: Decoder, points: Tensor, cells: Tensor, rng: np.random.Generator, gain: float
 ) -> FittedDecoder:
-    """The points and cells are in the network's units."""
+    """Try local experts in place of the decoder's network. The points and cells are scaled already."""
     kept = distinct_rows(points)[0]
     kept = kept[random_rows(len(kept), EXPERT_VALUES // cells.shape[1] + FEWEST_FOR_EXPERTS, rng)]
     if len(kept) < FEWEST_FOR_EXPERTS or points.shape[1] > 3:
         return FittedDecoder(decoder, {})
     points, cells = points[kept], cells[kept]
-    residuals, transform = in_blocks(decoder.network, points) - cells, _unstretching(points)
-    # Experts can gain up to twice what neighbours share. Mostly that is too little, and fitting them is spared.
+    residuals, transform = in_blocks(decoder.network, points) - cells, _aspect_correction(points)
+    # Experts can remove at most twice the error that neighbours share. If that is too little, they are not fitted.
     if 2 * _shared_error(points @ transform, residuals, rng) < _needed_gain(residuals, gain):
         return FittedDecoder(decoder, {})
     island = find_islands(points @ transform, cells)
-    settled = np.flatnonzero(island >= 0)
-    points, cells, island = points[settled], cells[settled], island[settled]
+    on_island = np.flatnonzero(island >= 0)
+    points, cells, island = points[on_island], cells[on_island], island[on_island]
     experts = place_experts(points @ transform, island, transform, rng)
-    tried = solve_experts(experts, points @ transform, cells, rng)
-    if not residuals[settled].square().mean() - tried["reconstruction"].min() > _needed_gain(residuals[settled], gain):
+    errors = solve_experts(experts, points @ transform, cells, rng)
+    residuals = residuals[on_island]
+    if not residuals.square().mean() - errors["reconstruction"].min() > _needed_gain(residuals, gain):
         return FittedDecoder(decoder, {})
-    return FittedDecoder(replace(decoder, network=experts), tried)
+    return FittedDecoder(replace(decoder, network=experts), errors)
 
 
 def _needed_gain(residuals: Tensor, gain: float) -> float:
-    """By how much experts must lower the error. Their metric is the less steady the more noise there is."""
+    """By how much experts must lower the error. Noisy data needs more, since noise makes their metric unstable."""
     error = float(residuals.square().mean())
     return (1 - gain + min(error, 1) / 2) * error + NEGLIGIBLE
 
@@ -117,19 +117,19 @@ def _shared_error(points: Tensor, residuals: Tensor, rng: np.random.Generator) -
     """The part of the mean squared residual that is common to cells which a local expert would cover together."""
     rows = random_rows(len(points), CELLS_PER_EXPERT * expert_count(len(points)), rng)
     nearest = KDTree(points[rows].numpy()).query(points.numpy(), [1, 2])[1]
-    own = rows[nearest[:, 0]] == np.arange(len(points))
-    return float((residuals * residuals[rows[np.where(own, nearest[:, 1], nearest[:, 0])]]).mean())
+    is_self = rows[nearest[:, 0]] == np.arange(len(points))
+    return float((residuals * residuals[rows[np.where(is_self, nearest[:, 1], nearest[:, 0])]]).mean())
 
 
-def _unstretching(points: Tensor) -> Tensor:
-    """The matrix that undoes an extreme stretch of a map, as by its units, and otherwise only turns it."""
+def _aspect_correction(points: Tensor) -> Tensor:
+    """The matrix that undoes an extreme stretch of a map, as by its units, and otherwise only rotates it."""
     variances, axes = torch.linalg.eigh(points.double().T.cov().view(points.shape[1], -1))
     excess = (variances[-1] / variances.clamp(min=1e-30) / LONGEST_MAP**2).clamp(min=1)
     return (axes * (excess * excess.clamp(max=LONGEST_MAP**2)).sqrt()).float()
 
 
 def _whitening(points: Tensor) -> Tensor:
-    """The matrix that gives the points unit covariance, and the same orientation however the map is turned."""
+    """The matrix that gives the points unit covariance, and the same orientation however the map is rotated."""
     centred = (points - points.mean(0)).double()
     variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
     if not variances[0] > 1e-11 * variances[-1]:

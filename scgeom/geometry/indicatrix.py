@@ -10,8 +10,9 @@ from torch import Tensor
 from ..ops.runtime.entry import public_call
 from .metric import eigenvalues
 
-ELLIPSES = 170
-FEWEST_CELLS = 5  # fewer are strays, where a decoder has seen too little
+ELLIPSES = 170  # about this many are drawn by default
+NODE_RADIUS = 0.4  # in grid steps; a node needs cells within this distance
+FEWEST_CELLS = 5  # a decoder is unreliable where there are fewer cells
 
 
 class Ellipses(NamedTuple):
@@ -54,10 +55,10 @@ def indicatrices(metric: Tensor) -> Ellipses:
 
 
 def nodes_on_cells(z: np.ndarray, spacing: float) -> np.ndarray:
-    """The nodes of a square grid that have cells close by: a decoder knows nothing of empty space."""
+    """The nodes of a square grid that have cells close by: a decoder is unreliable in empty space."""
     position = z.astype(np.float64) / spacing
     node = position.round()
-    close = np.square(position - node).sum(1) < 0.4**2
+    close = np.square(position - node).sum(1) < NODE_RADIUS**2
     nodes, counts = np.unique(node[close, 0] + 1j * node[close, 1], return_counts=True)
     if len(nodes):
         nodes = nodes[counts >= min(3, 0.1 * np.median(counts))]
@@ -75,7 +76,7 @@ def central_cells(z: np.ndarray, spacing: float) -> np.ndarray:
         if free[place] and around[place] >= min(FEWEST_CELLS, np.median(around[square])):
             chosen.append(place)
             free[tree.query_ball_point(places[place], spacing)] = False
-    # Those chosen last lie on the rims. A few steps of k-means move each to the middle of its cells.
+    # Those chosen last lie at the edges. A few steps of k-means move each to the middle of its cells.
     centres = places[chosen]
     for _ in range(3):
         distance, owner = KDTree(centres).query(places)
@@ -103,5 +104,5 @@ def grid_spacing(z: np.ndarray) -> float:
     spacing = widest = float((high - low).max() or np.ptp(z, axis=0).max()) / np.sqrt(wanted)
     for _ in range(6):
         spacing *= np.sqrt(max(len(nodes_on_cells(z, spacing)), 1) / wanted)
-    # Any finer, and the ellipses would be specks.
+    # A finer grid would make the ellipses too small to read.
     return float(np.clip(spacing, widest / 3, widest))

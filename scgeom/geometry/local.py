@@ -18,9 +18,10 @@ INDEX_FIELDS = ("neighbours", "homes")
 class LocalExperts(nn.Module):
     """y = Σ_k w_k(u) [1, (u - centre_k) / width_k] @ coefficients_k, where u = z @ `transform`.
 
-    The weights w are Gaussians of the `widths`, scaled to sum to 1. A point's nearest of the `sites` names its expert
-    among the `homes`, and only that expert's `neighbours` are blended (-1 is none). Those lie on one island of the
-    map, so nothing leaks across a gap. `smoothness` is the weight that the fit gave to agreement between experts.
+    The weights w are Gaussians of the `widths`, scaled to sum to 1. A point is assigned to the nearest of the `sites`,
+    and `homes` holds each site's expert. Only that expert's `neighbours` are blended (-1 is padding). They lie on one
+    island of the map, so no blend crosses a gap. `smoothness` is the weight that the fit gave to agreement between
+    experts.
     """
 
     transform: Tensor
@@ -38,13 +39,13 @@ class LocalExperts(nn.Module):
             self.register_buffer(name, fields[name])
         self.tree = KDTree(to_numpy(self.sites))
 
-    def home(self, u: Tensor) -> Tensor:
+    def assign(self, u: Tensor) -> Tensor:
         nearest = self.tree.query(np.nan_to_num(to_numpy(u)).clip(-1e18, 1e18))[1]
         return self.homes[torch.from_numpy(nearest).to(u.device)]
 
-    def basis(self, u: Tensor, home: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def basis(self, u: Tensor, assigned: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For each point: the experts that it blends, their weights, and [1, its offset from each]."""
-        experts = self.neighbours[home]
+        experts = self.neighbours[assigned]
         absent, experts = experts < 0, experts.clamp(min=0)
         offsets = (u[:, None] - self.centres[experts]) / self.widths[experts, None]
         logits = (-0.5 * offsets.square().sum(2)).masked_fill(absent, -torch.inf)
@@ -60,25 +61,25 @@ class LocalExperts(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         u = z @ self.transform
-        experts, weights, linear = self.basis(u, self.home(u))
+        experts, weights, linear = self.basis(u, self.assign(u))
         return self._combine(experts, weights[:, :, None] * linear)
 
     def with_jacobian(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """The output and its exact Jacobians (n, outputs, inputs)."""
         u = z @ self.transform
-        experts, weights, linear = self.basis(u, self.home(u))
+        experts, weights, linear = self.basis(u, self.assign(u))
         shares, widths, columns = weights[:, :, None] * linear, self.widths[experts], []
         for axis in range(1, linear.shape[2]):
-            pull = -linear[:, :, axis] / widths  # the slope of each log weight, before they are scaled
-            slopes = shares * (pull - (weights * pull).sum(1, keepdim=True))[:, :, None]
+            log_slopes = -linear[:, :, axis] / widths  # of the weights, before they are normalised
+            slopes = shares * (log_slopes - (weights * log_slopes).sum(1, keepdim=True))[:, :, None]
             slopes[:, :, axis] += weights / widths
             columns.append(self._combine(experts, slopes))
         return self._combine(experts, shares), (torch.stack(columns, dim=1).mT @ self.transform.T)
 
     def hidden(self, z: Tensor) -> Tensor:
-        """Smooth functions that suit the map, as a network's last layer has: the weights, and the first outputs."""
+        """Smooth features of the map, like a network's last hidden layer: the weights and the first outputs."""
         u = z @ self.transform
-        experts, weights, linear = self.basis(u, self.home(u))
+        experts, weights, linear = self.basis(u, self.assign(u))
         dense = weights.new_zeros(len(u), len(self.centres)).scatter_add_(1, experts, weights)
         return torch.cat([dense, self._combine(experts, weights[:, :, None] * linear)[:, :64]], dim=1)
 

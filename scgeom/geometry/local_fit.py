@@ -16,18 +16,19 @@ from ..ops.runtime.threads import in_parallel, spans
 from ..ops.search.kmeans import k_means
 from .local import LocalExperts
 
-MOST_EXPERTS = 400  # beside one for each island; the solve takes their cube
+MOST_EXPERTS = 400  # plus one for each island; the solver's time grows with the cube of their number
 BLENDED = 16  # experts at any point; further ones would weigh under a thousandth
 JUMP = 4  # an edge this many times longer than its ends' usual ones, on the map or in the data, crosses a gap
-SMALLEST_ISLAND = 8
+SMALLEST_ISLAND = 8  # the cells of a smaller component are outliers
 OVERLAP = 0.6  # an expert's width, over its distance to the next ones
-SMOOTHNESS = 10.0 ** np.arange(-2, 6)
-REFITS = 2
-TOLERANCE = 0.002  # of the held-out error, for the sake of a smoother fit
+SMOOTHNESS = 10.0 ** np.arange(-2, 6)  # the candidate weights of the penalty on disagreement
+REFITS = 2  # how often the residuals are fitted again (iterated Tikhonov regularisation)
+HELD_OUT = 0.25  # the share of the cells on which the smoothness is chosen
+TOLERANCE = 0.002  # a smoother fit is preferred if its held-out error is at most this share higher
 
 
 def find_islands(u: Tensor, x: Tensor) -> np.ndarray:
-    """Each cell's island of the map; -1 for strays. Neighbours on the map are joined unless a gap lies between."""
+    """Each cell's island of the map; -1 for outliers. Neighbours on the map are joined unless a gap lies between."""
     n, k = len(u), min(10, len(u) - 1)
     on_map, near = KDTree(u.numpy()).query(u.numpy(), range(2, k + 2))
     ends = torch.from_numpy(near)
@@ -38,8 +39,8 @@ def find_islands(u: Tensor, x: Tensor) -> np.ndarray:
         joined &= lengths <= JUMP * np.minimum(usual[:, None], usual[near])
     graph = sparse.csr_matrix((np.ones(joined.sum()), near[joined], np.r_[0, joined.sum(1).cumsum()]), (n, n))
     island = connected_components(graph, directed=False)[1]
-    settled = np.bincount(island)[island] >= SMALLEST_ISLAND
-    return np.where(settled, island, -1) if settled.mean() > 0.5 else np.zeros(n, dtype=int)
+    on_island = np.bincount(island)[island] >= SMALLEST_ISLAND
+    return np.where(on_island, island, -1) if on_island.mean() > 0.5 else np.zeros(n, dtype=int)
 
 
 def expert_count(n_cells: int) -> int:
@@ -47,7 +48,7 @@ def expert_count(n_cells: int) -> int:
 
 
 def place_experts(u: Tensor, island: np.ndarray, transform: Tensor, rng: np.random.Generator) -> LocalExperts:
-    """Experts without coefficients, on the points `u`, none of which is a stray."""
+    """Experts without coefficients, on the points `u`, none of which is an outlier."""
     count = expert_count(len(u))
     piece = k_means(u, count, rng, CPU)[1][:, 0].numpy()
     member = membership(island.astype(np.int64) * count + piece)
@@ -55,14 +56,14 @@ def place_experts(u: Tensor, island: np.ndarray, transform: Tensor, rng: np.rand
     centres, islands = member.T @ points / sizes[:, None], np.zeros(len(sizes), dtype=int)
     islands[member.indices] = island
     radii = np.sqrt(member.T @ np.square(points - centres[member.indices]).sum(1) / sizes) + 1e-6
-    apart = np.linalg.norm(centres[:, None] - centres, axis=2)
-    apart[islands[:, None] != islands] = np.inf
-    nearest = np.sort(apart, axis=1)[:, 1:5]
+    distances = np.linalg.norm(centres[:, None] - centres, axis=2)
+    distances[islands[:, None] != islands] = np.inf
+    nearest = np.sort(distances, axis=1)[:, 1:5]
     spacing = np.where(np.isfinite(nearest), nearest, 0).sum(1) / np.isfinite(nearest).sum(1).clip(1)
     widths = np.maximum(OVERLAP * spacing, radii)
-    # An expert weighs most at another's cells if their edge is few of its own widths away.
-    order = ((apart - 2 * radii[:, None]) / widths - 1e9 * np.eye(len(sizes))).argsort(1)[:, :BLENDED]
-    neighbours = np.where(np.isfinite(np.take_along_axis(apart, order, 1)), order, -1)
+    # Each expert's neighbours are those that come closest to its cells, measured in their own widths.
+    order = ((distances - 2 * radii[:, None]) / widths - 1e9 * np.eye(len(sizes))).argsort(1)[:, :BLENDED]
+    neighbours = np.where(np.isfinite(np.take_along_axis(distances, order, 1)), order, -1)
     sites, homes = _sites(points, member.indices, centres, islands)
     floats = {"centres": centres, "widths": widths, "sites": sites, "smoothness": np.ones(1)}
     return LocalExperts(
@@ -102,11 +103,13 @@ class Equations(NamedTuple):
 
     @classmethod
     def of(cls, experts: LocalExperts, u: Tensor, x: Tensor) -> "Equations":
-        (count, terms), home = experts.coefficients.shape[:2], experts.home(u)
+        (count, terms), assigned = experts.coefficients.shape[:2], experts.assign(u)
         sums, own = np.zeros((count * terms, count * terms + x.shape[1])), np.zeros((count, terms, terms))
-        home, order = home.sort(stable=True)
-        _, weights, linear = experts.basis(u[order].double(), home)
-        groups = (part.split(home.bincount(minlength=count).tolist()) for part in (weights, linear, x[order].double()))
+        assigned, order = assigned.sort(stable=True)
+        _, weights, linear = experts.basis(u[order].double(), assigned)
+        groups = (
+            part.split(assigned.bincount(minlength=count).tolist()) for part in (weights, linear, x[order].double())
+        )
         features = np.arange(count * terms, sums.shape[1])
         for blended, weight, plain, values in zip(experts.neighbours.numpy(), *groups):
             blended = blended[blended >= 0]
@@ -123,13 +126,13 @@ class Equations(NamedTuple):
         return Equations(*(a + b for a, b in zip(self, other)))  # type: ignore[operator, arg-type]
 
     def matrix(self, smoothness: float) -> Tensor:
-        """A faint ridge holds the experts that no cell reaches, and outweighs rounding in the weights."""
+        """A small ridge keeps the system solvable despite experts without cells and rounding in the weights."""
         matrix = self.gram.add(self.disagreement, alpha=smoothness)
         matrix.diagonal().add_(1e-9 * (1 + smoothness + matrix.diagonal()))
         return matrix
 
     def solve(self, smoothness: float) -> Tensor:
-        """What each solution leaves is fitted again and added, which takes the shrinkage out of broad features."""
+        """The residuals are fitted again and added, which undoes the shrinkage of large-scale structure."""
         factor = torch.linalg.cholesky(self.matrix(smoothness))
 
         def solved(right: Tensor) -> Tensor:
@@ -150,7 +153,7 @@ def solve_experts(experts: LocalExperts, u: Tensor, x: Tensor, rng: np.random.Ge
 
     The smoothest fit is taken whose error on held-out cells is close to the least.
     """
-    held = torch.from_numpy(rng.random(len(u)) < 0.25)
+    held = torch.from_numpy(rng.random(len(u)) < HELD_OUT)
     fitted, held_out = in_parallel(lambda rows: Equations.of(experts, u[rows], x[rows]), (~held, held))
     errors = np.array(in_parallel(lambda value: held_out.error(fitted.solve(value)), SMOOTHNESS)).clip(min=1e-30)
     best, allowed = errors.argmin(), errors.min() * (1 + TOLERANCE)

@@ -1,4 +1,4 @@
-"""The part of a decoder's surface that cells stand on. The decoder has seen nothing else."""
+"""The data manifold: the part of a decoder's surface that is covered by cells. Elsewhere the decoder extrapolates."""
 
 from copy import deepcopy
 from functools import cached_property
@@ -18,13 +18,21 @@ from .decoder import Decoder
 from .local import LocalExperts
 from .network import Network
 
-NEIGHBOURS = 20
-AROUND = 10  # the neighbour whose distance is a cell's reach
-WIDEST_GAP = 10  # typical reaches; nothing is joined across more
+NEIGHBOURS = 20  # on the map; the candidates for a cell's edges in the graph
+RADIUS_NEIGHBOUR = 10  # the distance to this neighbour is a cell's radius
+WIDEST_GAP = 10  # no edge is longer than this many median radii
+LONGEST_EDGE = 2  # within an island, no edge is longer than this many radii of either end
+LARGEST_RADIUS = 3  # on the map, in median radii, so that an outlier does not cover empty space
 
 
 class Manifold:
-    """Works in the network's own coordinates and double precision; it takes and gives the user's units."""
+    """A decoder together with the cells at `z` on its map, and their neighbour graph.
+
+    It works in the network's scaled coordinates and in double precision. `transform` and `inverse_transform` convert
+    map points from and to the user's units, and a decoded length times `scale` is a length in the data.
+
+    Duplicate points count once: `codes` holds the rows `kept` of `z`, and `place` gives each cell's row in `codes`.
+    """
 
     def __init__(self, decoder: Decoder, z: np.ndarray) -> None:
         assert isinstance(decoder.network, Network | LocalExperts)
@@ -69,47 +77,48 @@ class Manifold:
         return distances, indices
 
     @cached_property
-    def _steps(self) -> tuple[np.ndarray, np.ndarray]:
-        """The decoded distances to each cell's neighbours on the map, and its reach among them."""
+    def _decoded_distances(self) -> tuple[np.ndarray, np.ndarray]:
+        """The decoded distances to each cell's neighbours on the map, and its radius among them."""
         near = self._nearest[1]
 
-        def chords(rows: slice) -> Tensor:
+        def of_block(rows: slice) -> Tensor:
             ends = self.decoded.index_select(0, torch.from_numpy(near[rows]).flatten())
             return ends.view(-1, near.shape[1], ends.shape[1]).sub_(self.decoded[rows, None]).norm(dim=2)
 
-        lengths = torch.cat(in_parallel(chords, spans(len(near), 256))).double().numpy() + 1e-12
-        return lengths, np.sort(lengths, axis=1)[:, min(AROUND, near.shape[1]) - 1]
+        lengths = torch.cat(in_parallel(of_block, spans(len(near), 256))).double().numpy() + 1e-12
+        return lengths, np.sort(lengths, axis=1)[:, min(RADIUS_NEIGHBOUR, near.shape[1]) - 1]
 
     @cached_property
     def spacing(self) -> np.ndarray:
-        """How far apart cells are on the surface around each. One cell's reach varies by a sixth by chance, so this
-        is a geometric mean: half its own, and half its neighbours'."""
-        logs = np.log(self._steps[1])
+        """The local distance between cells on the surface.
+
+        One cell's radius varies by a sixth by chance, so this is the geometric mean of its own and its neighbours'.
+        """
+        logs = np.log(self._decoded_distances[1])
         return np.exp((logs + logs[self._nearest[1]].mean(1)) / 2)
 
     @cached_property
     def graph(self) -> sparse.csr_matrix:
         """Cells that are neighbours on the map, joined by their decoded distance unless a gap lies between them."""
-        near, n, (lengths, reach) = self._nearest[1], len(self.codes), self._steps
-        possible = lengths <= WIDEST_GAP * np.median(reach)
+        near, n, (lengths, radius) = self._nearest[1], len(self.codes), self._decoded_distances
+        possible = lengths <= WIDEST_GAP * np.median(radius)
 
         def edges(chosen: np.ndarray) -> sparse.csr_matrix:
             return sparse.csr_matrix((lengths[chosen], near[chosen], np.r_[0, chosen.sum(1).cumsum()]), (n, n))
 
-        graph = edges(possible & (lengths <= 2 * np.minimum(reach[:, None], reach[near])))
-        # A stray cell hangs on the nearest island by one path, so that it can be reached but is no bridge.
+        short = possible & (lengths <= LONGEST_EDGE * np.minimum(radius[:, None], radius[near]))
+        graph = edges(short)
+        # An outlier is attached to the nearest island by one path, so it can be reached but cannot join two islands.
         label = connected_components(graph, directed=False)[1]
-        settled = np.flatnonzero(_on_an_island(label))
-        if 0 < len(settled) < n:
+        on_island = np.flatnonzero(_on_an_island(label))
+        if 0 < len(on_island) < n:
             candidates = edges(possible)
-            _, before, island = dijkstra(candidates, False, settled, return_predecessors=True, min_only=True)
-            strays = np.flatnonzero(before >= 0)
-            label[strays] = label[island[strays]]
-            graph = edges(
-                possible & (label[:, None] == label[near]) & (lengths <= 2 * np.minimum(reach[:, None], reach[near]))
-            )
-            hang = (self.decoded[strays] - self.decoded[before[strays]]).norm(dim=1).numpy() + 1e-12
-            graph = graph.maximum(sparse.csr_matrix((hang, (strays, before[strays])), (n, n)))
+            _, previous, island = dijkstra(candidates, False, on_island, return_predecessors=True, min_only=True)
+            outliers = np.flatnonzero(previous >= 0)
+            label[outliers] = label[island[outliers]]
+            graph = edges(short & (label[:, None] == label[near]))
+            links = (self.decoded[outliers] - self.decoded[previous[outliers]]).norm(dim=1).numpy() + 1e-12
+            graph = graph.maximum(sparse.csr_matrix((links, (outliers, previous[outliers])), (n, n)))
         return graph
 
     @cached_property
@@ -118,20 +127,20 @@ class Manifold:
         return connected_components(self.graph, directed=False)[1]
 
     @cached_property
-    def settled(self) -> np.ndarray:
-        """False for strays that lie too far from any island to hang on it."""
+    def on_island(self) -> np.ndarray:
+        """False for outliers that are too far from any island to be attached to it."""
         return _on_an_island(self.island)
 
     @cached_property
-    def map_reach(self) -> np.ndarray:
-        """How far on the map the surface counts as seen around each cell."""
-        reach = self._nearest[0][:, min(AROUND, len(self.codes) - 1) - 1]
-        return np.minimum(reach, 3 * np.median(reach))
+    def map_radius(self) -> np.ndarray:
+        """The radius on the map within which each cell supports the decoder."""
+        radius = self._nearest[0][:, min(RADIUS_NEIGHBOUR, len(self.codes) - 1) - 1]
+        return np.minimum(radius, LARGEST_RADIUS * np.median(radius))
 
-    def outside(self, points: Tensor) -> Tensor:
-        """Each point's distance from its nearest cell, in units of that cell's reach on the map."""
-        distance, cell = self.tree.query(points.nan_to_num(1e9, 1e9, -1e9).numpy())
-        return torch.from_numpy(distance / self.map_reach[cell])
+
+def nearest_cells(tree: KDTree, points: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """`tree.query` for points that may have diverged: those that are not finite count as very far away."""
+    return tree.query(points.nan_to_num(1e9, 1e9, -1e9).numpy())
 
 
 def _on_an_island(label: np.ndarray) -> np.ndarray:

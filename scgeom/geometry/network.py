@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ..ops.arrays.matrix import to_numpy, to_tensor
 
-WIDTH = 64
+WIDTH = 64  # the units of each hidden layer in the fast preset
 
 
 def _silu_slope(before: Tensor, after: Tensor) -> Tensor:
@@ -59,7 +59,7 @@ class Network(nn.Module):
             weights[1] /= frequencies[:, None]
             biases[0], activations[0] = rng.uniform(-np.pi, np.pi, WIDTH), "sin"
         elif n_in <= 4:
-            # With few inputs the first layer's bends must be spread over them.
+            # With few inputs the first layer's nonlinearities must be spread over their range.
             weights[0], biases[0] = 2 * weights[0], 10 * biases[0]
         return cls([*weights, np.zeros((WIDTH, n_out))], [*biases, np.zeros(n_out)], linear, activations)
 
@@ -97,7 +97,7 @@ class Network(nn.Module):
         return output, (tangent @ (weight @ weight.T)).transpose(0, 1) @ tangent.permute(1, 2, 0)
 
     def _with_tangents(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The output, and the last hidden layer's derivatives, which ride along with the activations."""
+        """The output, and the last hidden layer's derivatives, computed in forward mode with the activations."""
         hidden, tangent = x, None
         for (weight, bias), name in zip(self.layers, self.activations):
             activate, slope = ACTIVATIONS[name]
@@ -114,13 +114,13 @@ class Network(nn.Module):
         return output.sigmoid() if self.squashed else output
 
     def compose_input(self, matrix: Tensor) -> None:
-        """From now on, take as input what `matrix` turns into the input so far."""
+        """Change the weights so that the new network(x) is the old network(x @ matrix)."""
         for weight in (self.layers[0][0], self.linear):
             if weight is not None:
                 weight.data = matrix @ weight.data
 
     def compose_output(self, matrix: Tensor) -> None:
-        """From now on, give the output so far times `matrix`."""
+        """Change the weights so that the new network(x) is the old network(x) @ matrix."""
         for weight in (*self.layers[-1], self.linear):
             if weight is not None:
                 weight.data = weight.data @ matrix

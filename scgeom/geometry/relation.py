@@ -11,28 +11,30 @@ from ..ops.runtime.threads import one_thread
 from ..ops.search.nearest import nearest
 from .decoder import Decoder
 
-CHECKED_CELLS = 2000
-FEWEST_CELLS = 30
-LEAST_SHARE = 0.03
+CHECKED_CELLS = 2000  # the size of the random sample that is tested
+FEWEST_CELLS = 30  # smaller data is not tested
+NEIGHBOURS = 5
+LEAST_SHARE = 0.03  # neighbours on the map must share at least this much of the variance in the data
+STANDARD_ERRORS = 4  # that share must also be this many standard errors above zero
 TOO_LITTLE = "The map has too little relation to the data for its geometry to mean anything"
 
 
 @one_thread()
 def warn_if_unrelated(decoder: Decoder, z: np.ndarray, x: Matrix) -> None:
-    """Judged by the map's neighbours and not by the decoder, which could learn a few cells by heart."""
+    """Warn if neighbours on the map are not alike in the data. The decoder's fit is no test, since it can overfit."""
     if len(z) < FEWEST_CELLS:
         return
     rng = np.random.default_rng(0)
     rows = random_rows(len(z), CHECKED_CELLS, rng)
     points, cells = decoder.chart.transform(to_tensor(z[rows])), decoder.frame.transform(to_tensor(take_rows(x, rows)))
     points, cells = (points - points.mean(0)) / points.std(0).clamp(min=1e-30), cells - cells.mean(0)
-    beside = nearest(points, points, 6, zeros=1)[1]
-    others = beside != torch.arange(len(rows), device="cpu")[:, None]
-    likeness = sum((cells * cells[column]).sum(1) * other for column, other in zip(beside.T, others.T))
-    share = likeness / (5 * cells.square().sum(1).mean())
+    near = nearest(points, points, NEIGHBOURS + 1, zeros=1)[1]
+    others = near != torch.arange(len(rows), device="cpu")[:, None]
+    covariance = sum((cells * cells[column]).sum(1) * other for column, other in zip(near.T, others.T))
+    share = covariance / (NEIGHBOURS * cells.square().sum(1).mean())
     if cells.shape[1] > 2 * z.shape[1] and _is_noise(cells, rng):
         warn(f"{TOO_LITTLE}: the data cannot be told from noise. It has no main direction, and no groups.")
-    elif share.mean() < max(LEAST_SHARE, 4 * float(share.std()) / len(rows) ** 0.5):
+    elif share.mean() < max(LEAST_SHARE, STANDARD_ERRORS * float(share.std()) / len(rows) ** 0.5):
         warn(
             f"{TOO_LITTLE}: its neighbours share {max(float(share.mean()), 0):.0%} of the variance. Pass the data "
             "that it was made from with use_rep=."
@@ -46,5 +48,7 @@ def _is_noise(cells: Tensor, rng: np.random.Generator) -> bool:
     if principal_axes(cells, 1, rng)[0][0] > 1.1 * (1 + (d / n) ** 0.5) ** 2 * cells.square().mean():
         return False
     shuffled = to_tensor(rng.permuted(cells.numpy(), axis=0))
-    real, by_chance = (nearest(part[:500], part, 6, zeros=1)[0][:, 1:].mean() for part in (cells, shuffled))
+    real, by_chance = (
+        nearest(part[:500], part, NEIGHBOURS + 1, zeros=1)[0][:, 1:].mean() for part in (cells, shuffled)
+    )
     return bool(real > 0.97 * by_chance)

@@ -16,22 +16,24 @@ from torch import Tensor
 
 from ..ops.arrays.matrix import to_numpy
 from . import surface
-from .manifold import Manifold
+from .manifold import Manifold, nearest_cells
 
 # At the edge of an evenly sampled sheet, cells have half as many neighbours and so this much more spacing. Up to
 # here a step costs its length, which keeps the geodesics of such a sheet exact.
 EVEN_SPACING = 2**0.5
-# Beyond, the cost grows with this power of the spacing: the inverse square of the density. A way through a third as
-# many cells must be nine times as short to win.
+# Beyond that, the cost grows with this power of the spacing: the inverse square of the density. A route through a
+# third as many cells must be nine times as short to win.
 COST_POWER = 4
 
 
 class Routes:
-    """Between cells of a manifold. A stray among the `ends` is joined to the nearest island by one step."""
+    """Shortest routes between cells of a manifold. An outlier among the `ends` is joined to the nearest island."""
 
     def __init__(self, manifold: Manifold, ends: list[int], *, prefer_dense: bool) -> None:
         self.manifold, self.ends, self.prefer_dense = manifold, manifold.place[ends], prefer_dense
-        self.strays = np.unique(self.ends[~manifold.settled[self.ends]]) if manifold.settled.any() else self.ends[:0]
+        self.outliers = (
+            np.unique(self.ends[~manifold.on_island[self.ends]]) if manifold.on_island.any() else self.ends[:0]
+        )
 
     @cached_property
     def sparseness(self) -> np.ndarray:
@@ -47,15 +49,15 @@ class Routes:
     @cached_property
     def steps(self) -> sparse.csr_matrix:
         manifold = self.manifold
-        if not len(self.strays):
+        if not len(self.outliers):
             return manifold.graph
-        settled = np.flatnonzero(manifold.settled)
-        shore = settled[torch.cdist(manifold.decoded[self.strays], manifold.decoded[settled]).argmin(1).numpy()]
-        gaps = (self._decode(manifold.codes[self.strays]) - self._decode(manifold.codes[shore])).norm(dim=1).numpy()
-        joins = sparse.csr_matrix((gaps / manifold.scale + 1e-12, (self.strays, shore)), manifold.graph.shape)
+        on_island = np.flatnonzero(manifold.on_island)
+        nearest = on_island[torch.cdist(manifold.decoded[self.outliers], manifold.decoded[on_island]).argmin(1).numpy()]
+        gaps = (self._decode(manifold.codes[self.outliers]) - self._decode(manifold.codes[nearest])).norm(dim=1).numpy()
+        joins = sparse.csr_matrix((gaps / manifold.scale + 1e-12, (self.outliers, nearest)), manifold.graph.shape)
         return manifold.graph.maximum(joins)
 
-    def _cheapest(self, root: int) -> np.ndarray:
+    def _predecessors(self, root: int) -> np.ndarray:
         """The cell before each on its cheapest route from `root`; negative if there is none."""
         costs, weight = self.steps.tocoo(copy=True), self.sparseness**COST_POWER
         costs.data *= (weight[costs.row] + weight[costs.col]) / 2
@@ -63,7 +65,7 @@ class Routes:
 
     def distances(self) -> np.ndarray:
         """The length of each cell's route from the first end."""
-        before = self._cheapest(self.ends[0])
+        before = self._predecessors(self.ends[0])
         reached = np.flatnonzero(before >= 0)
         taken = sparse.csr_matrix((np.ones(len(reached)), (before[reached], reached)), self.steps.shape)
         tree = self.steps.maximum(self.steps.T).multiply(taken)
@@ -88,7 +90,7 @@ class Routes:
         return self.manifold.inverse_transform(points), along
 
     def _leg(self, first: int, last: int, n_points: int, on_cells: bool) -> Tensor | None:
-        network, before, route = self.manifold.network, self._cheapest(first), [last]
+        network, before, route = self.manifold.network, self._predecessors(first), [last]
         while before[route[-1]] >= 0:
             route.append(before[route[-1]])
         if route[-1] != first and on_cells:
@@ -102,14 +104,15 @@ class Routes:
         return min(paths, key=lambda points: self._lengths(points)[-1])
 
     def _corridor(self, route: np.ndarray) -> np.ndarray:
-        """The cells that a route may be straightened over: those with no less company than it has beside them."""
+        """The cells over which a route may be straightened: those at least as dense as the route's nearest cell."""
         places = self.manifold.tree.data
-        beside = route[KDTree(places[route]).query(places)[1]]
-        return np.union1d(np.flatnonzero(self.sparseness <= self.sparseness[beside]), route)
+        nearest = route[KDTree(places[route]).query(places)[1]]
+        return np.union1d(np.flatnonzero(self.sparseness <= self.sparseness[nearest]), route)
 
     def _confine(self, corridor: np.ndarray, tree: KDTree, points: Tensor) -> Tensor:
-        distance, nearest = tree.query(points.nan_to_num(1e9, 1e9, -1e9).numpy())
-        cells, excess = self.manifold.codes[corridor[nearest]], distance / self.manifold.map_reach[corridor[nearest]]
+        """Move the points back to within the radius of the corridor's nearest cell."""
+        distance, nearest = nearest_cells(tree, points)
+        cells, excess = self.manifold.codes[corridor[nearest]], distance / self.manifold.map_radius[corridor[nearest]]
         return cells + (points - cells) / torch.from_numpy(excess).clamp(min=1)[:, None]
 
     @cached_property
@@ -117,7 +120,7 @@ class Routes:
         return deepcopy(self.manifold.decoder.network).double()
 
     def _decode(self, codes: Tensor) -> Tensor:
-        """The network sees gaps between islands shortened, so lengths are measured after leaving its frame."""
+        """Decode to the data's units, in which lengths are measured: the scaler shortens gaps between islands."""
         cells, root = (
             self.manifold.decoder.frame.inverse_transform(self._network(codes)).detach(),
             self.manifold.metric_root,

@@ -1,4 +1,4 @@
-"""Data in a network's units: centred, of unit scale, and with extreme distances shortened."""
+"""Scaling data for a network: centring it, bringing it to unit scale, and shortening extreme distances."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,25 +14,30 @@ from ..ops.arrays.matrix import random_rows, to_numpy, to_tensor
 from ..ops.runtime.device import CPU
 from ..ops.runtime.threads import in_blocks
 
-SURVEY_ROWS = 1000
+SAMPLE_ROWS = 1000  # the scaler is fitted to this many cells, since single linkage needs all their distances
+CHECKED_ROWS = 2**15  # this many cells are searched for islands that the sample missed
+FEWEST_MISSED = 10  # fewer cells outside all known islands count as outliers
+GAP_STEP = 1.2  # a split is tried only if its narrowest gap is this much wider than the next one
 GAP = 2.5  # islands lie further apart than this many island radii, and are moved to just that distance
-CLIP = 5.0  # a cell further than this many radii from its island is pulled in
+CLIP = 5.0  # a cell further than this many radii from its island is clipped to that distance
 
 
 @dataclass(frozen=True)
 class RobustScaler:
     """One scale for all features, and a shift for each far-apart island; most data has one island.
 
-    Shifts leave Jacobians alone. Without them a gap or an outlier would set the scale, and all
+    Shifts do not change Jacobians. Without them a gap or an outlier would set the scale, and all
     structure within the islands would be too small for a network to resolve.
     """
 
     centres: Tensor
     """The islands' centres in the data, (islands, d)."""
     places: Tensor
-    """Where each centre goes."""
+    """The same centres after scaling."""
     scale: float
+    """The divisor of all features: the standard deviation within islands."""
     limit: float
+    """The largest distance of a scaled cell from its island's centre."""
 
     @classmethod
     def identity(cls, n_features: int, scale: float = 1.0) -> Self:
@@ -41,24 +46,26 @@ class RobustScaler:
 
     @classmethod
     def fit(cls, x: Tensor, rng: np.random.Generator) -> Self:
-        survey = _survey(x, rng)
-        frame = cls._around(survey, x.device)
-        if len(frame.centres) == 1 or len(x) <= len(survey):
-            return frame
-        # Among many islands the survey may miss some, whose cells would be pulled in like outliers.
-        cells = x[random_rows(len(x), 2**15, rng)]
-        away = (cells - frame.centres[_nearest(cells, frame.centres)]).norm(dim=1)
-        missed = cells[away > GAP * frame.limit * frame.scale / CLIP]
-        if len(missed) < 10:
-            return frame
-        return cls._around(np.r_[survey, to_numpy(missed[random_rows(len(missed), SURVEY_ROWS // 4, rng)])], x.device)
+        sample = _sample_rows(x, rng)
+        scaler = cls._from_sample(sample, x.device)
+        if len(scaler.centres) == 1 or len(x) <= len(sample):
+            return scaler
+        # Among many islands the sample may miss some, whose cells would be clipped like outliers.
+        cells = x[random_rows(len(x), CHECKED_ROWS, rng)]
+        distances = (cells - scaler.centres[_nearest(cells, scaler.centres)]).norm(dim=1)
+        missed = cells[distances > GAP * scaler.limit * scaler.scale / CLIP]
+        if len(missed) < FEWEST_MISSED:
+            return scaler
+        return cls._from_sample(
+            np.r_[sample, to_numpy(missed[random_rows(len(missed), SAMPLE_ROWS // 4, rng)])], x.device
+        )
 
     @classmethod
-    def _around(cls, survey: np.ndarray, device: torch.device) -> Self:
-        island, radius = _find_islands(survey)
-        members = [survey[island == label] for label in np.argsort(-np.bincount(island), kind="stable")]
+    def _from_sample(cls, sample: np.ndarray, device: torch.device) -> Self:
+        island, radius = _find_islands(sample)
+        members = [sample[island == label] for label in np.argsort(-np.bincount(island), kind="stable")]
         centres = np.stack([part.mean(0) for part in members])
-        scale = np.sqrt(sum(np.square(part - part.mean(0)).sum() for part in members) / survey.size)
+        scale = np.sqrt(sum(np.square(part - part.mean(0)).sum() for part in members) / sample.size)
         places = _close_gaps(centres, GAP * radius) / scale
         places -= np.average(places, axis=0, weights=[len(part) for part in members])
         return cls(to_tensor(centres, device), to_tensor(places, device), float(scale), CLIP * radius / scale)
@@ -72,7 +79,12 @@ class RobustScaler:
             offset *= (self.limit / offset.norm(dim=1, keepdim=True)).clamp_(max=1)
         return offset.add_(self.places[island])
 
+    def transform_in_blocks(self, x: Tensor) -> Tensor:
+        """`transform` for many rows: in parallel, and without large temporary arrays."""
+        return in_blocks(self.transform, x)
+
     def inverse_transform(self, y: Tensor) -> Tensor:
+        """Back to the original units. Clipping is not undone."""
         island = _nearest(y, self.places)
         return (y - self.places[island]) * self.scale + self.centres[island]
 
@@ -91,7 +103,7 @@ class RobustScaler:
 
 def robust_scale(x: Tensor, rng: np.random.Generator) -> Tensor:
     """`x` at unit scale, with outliers and wide gaps shortened."""
-    return in_blocks(RobustScaler.fit(x, rng).transform, x)
+    return RobustScaler.fit(x, rng).transform_in_blocks(x)
 
 
 def _nearest(x: Tensor, points: Tensor) -> Tensor | slice:
@@ -100,15 +112,15 @@ def _nearest(x: Tensor, points: Tensor) -> Tensor | slice:
     return torch.cdist(x.detach(), points.to(x), compute_mode="donot_use_mm_for_euclid_dist").argmin(1)
 
 
-def _survey(x: Tensor, rng: np.random.Generator) -> np.ndarray:
+def _sample_rows(x: Tensor, rng: np.random.Generator) -> np.ndarray:
     """Random rows that are not all the same."""
-    survey = to_numpy(x[random_rows(len(x), SURVEY_ROWS, rng)], np.float64)
-    if (survey == survey[0]).all():
-        others = x[(x != to_tensor(survey[0], x.device)).any(1)]
+    sample = to_numpy(x[random_rows(len(x), SAMPLE_ROWS, rng)], np.float64)
+    if (sample == sample[0]).all():
+        others = x[(x != to_tensor(sample[0], x.device)).any(1)]
         if not len(others):
             raise ValueError("All cells are identical, so there is nothing to map. Check the input.")
-        survey = np.concatenate([survey, to_numpy(others[:SURVEY_ROWS], np.float64)])
-    return survey
+        sample = np.concatenate([sample, to_numpy(others[:SAMPLE_ROWS], np.float64)])
+    return sample
 
 
 def _radius(points: np.ndarray, island: np.ndarray) -> float:
@@ -125,7 +137,7 @@ def _find_islands(points: np.ndarray) -> tuple[np.ndarray, float]:
     gaps = tree[::-1, 2]
     # Among a handful of cells any close pair would pass for an island.
     for count in range(len(points) // 3, 1, -1):
-        if gaps[count - 2] > 1.2 * gaps[count - 1]:
+        if gaps[count - 2] > GAP_STEP * gaps[count - 1]:
             island = fcluster(tree, count, "maxclust") - 1
             radius = _radius(points, island)
             if gaps[count - 2] > GAP * radius > 1e-6 * np.abs(np.median(points, axis=0)).max() + 1e-9 * gaps[count - 2]:

@@ -8,10 +8,10 @@ from ..ops.arrays.matrix import to_numpy, to_tensor
 from ..ops.runtime.threads import blocks, in_blocks, in_parallel
 from .network import Network
 
-N_UNITS = 256
-SHARPNESS = 4.5  # a unit bends within about the inverse of this, in deviations of the map
+N_UNITS = 256  # of the hidden layer
+SHARPNESS = 4.5  # a unit bends within about the inverse of this, in standard deviations of the map
 PENALTIES = np.logspace(-9, 0, 46)  # as shares of the largest variance among the units
-DEGREE_COST = 1.4  # plain cross-validation now and then fits noise; this factor cures it (Kim & Gu 2004)
+DEGREE_COST = 1.4  # plain cross-validation sometimes overfits; this factor prevents it (Kim & Gu 2004)
 
 
 def fit_smooth(points: Tensor, cells: Tensor, rng: np.random.Generator) -> tuple[Network, dict[str, np.ndarray]]:
@@ -30,7 +30,7 @@ def fit_smooth(points: Tensor, cells: Tensor, rng: np.random.Generator) -> tuple
         return features.T @ torch.cat([features, x], dim=1)
 
     sums = torch.stack(in_parallel(products, zip(blocks(points), blocks(cells)))).sum(0)
-    # What the linear path can fit is taken out of the units and the cells alike.
+    # The linear part is regressed out of both the hidden units and the cells.
     linear = torch.linalg.solve(sums[: dims + 1, : dims + 1], sums[: dims + 1, dims + 1 :])
     rest = sums[dims + 1 :, dims + 1 :] - sums[dims + 1 :, : dims + 1] @ linear
     plane = linear[:, N_UNITS:].float()
@@ -44,18 +44,18 @@ def fit_smooth(points: Tensor, cells: Tensor, rng: np.random.Generator) -> tuple
 def _ridge(gram: Tensor, cross: Tensor, targets: Tensor, freedom: int) -> tuple[Tensor, Tensor]:
     """The coefficients, and the error of each penalty if all directions shared it.
 
-    Each main direction of the fit gets its own penalty, by generalised cross-validation. One for all would flatten
-    the few directions that follow the map, for the sake of the many that are noise.
+    Each principal axis of the fit gets its own penalty, by generalised cross-validation. A shared one would shrink
+    the few directions that follow the map, because most directions are noise.
     """
     variances, modes = torch.linalg.eigh(gram)
     variances, cross = variances.clamp(min=0), modes.T @ cross
     penalties = torch.from_numpy(PENALTIES) * variances[-1].clamp(min=1e-6)
     inverse = 1 / (variances + penalties[:, None])
     kept = variances * inverse
-    room = (1 - DEGREE_COST * kept.sum(1, keepdim=True) / max(freedom, 1)).clamp(min=1e-6)
+    residual_freedom = (1 - DEGREE_COST * kept.sum(1, keepdim=True) / max(freedom, 1)).clamp(min=1e-6)
 
     def errors(squared_cross: Tensor, squares: Tensor) -> Tensor:
-        return (squares - ((2 - kept) * inverse) @ squared_cross).maximum(1e-7 * squares) / room.square()
+        return (squares - ((2 - kept) * inverse) @ squared_cross).maximum(1e-7 * squares) / residual_freedom.square()
 
     shared = errors(cross.square().sum(1, keepdim=True), targets.square().sum(1).double().sum())[:, 0]
     axes = torch.linalg.svd(cross * inverse[shared.argmin(), :, None].sqrt(), full_matrices=False)[2].T

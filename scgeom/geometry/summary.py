@@ -1,4 +1,4 @@
-"""Figures of a whole fit, kept so that plots of subsets share one centre and one scale."""
+"""Statistics of a whole fit, kept so that plots of subsets share one centre and one scale."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,9 @@ from ..ops.arrays.matrix import Matrix, spread_rows
 from ..populations.explained import explained_within
 from .decoder import CellGeometry
 from .indicatrix import grid_spacing
+
+# In grid steps: the largest long semi-axis of nine indicatrices in ten, and the largest radius of the median one.
+LONG_AXIS, MEDIAN_RADIUS = 0.48, 0.3
 
 
 class Summary(NamedTuple):
@@ -25,19 +28,21 @@ class Summary(NamedTuple):
 
     @classmethod
     def of(cls, z: np.ndarray, x: Matrix, cells: CellGeometry) -> "Summary":
-        kept = distinct_rows(z)[0]  # a heap of copies is one place on the map
+        kept = distinct_rows(z)[0]  # duplicate points count once
         z, logdet = z[kept], cells.logdet[kept].astype(np.float64)
         low, high = np.quantile(logdet, [0.05, 0.95]).tolist()
         spacing = scale = 0.0
         if z.shape[1] == 2:
             spacing = grid_spacing(z[spread_rows(len(z), 20_000)])
             long_axis = np.exp(-logdet / 4) * np.sqrt(cells.anisotropy[kept])
-            scale = spacing * min(0.48 / np.quantile(long_axis, 0.9), 0.3 / np.exp(-np.median(logdet) / 4))
+            scale = spacing * min(
+                LONG_AXIS / np.quantile(long_axis, 0.9), MEDIAN_RADIUS / np.exp(-np.median(logdet) / 4)
+            )
         within = explained_within(x, cells.residual)
         return cls(cells.variance_explained, float(logdet.mean()), low, high, spacing, float(scale), within)
 
     @property
     def explained(self) -> str:
-        """In words. Format 1 did not measure the share within populations."""
+        """The variance explained, in words. Records of format 1 lack the share within populations."""
         total, within = f"{max(self.variance_explained, 0):.0%} of the variance", self.variance_explained_within
         return total if np.isnan(within) else f"{total}, {max(within, 0):.0%} within populations"

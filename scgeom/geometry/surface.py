@@ -12,6 +12,9 @@ from ..ops.runtime.docstrings import explained
 from ..ops.runtime.entry import public_call
 from .metric import Function, jacobian
 
+MOST_ITERATIONS = 60  # of a geodesic's optimisation
+STEP_LENGTHS = (1, 0.3, 0.1, 0.02)  # the line search takes the first of these that lowers the energy
+
 
 def _with_jacobian(decoder: Function, z: Tensor) -> tuple[Tensor, Tensor]:
     return (
@@ -63,7 +66,7 @@ def gaussian_curvature(decoder: Function, z: Tensor) -> Tensor:
     return ((uu * vv).sum(1) - uv.square().sum(1)) / (jac.mT @ jac).det().clamp(min=1e-30)
 
 
-def _carry(vectors: Tensor, here: Tensor, there: Tensor) -> Tensor:
+def _transport(vectors: Tensor, here: Tensor, there: Tensor) -> Tensor:
     """Map directions (n, l, m), moved between two close points by their Jacobians. Projecting onto the new tangent
     plane turns them as parallel transport does, and their lengths are restored."""
     before = here @ vectors
@@ -103,24 +106,24 @@ def parallel_transport(decoder: Function, path: Tensor, vector: Tensor) -> Tenso
     """
     jacobians, vectors = jacobian(decoder, path)[:, None], [vector.to(path)[None, :, None]]
     for here, there in itertools.pairwise(jacobians):
-        vectors.append(_carry(vectors[-1], here, there))
+        vectors.append(_transport(vectors[-1], here, there))
     return torch.cat(vectors)[..., 0]
 
 
 @torch.no_grad()
 def shoot(decoder: Function, z: Tensor, frames: Tensor, step: float, count: int) -> tuple[Tensor, Tensor]:
-    """Follow the geodesics from `z` along the first of the unit vectors `frames` (n, l, m), carrying all of them.
+    """Follow the geodesics from `z` along the first of the unit vectors `frames` (n, l, m), transporting them all.
 
     Returns the points (count + 1, n, l) and the frames there.
     """
-    points, carried, here = [z], [frames], jacobian(decoder, z)
+    points, transported, here = [z], [frames], jacobian(decoder, z)
     for _ in range(count):
-        middle = jacobian(decoder, points[-1] + step / 2 * carried[-1][..., 0])
-        halfway = _carry(carried[-1], here, middle)
+        middle = jacobian(decoder, points[-1] + step / 2 * transported[-1][..., 0])
+        halfway = _transport(transported[-1], here, middle)
         points.append(points[-1] + step * halfway[..., 0])
         here = jacobian(decoder, points[-1])
-        carried.append(_carry(halfway, middle, here))
-    return torch.stack(points), torch.stack(carried)
+        transported.append(_transport(halfway, middle, here))
+    return torch.stack(points), torch.stack(transported)
 
 
 @public_call
@@ -185,7 +188,7 @@ def geodesic(decoder: Function, guess: Tensor, n_points: int = 100, confine: Fun
     >>> path = scgeom.geometry.geodesic(paraboloid, ends, n_points=30)
     >>> length = scgeom.geometry.arc_lengths(paraboloid, path)[-1]
     """
-    path = _evenly(decoder, _evenly(lambda z: z, guess, 4 * n_points + len(guess)), n_points)
+    path = _resample(decoder, _resample(lambda z: z, guess, 4 * n_points + len(guess)), n_points)
     if len(path) < 3:
         return path
 
@@ -193,15 +196,15 @@ def geodesic(decoder: Function, guess: Tensor, n_points: int = 100, confine: Fun
         return float(decoder(points).flatten(1).diff(dim=0).square().sum())
 
     inner, dims, least = n_points - 2, path.shape[1], energy(path)
-    chain = 2 * torch.eye(inner).to(path) - sum(torch.ones(inner - 1).to(path).diag(side) for side in (-1, 1))
-    for _ in range(60):
+    laplacian = 2 * torch.eye(inner).to(path) - sum(torch.ones(inner - 1).to(path).diag(side) for side in (-1, 1))
+    for _ in range(MOST_ITERATIONS):
         y, jac = _with_jacobian(decoder, path)
         columns = jac[1:-1].mT.flatten(0, 1)
-        hessian = (columns @ columns.T) * torch.kron(chain, torch.ones(dims, dims).to(path))
+        hessian = (columns @ columns.T) * torch.kron(laplacian, torch.ones(dims, dims).to(path))
         hessian.diagonal().mul_(1 + 1e-9).add_(1e-30)
-        pull = (jac[1:-1].mT @ y.diff(n=2, dim=0)[..., None]).flatten()
-        move = torch.linalg.solve_ex(hessian, pull)[0].view(inner, dims).nan_to_num(0, 0, 0)
-        for share in (1, 0.3, 0.1, 0.02):
+        descent = (jac[1:-1].mT @ y.diff(n=2, dim=0)[..., None]).flatten()
+        move = torch.linalg.solve_ex(hessian, descent)[0].view(inner, dims).nan_to_num(0, 0, 0)
+        for share in STEP_LENGTHS:
             moved = path[1:-1] + share * move
             trial = torch.cat([path[:1], moved if confine is None else confine(moved), path[-1:]])
             if (lower := energy(trial)) < least:
@@ -212,7 +215,8 @@ def geodesic(decoder: Function, guess: Tensor, n_points: int = 100, confine: Fun
     return path
 
 
-def _evenly(decoder: Function, path: Tensor, count: int) -> Tensor:
+def _resample(decoder: Function, path: Tensor, count: int) -> Tensor:
+    """`count` points along `path`, evenly spaced after decoding."""
     along = arc_lengths(decoder, path)
     wanted = torch.linspace(0, 1, count).to(path) * along[-1]
     after = torch.searchsorted(along, wanted).clamp(1, len(path) - 1)

@@ -8,29 +8,31 @@ import torch
 from ..ops.search.kmeans import k_means
 from .survey import Survey
 
-CELLS_PER_PIECE = 12
-FULL_WEIGHT_FROM = 20  # cells; a smaller population would be learnt by heart
-POPULATION_LEAK = 0.25  # it gives groups like the cell types that people name
+CELLS_PER_PIECE = 12  # the mean size of the k-means clusters from which merging starts
+FULL_WEIGHT_FROM = 20  # cells; smaller populations weigh less, or they would be overfitted
+POPULATION_LEAK = 0.25  # this limit gives groups like the cell types that people name
 
 
-def find_populations(survey: Survey, leaks: Sequence[float], rng: np.random.Generator) -> list[np.ndarray]:
-    """Labels of the surveyed cells for each of the falling `leaks`: the share of a group's edges that may leave it.
+def find_populations(sketch: Survey, conductances: Sequence[float], rng: np.random.Generator) -> list[np.ndarray]:
+    """Labels of the sketch's cells for each of the descending limits in `conductances`.
 
-    The cells are cut into small pieces, and the piece that leaks most joins the one that it is closest to, again and
-    again. A noisy cloud so stays whole however many cells it holds, and the number of groups follows the structure.
+    A group's conductance is the share of its edges in the neighbour graph that leave it. The cells are first split
+    into small pieces by k-means. The group with the highest conductance is then merged with the one that it is most
+    connected to, until none exceeds the limit. A noisy cloud therefore stays whole however many cells it holds, and
+    the number of groups follows the structure of the data.
     """
-    count, neighbours = max(1, len(survey.x) // CELLS_PER_PIECE), survey.neighbours.numpy()
-    piece = _by_majority(k_means(survey.denoised, count, rng, survey.x.device)[1][:, 0].numpy(), neighbours)
+    count, neighbours = max(1, len(sketch.x) // CELLS_PER_PIECE), sketch.neighbours.numpy()
+    piece = _by_majority(k_means(sketch.denoised, count, rng, sketch.x.device)[1][:, 0].numpy(), neighbours)
     edges = np.bincount((piece[:, None] * count + piece[neighbours]).ravel(), minlength=count**2).reshape(count, -1)
     edges = (edges + edges.T).astype(float)
     volume, label, levels = edges.sum(1).clip(1), np.arange(count), []
     np.fill_diagonal(edges, 0)
     outside = edges.sum(1)
-    # A cut through a sheet severs few edges, and one through many dimensions many.
-    thickness = 1 - 2 / max(survey.dimension, 2.5)
-    for allowed in leaks:
-        while (leak := outside / volume).max() > allowed * thickness:
-            joining = leak.argmax()
+    # A cut through a 2-D sheet crosses fewer edges than one through a cloud, so the limit falls with the dimension.
+    dimension_factor = 1 - 2 / max(sketch.dimension, 2.5)
+    for allowed in conductances:
+        while (conductance := outside / volume).max() > allowed * dimension_factor:
+            joining = conductance.argmax()
             joined = (edges[joining] / np.sqrt(volume)).argmax()
             edges[joined] += edges[joining]
             edges[joining] = edges[:, joining] = edges[joined, joined] = edges[joined, joining] = 0

@@ -8,18 +8,18 @@ from .clusters import POPULATION_LEAK, find_populations
 from .size import Groups
 from .survey import Survey
 
-MOST_CELLS = 3000
-MOST_VALUES = 2**22
+MOST_CELLS = 3000  # the size of the random sample that is measured
+MOST_VALUES = 2**22  # cells times features; wide data gets a smaller sample
 
 
 @one_thread()
 def explained_within(x: Matrix, residuals: np.ndarray) -> float:
-    """From each cell's distance to its decoded place. Each population's outermost cells are left out."""
+    """`residuals` are the cells' distances to their decoded positions. Each population's outermost are left out."""
     rng = np.random.default_rng(0)
     rows = random_rows(len(residuals), min(MOST_CELLS, 100 + MOST_VALUES // x.shape[1]), rng)
     cells = to_tensor(take_rows(x, rows))
-    survey = Survey.of_raw(cells, rng)
-    groups = Groups.of_labels(find_populations(survey, [POPULATION_LEAK], rng)[0])
-    cores, left = groups.cores(cells.numpy()[survey.rows]), residuals[rows[survey.rows[groups.members]]].astype(float)
+    sketch = Survey.of_raw(cells, rng)
+    groups = Groups.of_labels(find_populations(sketch, [POPULATION_LEAK], rng)[0])
+    cores, errors = groups.cores(cells.numpy()[sketch.rows]), residuals[rows[sketch.rows[groups.members]]].astype(float)
     variance = np.square(cores.offsets * cores.inside).sum()
-    return float(1 - np.square(left[cores.inside[:, 0]]).sum() / variance) if variance else np.nan
+    return float(1 - np.square(errors[cores.inside[:, 0]]).sum() / variance) if variance else np.nan

@@ -52,9 +52,9 @@ def _hypergeometric_mean(
 ) -> np.ndarray:
     """The mean of `function(k, count)`, where k of a gene's `count` molecules are among `drawn` out of `total`."""
     mean = drawn * count / total
-    reach = TAIL * np.sqrt(mean * (1 - drawn / total)) + 3
-    low = np.maximum(np.maximum(mean - reach, 0).astype(np.int64), drawn + count - total)
-    lengths = np.minimum((mean + reach).astype(np.int64), np.minimum(count, drawn)) - low + 1
+    half_width = TAIL * np.sqrt(mean * (1 - drawn / total)) + 3
+    low = np.maximum(np.maximum(mean - half_width, 0).astype(np.int64), drawn + count - total)
+    lengths = np.minimum((mean + half_width).astype(np.int64), np.minimum(count, drawn)) - low + 1
     starts = lengths.cumsum() - lengths
     k = np.arange(lengths.sum()) + np.repeat(low - starts, lengths)
     count, others = np.repeat(count, lengths), np.repeat(total - count, lengths)

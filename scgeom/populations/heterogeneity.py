@@ -57,15 +57,15 @@ def measure(
 ) -> dict[tuple[int, int], Measured]:
     """By group and level, for those with enough cells. `x` holds whole counts with these `totals`, or any values."""
     groups = dict(_choose_cells(design, totals, rng))
-    everyone = [unit for units in groups.values() for unit in units]
+    all_units = [unit for units in groups.values() for unit in units]
     # Levels are compared within their group, and need share a depth only there.
-    common = _depth(everyone, totals) if design.levels is None and everyone else None
+    common = _depth(all_units, totals) if design.levels is None and all_units else None
     found = {}
     for group, cells in _read(x, groups):
         units = groups[group]
         sizes, levels = np.array([(len(unit.rows), unit.level) for unit in units]).T
         of_cell = np.repeat(np.arange(len(units)), sizes)
-        # Each level has the same say in the genes and axes, and each sample in its level.
+        # Each level has the same weight in the genes and axes, and each sample in its level.
         weights = (1 / (sizes * np.bincount(levels)[levels]))[of_cell]
         depth = common or _depth(units, totals)
         moments = Moments.of_values(cells) if totals is None else Moments.of_counts(cells, int(depth), weights)

@@ -10,17 +10,17 @@ from .parts import FEWEST_CELLS, find_parts
 from .size import CORE, Groups
 
 MOST_CELLS = 10_000  # of a group; its size is then known to about 1%
-MOST_VALUES = 2**24
-DRAWS = 2000
+MOST_VALUES = 2**24  # cells times features of one group; wide data gets fewer cells
+DRAWS = 2000  # the Monte Carlo draws behind each interval
 FAR = 6  # median radii; nine tenths of a round cloud lie within 1.8, and of a line within 2.5
 
 
 class LogSize(NamedTuple):
-    """A group's log size, each cell's influence on it, and its variance from doubt about the group's parts."""
+    """A group's log size, each cell's influence on it, and its variance over the ways to split it into parts."""
 
     value: float
     influence: np.ndarray
-    doubt: float
+    split_variance: float
 
 
 def log_size(points: np.ndarray) -> LogSize:
@@ -42,13 +42,13 @@ def _of_parts(points: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray
         # A cell outside the core acts as one at its edge, which it pushes outwards.
         offsets = offsets * np.minimum(1, radii[inside].max() / (radii + 1e-300))
         along = (offsets @ (core.T @ core) * offsets) if len(core) > core.shape[1] else np.square(offsets @ core.T)
-        pull = (np.square(core).sum() * np.square(offsets).sum(1) - along.sum(1)) / (2 * size * max(len(core) - 1, 1))
-        influence[groups.members[start : start + count]] = (pull - pull.mean()) / (CORE * count * sizes.sum())
+        effect = (np.square(core).sum() * np.square(offsets).sum(1) - along.sum(1)) / (2 * size * max(len(core) - 1, 1))
+        influence[groups.members[start : start + count]] = (effect - effect.mean()) / (CORE * count * sizes.sum())
     return float(np.log(sizes.sum())), influence
 
 
 def _without_far_cells(parts: Groups, points: np.ndarray) -> Groups:
-    """Cells on other islands that are too few to be a part of their own may still be more than the outermost tenth."""
+    """Drop far cells that are too few to form a part, but too many to be trimmed with the outermost tenth."""
     members = points[parts.members]
     radii = np.linalg.norm(members - parts.quantiles(members, 0.5)[parts.group], axis=1, keepdims=True)
     limit = FAR * parts.quantiles(radii, 0.5)[:, 0]
@@ -77,8 +77,8 @@ def compare_sizes(
             return [log_size(points) for points in (z[rows], to_numpy(cells[np.searchsorted(needed, rows)]))]
 
         for group, sides in zip(large, in_parallel(measure, large.tolist())):
-            values, influences, doubts = map(np.array, zip(*sides))
-            root = np.linalg.cholesky(influences @ influences.T + np.diag(doubts + 1e-12))
+            values, influences, split_variances = map(np.array, zip(*sides))
+            root = np.linalg.cholesky(influences @ influences.T + np.diag(split_variances + 1e-12))
             # The variance of squares rests on a few cells, so it has far fewer degrees of freedom than there are cells.
             logs[:, group] = values + np.r_[[[0, 0]], rng.standard_t(influences.shape[1] / 4, (DRAWS, 2)) @ root.T]
         logs[:, :, 1] += np.nan if x is None else 0

@@ -10,20 +10,20 @@ from ..ops.arrays.graph import membership
 from ..ops.arrays.matrix import spread_rows
 from .size import CORE
 
-FEWEST_CELLS = 10
+FEWEST_CELLS = 10  # a smaller group or part is not measured
 SMALLEST_PART = 1 / 7  # of the largest; smaller ones are mostly among the outermost tenth, which a size leaves out
-MOST_PIECES = 8
+MOST_PIECES = 8  # k-means splits a group into this many pieces, which are joined unless a gap lies between them
 # Distances between two pieces, in their deviations along that line. Pieces of one cloud or sheet are about 3.5 apart.
 GAPS = (5, 7, 9)
 
 
 def find_parts(points: np.ndarray) -> list[np.ndarray]:
-    """A label for each point at each of the `GAPS`. A group whose gap is doubtful is so measured both ways."""
+    """A label for each point at each of the `GAPS`. A group whose gap is borderline is thus measured both ways."""
     count = min(MOST_PIECES, len(points) // (FEWEST_CELLS + 5))
     if count < 2:
         return [np.zeros(len(points), dtype=int)] * len(GAPS)
     all_scores = _leading_scores(points)
-    scores = all_scores[_without_strays(all_scores)]
+    scores = all_scores[_without_outliers(all_scores)]
     piece = _pieces(scores, count)
     sizes = np.bincount(piece)
     centres = membership(piece).T @ scores / sizes[:, None]
@@ -43,17 +43,17 @@ def find_parts(points: np.ndarray) -> list[np.ndarray]:
     return levels
 
 
-def _without_strays(scores: np.ndarray) -> np.ndarray:
-    """All but the loneliest tenth. A few scattered cells would form a wide piece, which bridges any gap."""
-    reach = KDTree(scores).query(scores, [FEWEST_CELLS])[0][:, 0]
-    return reach <= np.quantile(reach, CORE)
+def _without_outliers(scores: np.ndarray) -> np.ndarray:
+    """All but the most isolated tenth. A few scattered cells would form a wide piece, which bridges any gap."""
+    radius = KDTree(scores).query(scores, [FEWEST_CELLS])[0][:, 0]
+    return radius <= np.quantile(radius, CORE)
 
 
 def _leading_scores(points: np.ndarray) -> np.ndarray:
     """On three principal axes, since in all dimensions any cut through a few cells looks like a gap."""
     centred = points - np.median(points, axis=0)
     radii = np.linalg.norm(centred, axis=1, keepdims=True)
-    centred *= np.minimum(1, 3 * np.quantile(radii, 0.9) / (radii + 1e-300))  # outliers must not take an axis
+    centred *= np.minimum(1, 3 * np.quantile(radii, 0.9) / (radii + 1e-300))  # outliers must not set an axis
     if centred.shape[1] <= 3:
         return centred
     sample = centred[spread_rows(len(centred), 1000)]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 CORE = 0.9  # the share of a population's cells that count; the outermost are left out
-SHEET = (0.5, 0.7)  # from a cloud to a sheet: the second axis' share of the variance that the first leaves
+SHEET = (0.5, 0.7)  # flatness rises from 0 to 1 over this range of λ_2 / (total variance - λ_1)
 
 
 def size_of(covariance: np.ndarray) -> np.ndarray:
@@ -43,7 +43,7 @@ class Groups:
 
     @cached_property
     def group(self) -> np.ndarray:
-        """Of each member."""
+        """The group of each member."""
         return np.repeat(np.arange(len(self.counts)), self.counts)
 
     @cached_property
@@ -54,7 +54,7 @@ class Groups:
         return np.add.reduceat(values, self.starts, axis=0)
 
     def quantiles(self, values: np.ndarray, share: float | np.ndarray) -> np.ndarray:
-        """Of each group, from (members, columns). One sort serves all, since each gets a range of its own."""
+        """Each group's quantile of `values` (members, columns). Groups are shifted apart, so one sort serves all."""
         low, span = values.min(0), np.ptp(values, axis=0).astype(np.float64) + 1e-300
         keys = np.sort((2 * self.group[:, None] + (values - low) / span).T).T
         position = self.starts + share * (self.counts - 1)
@@ -80,7 +80,7 @@ class Cores(NamedTuple):
     counts: np.ndarray
 
     def covariances(self) -> np.ndarray:
-        """For a map: it takes the square of the columns for each member."""
+        """Each core's covariance. Meant for maps: it holds a (columns, columns) matrix for each member."""
         products = (self.offsets * self.inside)[:, :, None] * self.offsets[:, None]
         return self.groups.sums(products) / (self.counts - 1).clip(1)[:, None, None]
 
@@ -94,7 +94,7 @@ class Cores(NamedTuple):
             return size_of(self.covariances())
         return np.array([size_of(gram) for gram in self._grams()])
 
-    def sheets(self) -> tuple[np.ndarray, np.ndarray]:
+    def sizes_and_flatness(self) -> tuple[np.ndarray, np.ndarray]:
         """The sizes, and how flat each group is, from 0 to 1. A flat sheet's size is its area: noise adds nothing."""
 
         def of(gram: np.ndarray) -> tuple[float, float]:

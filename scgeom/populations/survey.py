@@ -1,4 +1,4 @@
-"""A sample of the cells with what is known of their surroundings."""
+"""A sketch of the data: a sample of the cells that favours rare ones, with their neighbours and local noise."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,13 +14,14 @@ from ..ops.search.kmeans import k_means
 from ..ops.search.knn import knn
 
 MOST_CELLS = 8192  # about; their neighbours are searched exactly
-SCREENED_CELLS = 2**17
-NEIGHBOURS = 12
+SCREENED_CELLS = 2**17  # the sketch is drawn from a uniform sample of this many cells
+NEIGHBOURS = 12  # of each cell, within the sketch
+CENTRES = 128  # of the k-means clustering that decides which cells are rare
 
 
 @dataclass(frozen=True)
 class Survey:
-    """Distinct cells `x`, which are the `rows` of the data, on the CPU. Unusual cells are the likeliest to be in it."""
+    """Distinct cells `x`, which are the `rows` of the data, on the CPU. Rare cells are more likely to be included."""
 
     rows: np.ndarray
     x: Tensor
@@ -31,7 +32,7 @@ class Survey:
     def of(cls, x: Tensor, rng: np.random.Generator) -> "Survey":
         rows = random_rows(len(x), SCREENED_CELLS, rng)
         cells = x[rows].cpu()
-        kept = distinct_rows(cells)[0]  # a heap of copies is one cell
+        kept = distinct_rows(cells)[0]  # duplicates count once
         if len(kept) > MOST_CELLS:
             kept = kept[rng.random(len(kept)) < _sampling_chances(cells[kept], rng)]
         found = knn(cells := cells[kept], min(NEIGHBOURS, len(cells) - 1), exact=True)
@@ -39,7 +40,7 @@ class Survey:
 
     @classmethod
     def of_raw(cls, x: Tensor, rng: np.random.Generator) -> "Survey":
-        """Of cells in any units, which are first centred and brought to unit scale."""
+        """The sketch of cells in any units, which are first centred and brought to unit scale."""
         centred = x - column_medians(x)
         lengths = centred.abs().amax(1)
         return cls.of((centred / (lengths[lengths > 0].median() if lengths.any() else 1)).clamp_(-1e6, 1e6), rng)
@@ -48,26 +49,26 @@ class Survey:
     def dimension(self) -> float:
         return local_dimension(self.distances)
 
-    def around(self, values: Tensor) -> Tensor:
+    def neighbour_mean(self, values: Tensor) -> Tensor:
         """The mean of `values` (cells, columns) over each cell and its neighbours."""
         count = self.neighbours.shape[1]
         return (sum_rows(values, self.neighbours) + values) / (count + 1)
 
     @cached_property
     def denoised(self) -> Tensor:
-        return self.around(self.x)
+        return self.neighbour_mean(self.x)
 
     @cached_property
     def noise(self) -> Tensor:
         """The variance among a cell's neighbours: in a cloud, its noise; on a thin sheet, the spacing of the cells."""
         variance = (self.x[self.neighbours] - self.denoised[:, None]).square().sum(2).mean(1, keepdim=True)
-        return self.around(variance + 1e-6 * variance.median() + 1e-20)[:, 0]
+        return self.neighbour_mean(variance + 1e-6 * variance.median() + 1e-20)[:, 0]
 
-    def apart(self, rows: Tensor | slice, columns: Tensor | slice = slice(None)) -> Tensor:
-        """Squared distances between denoised cells, in units of their noise. Within one population they are small."""
+    def relative_distances(self, rows: Tensor) -> Tensor:
+        """Squared distances from the denoised `rows` to all denoised cells, in units of their noise."""
         unit = self.noise.rsqrt()
-        squared = squared_distances(self.denoised[rows], self.denoised[columns])
-        return squared.mul_(unit[rows, None]).mul_(unit[columns])
+        squared = squared_distances(self.denoised[rows], self.denoised)
+        return squared.mul_(unit[rows, None]).mul_(unit)
 
 
 def local_dimension(distances: Tensor) -> float:
@@ -77,10 +78,10 @@ def local_dimension(distances: Tensor) -> float:
 
 def _sampling_chances(x: Tensor, rng: np.random.Generator) -> np.ndarray:
     """Higher for cells that lie far from all k-means centres, or whose centre has few cells (Bachem et al. 2018)."""
-    centres, home = k_means(x, 128, rng, x.device)
-    home = home[:, 0]
-    sizes = home.bincount(minlength=len(centres)).clamp_(min=1)
-    means = torch.zeros_like(centres).index_add_(0, home, x) / sizes[:, None]
-    away = (x - means[home]).square_().sum(1)
-    need = (away / away.sum().clamp(min=1e-30) + 1 / (len(centres) * sizes[home])).double().numpy()
-    return (need * MOST_CELLS / need.sum()).clip(max=1)
+    centres, cluster = k_means(x, CENTRES, rng, x.device)
+    cluster = cluster[:, 0]
+    sizes = cluster.bincount(minlength=len(centres)).clamp_(min=1)
+    means = torch.zeros_like(centres).index_add_(0, cluster, x) / sizes[:, None]
+    squared = (x - means[cluster]).square_().sum(1)
+    sensitivity = (squared / squared.sum().clamp(min=1e-30) + 1 / (len(centres) * sizes[cluster])).double().numpy()
+    return (sensitivity * MOST_CELLS / sensitivity.sum()).clip(max=1)

@@ -72,10 +72,10 @@ def leading_variance(
     centred, bessel, sizes = _centred(moments.values, units), _bessel(units), np.bincount(units)
     for held in _folds(units, rng):
         axes = _leading_axes(moments, units, weights, ~held, rng)
-        reach, values, competition = (axes**2).sum(1), centred[held], moments.competition[held]
+        leverage, values, competition = (axes**2).sum(1), centred[held], moments.competition[held]
         # Each gene's term of the quadratic form, so that cells and genes add up to the same variance.
         terms = values * (values @ axes @ axes.T) * bessel[held, None] + competition * (competition @ axes @ axes.T)
-        terms += moments.diagonal[held] * reach
+        terms += moments.diagonal[held] * leverage
         by_cell[held] = terms.sum(1, dtype=float)
         by_gene += _means(terms, units[held]) * (np.bincount(units[held]) / sizes)[:, None]
     return by_cell, by_gene

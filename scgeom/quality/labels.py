@@ -10,7 +10,7 @@ def label_metrics(z: np.ndarray, neighbours: np.ndarray, codes: np.ndarray, rows
     """Accuracy is of the vote of each cell's `neighbours`; the others are measured on `rows`."""
     known, rows = codes >= 0, rows[codes[rows] >= 0]
     votes = codes[neighbours[known]]
-    # Each missing label is a vote of its own, for nothing, and loses ties.
+    # Each missing label gets a distinct high code, so that they never add up and they lose ties.
     votes = np.where(votes >= 0, votes, codes.max() + 1 + np.arange(votes.shape[1]))
     scores = {
         "knn_accuracy": float((mode(votes, axis=1).mode == codes[known]).mean()),

@@ -9,7 +9,7 @@ from ..ops.runtime.threads import block_values, in_parallel, spans
 from ..ops.search.nearest import smallest
 from ..ops.sums.pairs import Pairs, Points
 
-SPEARMAN_ROWS = 1000
+SPEARMAN_ROWS = 1000  # `spearman` ranks all distances among this many rows
 
 
 class Distances:
@@ -20,10 +20,10 @@ class Distances:
         self.unit = 2 * float(centred.norm(dim=1).max()) or 1.0
         self.points, self.n = Points(centred / self.unit), len(x)
         self.blocks = spans(self.n, max(16, block_values(centred.device) // self.n))
-        # One of the two furthest points is at least half their distance from the centre, as few are.
+        # One end of the longest distance is at least half of it from the centre, so only such points are searched.
         radius = self.points.rows.norm(dim=1)
-        reach = float((self.points.rows - self.points.rows[radius.argmax()]).norm(dim=1).max())
-        outer = self.points.rows[radius >= reach / 2 - 1e-9]
+        lower_bound = float((self.points.rows - self.points.rows[radius.argmax()]).norm(dim=1).max())
+        outer = self.points.rows[radius >= lower_bound / 2 - 1e-9]
         self.largest = max(in_parallel(self._furthest, outer.split(self.blocks[0].stop)))
 
     def _furthest(self, rows: Tensor) -> float:
@@ -40,7 +40,7 @@ class Distances:
         return torch.stack([quick_exp(small * -1000).sum(1).double(), self.n - loss])
 
     def ranks(self) -> np.ndarray:
-        """Of the distances among the first rows, centred; ties share their mean rank."""
+        """The centred ranks of the distances among the first rows; ties share their mean rank."""
         first = slice(0, min(self.n, SPEARMAN_ROWS))
         squared = Pairs(self.points, first, first).squared_distance.numpy()
         values = squared[~np.tri(len(squared), dtype=bool)].astype(np.float32)
@@ -96,5 +96,5 @@ def pairwise_metrics(data: Distances, maps: list[Distances]) -> list[dict[str, f
 
 
 def _roots(squared: Tensor) -> Tensor:
-    """rsqrt is several times quicker than sqrt on CPUs."""
+    """Square roots, by way of rsqrt, which is several times quicker than sqrt on CPUs."""
     return (squared + 1e-36).rsqrt_().mul_(squared)

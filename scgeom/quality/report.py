@@ -20,9 +20,11 @@ from ..ops.validation.memory import FEWER_FEATURES, check_dense
 from .labels import label_metrics
 from .pairwise import Distances, pairwise_metrics
 
-NEIGHBOURS = 15
-RECALL_ROWS = 2000
+NEIGHBOURS = 15  # of `knn15` and of each cell's recall
+RECALL_ROWS = 2000  # `knn15` is the mean over this many cells, whose neighbours are searched exactly
+FEWEST_ROWS, MOST_ROWS = 2000, 7000  # the bounds on the default `rows`, a tenth of the cells
 SORTED_COLUMNS = 50  # of the data, which with the maps' own are enough to tell cells apart
+# The metrics of `mean_rank`: -1 where higher is better, and 1 where lower is.
 RANKED = {"knn": -1, "trust": -1, "spearman": -1, "kl_0.1": 1, "kl_100": 1, "stress_fit": 1}
 
 
@@ -149,7 +151,7 @@ def mean_rank(scores: Sequence[Mapping[str, float]]) -> np.ndarray:
 
 
 def _neighbours(points: Tensor, exact_rows: np.ndarray, *, all_cells: bool) -> np.ndarray:
-    """Of all cells, exactly at least for `exact_rows`; or of those alone."""
+    """The nearest neighbours of all cells, or only of `exact_rows`. Those of `exact_rows` are always exact."""
     k, wanted = min(NEIGHBOURS, len(points) - 1), np.arange(len(points)) if all_cells else exact_rows
     if points.shape[1] <= 3:
         near = KDTree(points.numpy(), balanced_tree=False).query(points[wanted], k + 1, workers=-1)[1]
@@ -165,7 +167,7 @@ def _neighbours(points: Tensor, exact_rows: np.ndarray, *, all_cells: bool) -> n
 
 
 def _default_rows(n: int) -> np.ndarray:
-    return np.random.default_rng(0).permutation(n)[: max(2000, min(7000, n // 10))]
+    return np.random.default_rng(0).permutation(n)[: max(FEWEST_ROWS, min(MOST_ROWS, n // 10))]
 
 
 def _shuffled(rows: np.ndarray, points: Sequence[Tensor]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Resizing a whole map: each island flows and is scaled on its own, and then the islands are placed again."""
+"""Resizing a whole map: each island is deformed and scaled on its own, and then the islands are placed again."""
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -13,10 +13,10 @@ from .flow import flow
 from .islands import arrange, find_islands
 from .targets import Targets, find_groups, measure_targets
 
-FLOW_CELLS = 3000  # of an island, shared among its populations
+FLOW_CELLS = 3000  # the cells that guide an island's deformation, shared among its populations
 # The weight of shear against that of sizes. Groups that were found, and not named, are less sure and disagree more.
 STIFFNESS = {"named": 0.02, "found": 0.4}
-AREA_PER_SIZE = 14  # of a disc
+AREA_PER_SIZE = 14  # the area of a uniform disc over its size
 
 
 @one_thread()
@@ -32,11 +32,11 @@ def resize_map(z: np.ndarray, x: Matrix, labels: np.ndarray | None, rng: np.rand
     if targets is None:
         logger.warning(f"There are no two populations of {FEWEST_CELLS} cells to compare, so the map stays as it is.")
         return z.astype(np.float32)
-    cells, home = Groups.of_labels(island), island[[rows[0] for rows in targets.rows]]
+    cells, island_of_part = Groups.of_labels(island), island[[rows[0] for rows in targets.rows]]
     members = np.split(cells.members, cells.starts[1:])
 
     def reshape(label: int) -> np.ndarray:
-        own = np.flatnonzero(home == label)
+        own = np.flatnonzero(island_of_part == label)
         if np.bincount(targets.kinds[own], minlength=1).max() < 2:
             return z[members[label]]
         here = targets.only(own, max(150, FLOW_CELLS // len(own)))
@@ -46,22 +46,25 @@ def resize_map(z: np.ndarray, x: Matrix, labels: np.ndarray | None, rng: np.rand
         shapes, moved = in_parallel(reshape, range(len(members))), np.empty_like(z)
     moved[cells.members] = np.concatenate(shapes)
     before, drawn = (targets.groups.cores(points, targets.cores).sizes() for points in (z, moved))
-    growth, measured = _growth_of_islands(targets, np.log(drawn), home, len(shapes)), np.isin(range(len(shapes)), home)
+    growth, measured = (
+        _growth_of_islands(targets, np.log(drawn), island_of_part, len(shapes)),
+        np.isin(range(len(shapes)), island_of_part),
+    )
     # The total area stays, and so do the map's units. An island without a measured population keeps its scale.
     first = targets.kinds == targets.kinds[0]
-    scales = np.sqrt(np.exp(growth) * before[first].sum() / (drawn * np.exp(growth[home]))[first].sum())
+    scales = np.sqrt(np.exp(growth) * before[first].sum() / (drawn * np.exp(growth[island_of_part]))[first].sum())
     shapes = [(shape - np.median(shape, axis=0)) * scale for shape, scale in zip(shapes, np.where(measured, scales, 1))]
     centres = arrange(shapes, cells.quantiles(z[cells.members], 0.5), AREA_PER_SIZE * before[first].sum())
     moved[cells.members] = np.concatenate([shape + centre for shape, centre in zip(shapes, centres)])
     return moved.astype(np.float32)
 
 
-def _growth_of_islands(targets: Targets, log_drawn: np.ndarray, home: np.ndarray, count: int) -> np.ndarray:
+def _growth_of_islands(targets: Targets, log_drawn: np.ndarray, island_of_part: np.ndarray, count: int) -> np.ndarray:
     """The log factor on each island's area that best gives its parts their sizes, up to a factor for each kind."""
-    missing, total = targets.log_sizes - log_drawn, np.bincount(home, targets.importance, count) + 1e-30
+    deficit, total = targets.log_sizes - log_drawn, np.bincount(island_of_part, targets.importance, count) + 1e-30
     for _ in range(5):
-        growth = np.bincount(home, missing * targets.importance, count) / total
-        missing -= (np.bincount(targets.kinds, missing - growth[home]) / np.bincount(targets.kinds).clip(1))[
+        growth = np.bincount(island_of_part, deficit * targets.importance, count) / total
+        deficit -= (np.bincount(targets.kinds, deficit - growth[island_of_part]) / np.bincount(targets.kinds).clip(1))[
             targets.kinds
         ]
     return growth

@@ -1,4 +1,4 @@
-"""Letting one island flow until its populations have their sizes, with as little shear as that takes."""
+"""Deforming one island by a smooth flow until its populations have their sizes, with as little shear as possible."""
 
 import numpy as np
 from scipy import ndimage
@@ -10,8 +10,8 @@ from ..ops.arrays.matrix import spread_rows
 from ..populations.size import Cores, Groups, size_of
 from .targets import Targets
 
-MOST_STEPS = 16
-LARGEST_STRAIN = 0.35  # of one step, which so folds nothing
+MOST_STEPS = 16  # of the flow, which stops earlier once all sizes are close enough
+LARGEST_STRAIN = 0.35  # the limit on one step's displacement gradient, so that the map does not fold
 CLOSE_ENOUGH = 0.03  # the largest error of a log size at which to stop
 BENDING = 0.03  # the weight of the basis functions' sizes, relative to that of shear
 SHEARED_CELLS = 3000  # the field is smooth, so its shear is known from this many
@@ -44,17 +44,19 @@ def flow(z: np.ndarray, points: np.ndarray, targets: Targets, stiffness: float) 
 def _step(
     cores: Cores, targets: Targets, values: np.ndarray, slopes: list[np.ndarray], widths: np.ndarray, stiffness: float
 ) -> np.ndarray | None:
-    """The (basis functions, 2) weights that mend the sizes with the least shear, by least squares; None if all fit."""
+    """The (basis functions, 2) weights that correct the sizes with the least shear; None if all sizes fit."""
     groups, covariances, kinds = cores.groups, cores.covariances(), membership(targets.kinds).toarray()
     within_kinds = np.eye(len(kinds)) - kinds @ (kinds / kinds.sum(0)).T
-    missing = within_kinds @ (targets.log_sizes - np.log(size_of(covariances)))
-    if np.abs(missing).max() < CLOSE_ENOUGH:
+    deficit = within_kinds @ (targets.log_sizes - np.log(size_of(covariances)))
+    if np.abs(deficit).max() < CLOSE_ENOUGH:
         return None
     # How each group's log size, and the shear at each cell, follow the weights.
     traces = np.trace(covariances, axis1=1, axis2=2)[:, None, None] + 1e-30
-    pulls = (np.linalg.inv(covariances + 1e-3 * traces * np.eye(2))[groups.group] @ cores.offsets[:, :, None])[:, :, 0]
-    pulls *= cores.inside / cores.counts[groups.group, None]
-    growth = np.hstack([groups.sums(values * pulls[:, [axis]]) for axis in (0, 1)])
+    gradients = (np.linalg.inv(covariances + 1e-3 * traces * np.eye(2))[groups.group] @ cores.offsets[:, :, None])[
+        :, :, 0
+    ]
+    gradients *= cores.inside / cores.counts[groups.group, None]
+    growth = np.hstack([groups.sums(values * gradients[:, [axis]]) for axis in (0, 1)])
     shear = np.block([[slopes[0], -slopes[1]], [slopes[1], slopes[0]]])
     # The island as a whole neither turns nor grows.
     fixed = np.stack([np.hstack([-slopes[1].mean(0), slopes[0].mean(0)]), growth.mean(0)])
@@ -62,12 +64,12 @@ def _step(
     weighted = growth.T * (targets.importance / targets.importance.sum())
     bending = np.tile(np.r_[BENDING / widths**2 / len(widths), 1e-9, 1e-9], 2)
     matrix = weighted @ growth + fixed.T @ fixed + stiffness * (shear.T @ shear / len(slopes[0]) + np.diag(bending))
-    weights = np.linalg.solve(matrix, weighted @ missing).reshape(2, -1).T
+    weights = np.linalg.solve(matrix, weighted @ deficit).reshape(2, -1).T
     return weights * min(1, LARGEST_STRAIN / (np.abs([slope @ weights for slope in slopes]).max() + 1e-30))
 
 
 def _knots(points: np.ndarray, count: int) -> np.ndarray:
-    """The (cells, knots) matrix that averages patches of cells. Knots so move with their cells."""
+    """The (cells, knots) matrix that averages patches of cells. Knots thus move with their cells."""
     centres = points[spread_rows(len(points), min(count, max(2, len(points) // 4)))]
     for _ in range(5):
         member = membership(vq(points, centres, check_finite=False)[0]).toarray()

@@ -7,19 +7,19 @@ from scipy.spatial import KDTree
 from ..ops.arrays.matrix import spread_rows
 
 MOST_PIXELS = 250  # along the map's longer side; a narrower gap is not seen in a figure either
-SMALLEST_ISLAND = 8
+SMALLEST_ISLAND = 8  # the cells of a smaller component are outliers
 GAP = 0.025  # between two islands, relative to the side of a square of all islands' area
 
 
 def spacing(z: np.ndarray, neighbour: int) -> float:
-    """The typical distance to that nearest cell."""
+    """The median distance from a cell to its `neighbour`-th nearest neighbour."""
     sample = z[spread_rows(len(z), 5000)]
     found = KDTree(sample).query(sample[:: 1 + len(sample) // 500], [min(neighbour + 1, len(sample))])[0]
     return float(np.median(found)) * (len(sample) / len(z)) ** 0.5
 
 
 def find_islands(z: np.ndarray) -> np.ndarray:
-    """Each cell's island, from the pixels that hold cells. Strays go with the nearest island."""
+    """Each cell's island, from the pixels that hold cells. Outliers are assigned to the nearest island."""
     low, high = np.quantile(z[spread_rows(len(z), 20_000)], [0.001, 0.999], axis=0)
     margin = 0.5 * (high - low).max()
     inside = z.clip(low - margin, high + margin)
@@ -33,17 +33,17 @@ def find_islands(z: np.ndarray) -> np.ndarray:
     return np.unique(labels[tuple(nearest)][pixel], return_inverse=True)[1]
 
 
-def arrange(shapes: list[np.ndarray], homes: np.ndarray, area: float) -> np.ndarray:
+def arrange(shapes: list[np.ndarray], origins: np.ndarray, area: float) -> np.ndarray:
     """Where to put each island's centre. `shapes` are their cells about those centres, and `area` is their total.
 
-    The islands start from their `homes`, drawn together so that little space is empty, and push each other apart.
+    The islands start from their `origins`, moved closer to leave little empty space, and push each other apart.
     """
     gap = GAP * area**0.5 * min(1, (10 / len(shapes)) ** 0.25)
     outlines = [_outline(shape, gap) for shape in shapes]
     island = np.repeat(np.arange(len(shapes)), [len(outline) for outline in outlines])
     points, mass = np.concatenate(outlines), np.bincount(island)
-    middle = np.average(homes, axis=0, weights=mass)
-    centres = homes - middle
+    middle = np.average(origins, axis=0, weights=mass)
+    centres = origins - middle
     spread = np.sqrt(np.average(np.square(centres).sum(1), weights=mass))
     centres *= min(1, 0.5 * (mass.sum() * gap**2) ** 0.5 / (spread + 1e-30))
     while True:
@@ -52,20 +52,20 @@ def arrange(shapes: list[np.ndarray], homes: np.ndarray, area: float) -> np.ndar
         a, b = np.divmod(np.unique((a * len(shapes) + b)[a != b]), len(shapes))
         if not len(a):
             return centres + middle
-        # Along the line between their homes, so that each stays on its side of the other.
-        push = homes[a] - homes[b] + 1e-9
+        # Along the line between their origins, so that each stays on its side of the other.
+        push = origins[a] - origins[b] + 1e-9
         push *= (gap / np.linalg.norm(push, axis=1) / (mass[a] + mass[b]))[:, None]
         np.add.at(centres, a, push * mass[b, None])
         np.add.at(centres, b, -push * mass[a, None])
 
 
 def _outline(shape: np.ndarray, gap: float) -> np.ndarray:
-    """The corners of a grid that stand for an island. Where it is sparse, they fill the room between its cells."""
+    """The corners of a grid that stand for an island. Where it is sparse, they fill the space between its cells."""
     cells = shape[spread_rows(len(shape), 500)]
-    room = KDTree(shape).query(cells, [min(4, len(shape))])[0][:, 0]
-    room = np.minimum(room, 2 * np.median(room))
+    radius = KDTree(shape).query(cells, [min(4, len(shape))])[0][:, 0]
+    radius = np.minimum(radius, 2 * np.median(radius))
     rings = np.outer([0.4, 0.8], np.exp(2j * np.pi * np.arange(8) / 8)).ravel()
-    around = cells[:, None] + room[:, None, None] * np.c_[rings.real, rings.imag]
+    around = cells[:, None] + radius[:, None, None] * np.c_[rings.real, rings.imag]
     corners = (np.r_[shape, around.reshape(-1, 2)] / gap).round()
     found = np.unique(corners[:, 0] + 1j * corners[:, 1])
     return np.c_[found.real, found.imag] * gap

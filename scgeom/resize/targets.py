@@ -1,4 +1,4 @@
-"""The sizes that a resized map must show: of each population, on each island that holds a fair part of it."""
+"""The sizes that a resized map must show: of each population, on each island that holds a substantial part of it."""
 
 from typing import NamedTuple
 
@@ -13,15 +13,19 @@ from ..populations.size import CORE, Groups
 from ..populations.survey import Survey
 
 MEASURED_CELLS = 1500  # of a population; its size is then known to about 3%
-SURVEYED_CELLS = 6000
-LEAKS = (0.4, 0.2)  # of the fine and the coarse populations that are found
-NEIGHBOURHOODS = 200
+SKETCHED_CELLS = 6000  # the most cells in which populations are searched
+CONDUCTANCES = (0.4, 0.2)  # the limits that give the fine and the coarse populations
+NEIGHBOURHOODS = 200  # overlapping groups of similar cells, whose sizes are targets too
 ALIKE = 1.5  # wide enough that a neighbourhood covers most of a noisy cloud
 
 
 class Targets(NamedTuple):
-    """For each part: some of its rows, in random order; its log size in the data; the share of those rows that is its
-    core; and its kind. Sizes are compared only within a kind, and each kind has the same importance in all."""
+    """The parts of populations that lie on one island each, and the sizes that they should have.
+
+    Each part has some of its `rows` in random order, its log size in the data, and the share of those rows that is its
+    core. Its kind says which clustering it is from. Sizes are compared only within a kind, and the `importance` of each
+    kind's parts sums to 1.
+    """
 
     rows: list[np.ndarray]
     log_sizes: np.ndarray
@@ -40,25 +44,25 @@ class Targets(NamedTuple):
 
 def find_groups(x: Matrix, rng: np.random.Generator) -> list[Groups]:
     """Coarse and fine populations, and neighbourhoods, so that no one choice of borders decides the sizes."""
-    rows = random_rows(x.shape[0], min(SURVEYED_CELLS, 100 + 2**25 // x.shape[1]), rng)
-    survey = Survey.of_raw(to_tensor(take_rows(x, rows)), rng)
-    fine, coarse = find_populations(survey, LEAKS, rng)
-    near = neighbourhoods(survey, fine, even_weights(fine), rng, NEIGHBOURHOODS, ALIKE)
+    rows = random_rows(x.shape[0], min(SKETCHED_CELLS, 100 + 2**25 // x.shape[1]), rng)
+    sketch = Survey.of_raw(to_tensor(take_rows(x, rows)), rng)
+    fine, coarse = find_populations(sketch, CONDUCTANCES, rng)
+    near = neighbourhoods(sketch, fine, even_weights(fine), rng, NEIGHBOURHOODS, ALIKE)
     kinds = [Groups.of_labels(coarse), Groups.of_labels(fine), near]
-    return [Groups(rows[survey.rows[groups.members]], groups.counts) for groups in kinds]
+    return [Groups(rows[sketch.rows[groups.members]], groups.counts) for groups in kinds]
 
 
 def measure_targets(x: Matrix, kinds: list[Groups], island: np.ndarray, rng: np.random.Generator) -> Targets | None:
-    """None if there are not two parts to compare."""
+    """Measure each group's parts in the data. Returns None if there are fewer than two to compare."""
     parts, most = [], min(MEASURED_CELLS, 100 + 2**22 // x.shape[1])
     for kind, groups in enumerate(kinds):
         for members in map(rng.permutation, np.split(groups.members, groups.starts[1:])):
             counts = np.bincount(island[members], minlength=1)
-            fair = np.flatnonzero(counts >= max(FEWEST_CELLS, SMALLEST_PART * counts.max()))
-            for label in fair:
+            large = np.flatnonzero(counts >= max(FEWEST_CELLS, SMALLEST_PART * counts.max()))
+            for label in large:
                 rows = members[island[members] == label][:most]
                 # A few cells on other islands are the outermost ones, so they leave more of this island in the core.
-                whole = len(fair) == 1 and counts[label] >= CORE * len(members)
+                whole = len(large) == 1 and counts[label] >= CORE * len(members)
                 core = min(1, CORE * len(members) / counts[label]) if whole else CORE
                 parts.append((rows, members[:most] if whole else rows, core, kind))
     if len(parts) < 2:
