@@ -22,7 +22,6 @@ from ..geometry.span import spanning_axes
 from ..ops.arrays.matrix import Matrix, random_rows, take_rows, to_tensor
 from ..ops.runtime.device import CPU, DeviceLike, resolve_device
 from ..ops.runtime.report import logger
-from ..ops.runtime.threads import in_blocks
 from ..ops.sums.keops import Keops
 from ..ops.validation.checks import RandomState, check_choice, check_count, check_number
 from .encoder import Encoder
@@ -32,7 +31,8 @@ from .recipes import Parts, Recipe
 from .terms import RECONSTRUCTIONS, VARIANTS, Term
 
 PRESETS = {"fast": FastRecipe, "paper": Recipe}
-CLEAR_GAIN = 0.5  # the trained decoder gives way to local experts only if they leave at most this share of its error
+CLEAR_GAIN = 0.5  # local experts replace the trained decoder only if they leave at most this share of its error
+SCALED_CELLS = 2**17  # the most cells on which the mean log-determinant, and so the map's scale, is measured
 
 
 class GeometricAutoencoder(DRModule):
@@ -43,39 +43,61 @@ class GeometricAutoencoder(DRModule):
 
     Parameters
     ----------
-    n_components
-        Dimensions of the map.
     preset
-        "fast" is scgeom's recipe, which does not depend on the data's units. "paper" is the paper's.
+        The networks and their training. "fast" is scgeom's own, and does not depend on the data's units. "paper"
+        follows the paper.
     variant
-        The term beside reconstruction: "geometric" (Var[log det g]), "isometric", "topological", "umap", "vanilla"
-        (none), or a :class:`scgeom.Term` of your own. The fast preset adds its terms for sizes, shapes, neighbours
-        and distances to the geometric one only.
+        The loss term that is added to the reconstruction error: "geometric" (the variance of log det g, where g is the
+        pullback metric), "isometric", "topological", "umap", "vanilla" (none), or a :class:`scgeom.Term` of your own.
+        The fast preset adds its terms for sizes, shapes, neighbours and distances to "geometric" only.
     alpha
-        That term's weight. The paper's 0.1 for log10 is 0.01886 in our natural logs. The fast preset takes it
-        relative to the reconstruction error; its value is about 0.05.
+        The weight of that term; `None` takes the term's default. For "geometric" this is 0.01886 in the paper's preset
+        (the paper's 0.1, converted from log10 to natural logarithms). It is 0.05 in the fast preset, where weights are
+        relative to the reconstruction error.
     reconstruction
-        "mse", "l1", or for data from 0 to 1 "cross_entropy", which ends the decoder with a sigmoid.
+        The reconstruction error: "mse", "l1" or "cross_entropy". The last needs data from 0 to 1, ends the decoder with
+        a sigmoid, and always uses the paper's preset.
     output_metric
-        Measure the data by A, so g = JᵀAJ: a (d, d) matrix, or a function from (n, d) points to (n, d, d).
+        A metric A on the data, so that g = JᵀAJ for the decoder's Jacobian J: a (n_features, n_features) matrix, or a
+        function from a tensor of decoded points to one such matrix for each. The default is the Euclidean metric.
     encoder, decoder
-        Networks of your own, from rows of the data to the map and back; copies are trained. They and
-        "cross_entropy" need the data as it is, and so take the paper's preset.
-    n_epochs, batch_size, learning_rate
-        `None` takes the preset's value.
-    progress
-        Show a bar once a fit has taken three seconds.
+        Torch modules of your own, from rows of the data to the map and back. Pass both or neither. Copies of them are
+        trained, always with the paper's preset, which does not scale the data.
+    n_epochs
+        The number of passes over the cells. The default is 100 in the paper's preset. The fast preset takes 300 to 950
+        steps, depending on the number of cells.
+    batch_size
+        The number of cells in each step. The default is 125 in the paper's preset, and 256 to 640 in the fast one.
+    learning_rate
+        The default is 0.001 in the paper's preset. In the fast one this is the peak of a schedule, 0.015 to 0.02.
     keops
-        Only checked: the pairs of a batch are few enough to keep.
+        Accepted as by the other estimators, but not used: a batch is small enough to hold all its pairs in memory.
 
     Attributes
     ----------
     embedding_
-        The map of the fitted cells.
+        The map of the fitted cells, of shape (n_cells, n_components).
+    encoder_
+        The fitted function from the data to the map, which :meth:`transform` applies.
     decoder_
-        A :class:`scgeom.geometry.Decoder` from the map to the data.
+        The fitted :class:`scgeom.geometry.Decoder`, from the map to the data.
     history_
-        Each loss term at each step.
+        The value of each loss term at each step, by name.
+    preset_
+        The preset that was used.
+    n_features_in_
+        The number of features of the fitted data.
+
+    Examples
+    --------
+    A few epochs keep this example quick. Leave `n_epochs` out for a real map.
+
+    >>> import scgeom
+    >>> x = scgeom.datasets.surface(600).X
+    >>> model = scgeom.GeometricAutoencoder(n_epochs=5).fit(x[:500])
+    >>> z = model.transform(x[500:])
+    >>> z.shape, model.inverse_transform(z).shape
+    ((100, 2), (100, 20))
     """
 
     def __init__(
@@ -145,15 +167,15 @@ class GeometricAutoencoder(DRModule):
         recipe, steps = self._recipe(n)
         most = max(recipe.most_rows(d), recipe.batch_size)
         cells = to_tensor(x if n <= most else take_rows(x, random_rows(n, int(most), rng)), device)
-        frame = recipe.frame(cells, rng)
-        cells = in_blocks(frame.transform, cells)
+        scaler = recipe.scaler(cells, rng)
+        cells = scaler.transform_in_blocks(cells)
         measure = _checked_metric(self.output_metric, cells)
         basis = recipe.subspace(cells, rng) if measure is None and self.reconstruction == "mse" else None
         cells = cells if basis is None else cells @ basis
         axes, spread = spanning_axes(cells, self.n_components, rng)
         terms = recipe.terms(cells, measure, steps, rng)
         encoder, decoder = self._networks(recipe, cells, axes, spread, rng)
-        unscaled = Decoder(decoder, frame, RobustScaler.identity(self.n_components).to(device), measure)
+        unscaled = Decoder(decoder, scaler, RobustScaler.identity(self.n_components).to(device), measure)
         parts = Parts(cells, encoder, decoder, terms, self.reconstruction, unscaled.inner_metric)
         modules = [encoder, decoder, *(weighted.term.to(device) for weighted in terms)]
         trained = [parameter for module in modules for parameter in module.parameters() if parameter.requires_grad]
@@ -175,15 +197,15 @@ class GeometricAutoencoder(DRModule):
         if isinstance(encoder, Network | WithExperts) and isinstance(decoder, Network) and basis is not None:
             encoder.compose_input(basis)
             decoder.compose_output(basis.T / basis[:, 0].square().sum())
-        codes = Encoder(encoder.requires_grad_(False).eval(), frame)(x, device)
+        codes = Encoder(encoder.requires_grad_(False).eval(), scaler)(x, device)
         unscaled = unscaled.to(CPU)
         if self.preset_ == "fast" and self.variant == "geometric" and measure is None:
             unscaled = with_enough_capacity(unscaled, codes, x, rng, CLEAR_GAIN)
-        metric = unscaled.to(device).metric(codes[random_rows(n, 2**17, rng)])
-        zoom = float((logdet(metric).mean() / (2 * self.n_components)).exp())
-        self.encoder_ = Encoder(encoder.cpu(), frame.to(CPU), zoom)
-        self.decoder_ = replace(unscaled, chart=RobustScaler.identity(self.n_components, zoom))
-        return codes * np.float32(zoom)
+        metric = unscaled.to(device).metric(codes[random_rows(n, SCALED_CELLS, rng)])
+        map_scale = float((logdet(metric).mean() / (2 * self.n_components)).exp())
+        self.encoder_ = Encoder(encoder.cpu(), scaler.to(CPU), map_scale)
+        self.decoder_ = replace(unscaled, chart=RobustScaler.identity(self.n_components, map_scale))
+        return codes * np.float32(map_scale)
 
     def _networks(
         self, recipe: Recipe, cells: Tensor, axes: Tensor, spread: float, rng: np.random.Generator
@@ -208,7 +230,7 @@ class GeometricAutoencoder(DRModule):
 
     @property
     def storable(self) -> bool:
-        """Whether plain arrays describe the model. A file never holds code."""
+        """Whether the model can be stored as plain arrays. Your own networks or metric function cannot."""
         return self.encoder is None and not callable(self.output_metric)
 
     def transform(self, X: Matrix) -> Any:

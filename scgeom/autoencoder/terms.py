@@ -15,9 +15,11 @@ from ..affinity.graphs import fuzzy_graph
 from ..geometry.metric import Function, OutputMetric, eigenvalues, logdet, pullback_metric
 from ..ops.arrays.graph import row_sums, weighted_draws
 from ..ops.arrays.matrix import to_tensor
+from ..ops.runtime.docstrings import explained
 from ..ops.search.knn import knn
 
-FEWEST_PIXELS = 256
+FEWEST_PIXELS = 256  # data from -1 to 1 with this many features is taken to be images
+UMAP_A, UMAP_B = 1.577, 0.895  # umap-learn's default kernel is 1 / (1 + a d^(2b))
 
 RECONSTRUCTIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "mse": F.mse_loss,
@@ -26,10 +28,28 @@ RECONSTRUCTIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
+@explained(pullback_metric)
 def geometric_regularizer(decoder: Function, z: Tensor, output_metric: OutputMetric = None) -> Tensor:
-    """Var[log det g] over the codes `z`, to add to any training loop: zero if `decoder` magnifies all areas alike.
+    """The geometric loss of Nazari et al. (2023), to add to a training loop of your own.
 
-    Its gradient reaches the decoder and, through `z`, the encoder. The paper's weight is 0.01886.
+    It is the variance of log det g over the points `z`, where g is the pullback metric. It is zero if the decoder
+    magnifies all areas alike. The paper's weight is 0.01886 in the natural logarithms used here.
+
+    Returns
+    -------
+    A scalar tensor. Its gradient reaches the decoder and, through `z`, the encoder.
+
+    Examples
+    --------
+    >>> import scgeom
+    >>> import torch
+    >>> from torch import nn
+    >>> encoder = nn.Linear(10, 2)
+    >>> decoder = nn.Sequential(nn.Linear(2, 32), nn.ELU(), nn.Linear(32, 10))
+    >>> x = torch.randn(64, 10)
+    >>> z = encoder(x)
+    >>> loss = nn.functional.mse_loss(decoder(z), x) + 0.01886 * scgeom.geometric_regularizer(decoder, z)
+    >>> loss.backward()
     """
     if len(z) < 2:
         return z.sum() * 0
@@ -45,36 +65,42 @@ class Batch:
     z: Tensor
     encoder: Function
     metric: Tensor
-    surveyed: Tensor
-    """The default recipe draws the last cells by population; these are their places in its survey."""
+    sketch_rows: Tensor
+    """The fast preset draws the last cells by population; these are their rows in its sketch of the data."""
 
 
 class Term(nn.Module):
-    """A loss term of an autoencoder. Subclass it, write `forward`, and pass an instance as `variant=`.
+    """The base class for a loss term of :class:`scgeom.GeometricAutoencoder`.
 
-    `forward` takes a batch with the cells `x`, their `rows` in the data, their codes `z` and the `encoder`; and, if
-    `needs_metric` is set, the decoder's `metric` at some of the codes. It returns a number. A term's own parameters
-    are trained too.
+    Subclass it, write `forward(batch)` to return a scalar tensor, and pass an instance as `variant=`. The term is added
+    to the reconstruction error with the weight `alpha`. Any parameters of its own are trained too.
+
+    The batch holds the cells `x` as the networks see them, their `rows` among the training cells, their positions `z`
+    on the map, and the `encoder`. If `needs_metric` is set, it also holds the pullback `metric` at some or all of `z`.
 
     Examples
     --------
+    >>> import scgeom
     >>> class Compact(scgeom.Term):
     ...     name = "compact"
     ...
     ...     def forward(self, batch):
     ...         return batch.z.square().mean()
-    >>> model = scgeom.GeometricAutoencoder(variant=Compact(), alpha=0.1)
+    >>> model = scgeom.GeometricAutoencoder(variant=Compact(), alpha=0.1, n_epochs=5)
+    >>> "compact" in model.fit(scgeom.datasets.surface(500).X).history_
+    True
     """
 
     name: ClassVar[str] = "term"
-    """In `history_` and in `pl.loss`."""
+    """The term's name in `history_` and in `pl.loss`."""
     weight: ClassVar[float] = 1.0
     """The default `alpha` of the paper's preset, on the data as it is."""
     relative_weight: ClassVar[float] = 1.0
     """The default `alpha` of the fast preset, relative to the reconstruction error."""
     needs_metric: ClassVar[bool] = False
+    """Set it if `forward` reads `batch.metric`."""
     replayable: ClassVar[bool] = False
-    """Set it if `forward` only queues work on tensors, which a CUDA graph can then repeat."""
+    """Set it if `forward` can be captured in a CUDA graph: it must use only tensor operations, and read no values."""
 
     def prepare(self, x: Tensor, rng: np.random.Generator) -> None:
         """Called once, with the cells that will be trained on."""
@@ -105,7 +131,7 @@ class UnevenShape(Term):
 
 
 class MapScale(Term):
-    """Keeps the codes at the unit scale that the decoder resolves. No other term minds if they drift."""
+    """Keeps the codes at the unit scale that the decoder resolves. No other term depends on their scale."""
 
     name, replayable = "scale", True
 
@@ -138,19 +164,19 @@ class Topological(Term):
 
     def forward(self, batch: Batch) -> Tensor:
         x, z = batch.x - batch.x.mean(0), batch.z
-        apart = torch.cdist(x, x)
-        apart = apart / (self.diameter or apart.max() + 1e-20)
-        edges = [_spanning_tree(distances) for distances in (apart, torch.cdist(z.detach(), z.detach()))]
+        in_data = torch.cdist(x, x)
+        in_data = in_data / (self.diameter or in_data.max() + 1e-20)
+        edges = [_spanning_tree(distances) for distances in (in_data, torch.cdist(z.detach(), z.detach()))]
         i, j = torch.from_numpy(np.concatenate(edges, axis=1)).to(z.device)
         shown = ((z[i] - z[j]).square().sum(1) + 1e-12).sqrt() / self.unit
-        return (apart[i, j] - shown).square().sum() / len(x)
+        return (in_data[i, j] - shown).square().sum() / len(x)
 
 
 def _spanning_tree(distances: Tensor) -> np.ndarray:
     """The (2, n - 1) edges. Single linkage finds their lengths far quicker than SciPy's spanning tree does."""
     i, j = _upper(len(distances))
     lengths = distances.cpu().numpy()[i, j].astype(np.float64)
-    # Each pair's number rides in the bits that single precision leaves empty, which also breaks ties.
+    # Each pair's index is stored in the bits that single precision leaves empty, which also breaks ties.
     tagged = ((lengths + 1e-20).astype(np.float32).astype(np.float64).view(np.int64) | np.arange(len(i))).view(
         np.float64
     )
@@ -167,7 +193,9 @@ class UMAPCrossEntropy(Term):
     """UMAP's loss on one edge and five random pairs for each cell (Sainburg et al. 2021)."""
 
     name, weight, relative_weight = "umap", 1.0, 2.0
-    NEGATIVES, DRAWS, ZOOM = 5, 32, 4.0
+    NEGATIVES = 5  # random pairs for each edge, as in umap-learn
+    DRAWS = 32  # neighbours that are drawn for each cell before training
+    ZOOM = 4.0  # codes start at unit scale; this factor spares the encoder from growing them to UMAP's
 
     def prepare(self, x: Tensor, rng: np.random.Generator) -> None:
         graph = fuzzy_graph(knn(x, min(14, len(x) - 1), rng=rng))
@@ -178,8 +206,8 @@ class UMAPCrossEntropy(Term):
         partners = self.partners[self.rng.integers(self.DRAWS)].index_select(0, batch.rows)
         near = batch.encoder(self.x.index_select(0, partners))
         others = torch.stack([near.roll(shift, 0) for shift in range(self.NEGATIVES + 1)])
-        # (1 - k) / k for umap-learn's default curve; the zoom spares the encoder from growing its output.
-        odds = 1.577 * ((self.ZOOM * (others - batch.z)).square().sum(2) + 1e-4) ** 0.895
+        # (1 - k) / k, where k is UMAP's kernel.
+        odds = UMAP_A * ((self.ZOOM * (others - batch.z)).square().sum(2) + 1e-4) ** UMAP_B
         losses = odds[0].log1p() + odds[1:].reciprocal().log1p().sum(0)
         return (losses * self.degree.index_select(0, batch.rows)).mean() / (1 + self.NEGATIVES)
 

@@ -8,8 +8,12 @@ import itertools
 import torch
 from torch import Tensor
 
+from ..ops.runtime.docstrings import explained
 from ..ops.runtime.entry import public_call
 from .metric import Function, jacobian
+
+MOST_ITERATIONS = 60  # of a geodesic's optimisation
+STEP_LENGTHS = (1, 0.3, 0.1, 0.02)  # the line search takes the first of these that lowers the energy
 
 
 def _with_jacobian(decoder: Function, z: Tensor) -> tuple[Tensor, Tensor]:
@@ -26,9 +30,33 @@ def _in_tangents(jac: Tensor, vectors: Tensor) -> Tensor:
 
 
 @public_call
+@explained(jacobian)
 @torch.no_grad()
 def gaussian_curvature(decoder: Function, z: Tensor) -> Tensor:
-    """By the Gauss equation: 1 / r² on a sphere, 0 on a plane or a roll, negative on a saddle."""
+    """The Gaussian curvature of the decoder's surface, by the Gauss equation.
+
+    It is 1 / r² on a sphere of radius r, 0 on a plane or a cylinder, and negative on a saddle.
+
+    Parameters
+    ----------
+    z
+        Points on a 2-D map, a tensor of shape (n, 2). Second derivatives are taken by finite differences, so use
+        double precision for the points and the decoder.
+
+    Returns
+    -------
+    A tensor of shape (n,).
+
+    Examples
+    --------
+    >>> import scgeom
+    >>> import torch
+    >>> def paraboloid(z):
+    ...     return torch.cat([z, z.square().sum(1, keepdim=True) / 2], dim=1)
+    >>> apex = torch.zeros(1, 2, dtype=torch.float64)
+    >>> round(scgeom.geometry.gaussian_curvature(paraboloid, apex).item(), 3)
+    1.0
+    """
     if z.shape[1] != 2:
         raise ValueError(f"Gaussian curvature needs a 2-D map, not {z.shape[1]}-D points.")
     step, jac = torch.finfo(z.dtype).eps ** 0.4, jacobian(decoder, z)
@@ -38,7 +66,7 @@ def gaussian_curvature(decoder: Function, z: Tensor) -> Tensor:
     return ((uu * vv).sum(1) - uv.square().sum(1)) / (jac.mT @ jac).det().clamp(min=1e-30)
 
 
-def _carry(vectors: Tensor, here: Tensor, there: Tensor) -> Tensor:
+def _transport(vectors: Tensor, here: Tensor, there: Tensor) -> Tensor:
     """Map directions (n, l, m), moved between two close points by their Jacobians. Projecting onto the new tangent
     plane turns them as parallel transport does, and their lengths are restored."""
     before = here @ vectors
@@ -47,44 +75,120 @@ def _carry(vectors: Tensor, here: Tensor, there: Tensor) -> Tensor:
 
 
 @public_call
+@explained(jacobian)
 @torch.no_grad()
 def parallel_transport(decoder: Function, path: Tensor, vector: Tensor) -> Tensor:
-    """`vector` (l,) at each point of a finely sampled `path`. Round a loop it turns by the curvature enclosed."""
+    """Move a vector along a path without turning it within the decoder's surface.
+
+    After a closed loop, the vector has turned by the total curvature that the loop encloses.
+
+    Parameters
+    ----------
+    path
+        Closely spaced points on the map, a tensor of shape (n, n_components), best in double precision.
+    vector
+        A direction on the map at the first point, a tensor of shape (n_components,).
+
+    Returns
+    -------
+    The vector at each point of the path, a tensor of shape (n, n_components). Its length in the data is constant.
+
+    Examples
+    --------
+    >>> import scgeom
+    >>> import torch
+    >>> def paraboloid(z):
+    ...     return torch.cat([z, z.square().sum(1, keepdim=True) / 2], dim=1)
+    >>> angles = torch.linspace(0, 2 * torch.pi, 200, dtype=torch.float64)
+    >>> loop = torch.stack([angles.cos(), angles.sin()], dim=1)
+    >>> scgeom.geometry.parallel_transport(paraboloid, loop, torch.tensor([1.0, 0.0])).shape
+    torch.Size([200, 2])
+    """
     jacobians, vectors = jacobian(decoder, path)[:, None], [vector.to(path)[None, :, None]]
     for here, there in itertools.pairwise(jacobians):
-        vectors.append(_carry(vectors[-1], here, there))
+        vectors.append(_transport(vectors[-1], here, there))
     return torch.cat(vectors)[..., 0]
 
 
 @torch.no_grad()
 def shoot(decoder: Function, z: Tensor, frames: Tensor, step: float, count: int) -> tuple[Tensor, Tensor]:
-    """Follow the geodesics from `z` along the first of the unit vectors `frames` (n, l, m), carrying all of them.
+    """Follow the geodesics from `z` along the first of the unit vectors `frames` (n, l, m), transporting them all.
 
     Returns the points (count + 1, n, l) and the frames there.
     """
-    points, carried, here = [z], [frames], jacobian(decoder, z)
+    points, transported, here = [z], [frames], jacobian(decoder, z)
     for _ in range(count):
-        middle = jacobian(decoder, points[-1] + step / 2 * carried[-1][..., 0])
-        halfway = _carry(carried[-1], here, middle)
+        middle = jacobian(decoder, points[-1] + step / 2 * transported[-1][..., 0])
+        halfway = _transport(transported[-1], here, middle)
         points.append(points[-1] + step * halfway[..., 0])
         here = jacobian(decoder, points[-1])
-        carried.append(_carry(halfway, middle, here))
-    return torch.stack(points), torch.stack(carried)
+        transported.append(_transport(halfway, middle, here))
+    return torch.stack(points), torch.stack(transported)
 
 
 @public_call
+@explained(jacobian)
 @torch.no_grad()
 def arc_lengths(decoder: Function, path: Tensor) -> Tensor:
-    """From the start of `path` to each of its points."""
+    """The length in the data of a path on the map, from its start to each of its points.
+
+    Parameters
+    ----------
+    path
+        Closely spaced points on the map, a tensor of shape (n, n_components). The straight distances between their
+        decoded positions are summed.
+
+    Returns
+    -------
+    A tensor of shape (n,) that starts at 0 and ends at the length of the whole path.
+
+    Examples
+    --------
+    >>> import scgeom
+    >>> import torch
+    >>> def paraboloid(z):
+    ...     return torch.cat([z, z.square().sum(1, keepdim=True) / 2], dim=1)
+    >>> line = torch.linspace(0, 1, 100)[:, None] * torch.tensor([1.0, 0.0])
+    >>> round(scgeom.geometry.arc_lengths(paraboloid, line)[-1].item(), 2)
+    1.15
+    """
     return torch.nn.functional.pad(decoder(path).flatten(1).diff(dim=0).norm(dim=1).cumsum(0), (1, 0))
 
 
 @public_call
+@explained(jacobian)
 @torch.no_grad()
 def geodesic(decoder: Function, guess: Tensor, n_points: int = 100, confine: Function | None = None) -> Tensor:
-    """The shortest path near the polyline `guess`, whose ends stay; two points will do. `confine` moves points back
-    into the region allowed. Gauss-Newton steps on the path's energy, which equal spacing minimises."""
-    path = _evenly(decoder, _evenly(lambda z: z, guess, 4 * n_points + len(guess)), n_points)
+    """The locally shortest path on the decoder's surface between two points of the map.
+
+    Gauss-Newton steps minimise the path's energy, which also spaces its points evenly in the data.
+
+    Parameters
+    ----------
+    guess
+        The path to start from, a tensor of shape (m, n_components), best in double precision. Its first and last
+        points stay fixed, and these two are enough.
+    n_points
+        The number of points of the result.
+    confine
+        A function that takes points on the map and moves them back into the region that the path may use. It is
+        applied after each step. By default the path may go anywhere.
+
+    Returns
+    -------
+    The path on the map, a tensor of shape (n_points, n_components).
+
+    Examples
+    --------
+    >>> import scgeom
+    >>> import torch
+    >>> def paraboloid(z):
+    ...     return torch.cat([z, z.square().sum(1, keepdim=True) / 2], dim=1)
+    >>> ends = torch.tensor([[-1.0, 1.0], [1.0, 1.0]], dtype=torch.float64)
+    >>> path = scgeom.geometry.geodesic(paraboloid, ends, n_points=30)
+    >>> length = scgeom.geometry.arc_lengths(paraboloid, path)[-1]
+    """
+    path = _resample(decoder, _resample(lambda z: z, guess, 4 * n_points + len(guess)), n_points)
     if len(path) < 3:
         return path
 
@@ -92,15 +196,15 @@ def geodesic(decoder: Function, guess: Tensor, n_points: int = 100, confine: Fun
         return float(decoder(points).flatten(1).diff(dim=0).square().sum())
 
     inner, dims, least = n_points - 2, path.shape[1], energy(path)
-    chain = 2 * torch.eye(inner).to(path) - sum(torch.ones(inner - 1).to(path).diag(side) for side in (-1, 1))
-    for _ in range(60):
+    laplacian = 2 * torch.eye(inner).to(path) - sum(torch.ones(inner - 1).to(path).diag(side) for side in (-1, 1))
+    for _ in range(MOST_ITERATIONS):
         y, jac = _with_jacobian(decoder, path)
         columns = jac[1:-1].mT.flatten(0, 1)
-        hessian = (columns @ columns.T) * torch.kron(chain, torch.ones(dims, dims).to(path))
+        hessian = (columns @ columns.T) * torch.kron(laplacian, torch.ones(dims, dims).to(path))
         hessian.diagonal().mul_(1 + 1e-9).add_(1e-30)
-        pull = (jac[1:-1].mT @ y.diff(n=2, dim=0)[..., None]).flatten()
-        move = torch.linalg.solve_ex(hessian, pull)[0].view(inner, dims).nan_to_num(0, 0, 0)
-        for share in (1, 0.3, 0.1, 0.02):
+        descent = (jac[1:-1].mT @ y.diff(n=2, dim=0)[..., None]).flatten()
+        move = torch.linalg.solve_ex(hessian, descent)[0].view(inner, dims).nan_to_num(0, 0, 0)
+        for share in STEP_LENGTHS:
             moved = path[1:-1] + share * move
             trial = torch.cat([path[:1], moved if confine is None else confine(moved), path[-1:]])
             if (lower := energy(trial)) < least:
@@ -111,7 +215,8 @@ def geodesic(decoder: Function, guess: Tensor, n_points: int = 100, confine: Fun
     return path
 
 
-def _evenly(decoder: Function, path: Tensor, count: int) -> Tensor:
+def _resample(decoder: Function, path: Tensor, count: int) -> Tensor:
+    """`count` points along `path`, evenly spaced after decoding."""
     along = arc_lengths(decoder, path)
     wanted = torch.linspace(0, 1, count).to(path) * along[-1]
     after = torch.searchsorted(along, wanted).clamp(1, len(path) - 1)
