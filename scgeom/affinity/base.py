@@ -24,17 +24,39 @@ from .space import Space
 
 @explained()
 class Affinity(BaseEstimator):
-    """How alike each pair of points is. Call it on (n, d) points for the dense (n, n) matrix.
+    """The base class of affinities, which say how alike each pair of points is.
 
-    NumPy in gives NumPy out. A tensor gives a tensor on its device, with gradients. Double precision is kept.
+    Call an affinity on (n, d) points for the dense (n, n) matrix. `sparse` restricts it to a graph of nearest
+    neighbours, and `lazy` gives sums and products without storing the matrix. An array gives an array. A tensor
+    gives a tensor on its device, with gradients. Double precision is kept.
+
     A subclass implements `of_cost`, or `formula` if an entry depends on more than its own pair.
 
     Parameters
     ----------
     metric
-        The cost C: "sqeuclidean", "euclidean", "cosine", "correlation" or "manhattan".
+        The cost C of a pair of points: "sqeuclidean", "euclidean", "cosine", "correlation" or "manhattan".
     zero_diag
-        Whether a point's affinity to itself is 0. By default it is in normalised affinities.
+        Whether a point's affinity to itself is 0. The default is True for normalised affinities, and else False.
+    device
+        Where to compute: "cpu", "cuda", "cuda:N" or "mps". "auto" is the device of a given tensor, and for an array a
+        CUDA GPU if one works, else the CPU. Within an estimator, the estimator's device is used instead.
+    keops
+        Whether KeOps computes the sums over all pairs of points. "auto" uses it for the `lazy` form on CUDA, if it can
+        compile. True is an error where it cannot work. The `sparse` form has no such sums, and only checks the value.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> class Cauchy(scgeom.Affinity):
+    ...     def of_cost(self, cost):
+    ...         return 1 / (1 + cost)
+    >>> Cauchy()(x).shape
+    (100, 100)
+    >>> Cauchy().lazy(x).sum(1).shape
+    torch.Size([100])
     """
 
     in_logs: ClassVar[bool] = False
@@ -85,7 +107,7 @@ class Affinity(BaseEstimator):
 
     @staticmethod
     def checked(affinity: Any, name: str, keops: Keops) -> "Affinity":
-        """An estimator's own copy of `affinity`, which follows its tensors and any explicit `keops`."""
+        """An estimator's copy of `affinity`. It runs on its input's device, and an explicit `keops` takes priority."""
         if not isinstance(affinity, Affinity):
             raise TypeError(f"{name} must be an affinity such as scgeom.GaussianAffinity(), not {affinity!r}.")
         own = copy(affinity)
@@ -93,11 +115,26 @@ class Affinity(BaseEstimator):
         return own
 
     def __call__(self, X: Matrix) -> Any:
+        """The dense (n, n) matrix of affinities between the rows of `X`."""
         return self._dense(X, raw=False)
 
     @public_call
     def lazy(self, X: Matrix, Y: Matrix | None = None, *, n_neighbors: int | None = None) -> LazyMatrix:
-        """The matrix as a formula, with `sum`, `logsumexp`, `@` and `dense`; against `Y` if it is `pointwise`."""
+        """The affinity matrix as a formula, which is evaluated in blocks and never stored.
+
+        Parameters
+        ----------
+        X
+            The points, one in each row.
+        Y
+            Other points, for the columns. Only a `pointwise` affinity accepts them.
+        n_neighbors
+            Restrict the matrix to a graph of this many nearest neighbours.
+
+        Returns
+        -------
+        An object with the methods `sum`, `logsumexp` and `dense`, and the operator `@`, which all return tensors.
+        """
         if Y is not None and not self.pointwise:
             raise ValueError(f"{type(self).__name__} is normalised over its points, so it cannot take new ones.")
         x = self._points(X)
@@ -107,7 +144,19 @@ class Affinity(BaseEstimator):
 
     @public_call
     def sparse(self, X: Matrix, n_neighbors: int) -> Any:
-        """The affinity on each point's `n_neighbors` nearest others, as a SciPy CSR matrix or a sparse tensor."""
+        """The affinity on a graph of nearest neighbours, normalised on that graph.
+
+        Parameters
+        ----------
+        X
+            The points, one in each row.
+        n_neighbors
+            The number of neighbours of each point, not counting itself.
+
+        Returns
+        -------
+        A SciPy CSR matrix, or a sparse tensor if `X` is a tensor.
+        """
         matrix = self.lazy(X, n_neighbors=check_count("n_neighbors", n_neighbors))
         assert isinstance(matrix, EdgeMatrix)
         return matrix.to_torch().to(X.device) if isinstance(X, Tensor) else matrix.to_scipy()
@@ -154,10 +203,22 @@ class Affinity(BaseEstimator):
 
 
 class LogAffinity(Affinity):
-    """An affinity whose `of_cost` or `formula` gives logarithms, so that small entries keep their digits."""
+    """The base class of affinities whose `of_cost` or `formula` gives logarithms, so that small entries stay precise.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> class Laplace(scgeom.LogAffinity):
+    ...     def of_cost(self, cost):
+    ...         return -cost
+    >>> Laplace(metric="euclidean").log(x).shape
+    (100, 100)
+    """
 
     in_logs = True
 
     def log(self, X: Matrix) -> Any:
-        """The dense matrix of logarithms."""
+        """The dense (n, n) matrix of the logarithms of the affinities between the rows of `X`."""
         return self._dense(X, raw=True)

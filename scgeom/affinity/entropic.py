@@ -21,9 +21,27 @@ FLOORS = (0.2, 0.04, 5e-3, 1e-4)
 
 
 class EntropicAffinity(LogAffinity):
-    """The row softmax of -C_ij / ε_i, with each ε_i found for the `perplexity` (Hinton & Roweis 2002).
+    """The input affinity of SNE and t-SNE (Hinton & Roweis 2002): the softmax of -C_ij / ε_i over each row.
 
-    The default is 30, or a third of the points if that is fewer. `tol` bounds each row's error in entropy.
+    Each bandwidth ε_i is chosen so that its row has the given perplexity.
+
+    Parameters
+    ----------
+    perplexity
+        The effective number of neighbours. The default is 30, or a third of the points if that is fewer.
+    tol
+        The largest error that is accepted in a row's entropy.
+    max_iter
+        The most iterations of the solver. If it has not reached `tol` by then, it gives a `ConvergenceWarning`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> p = scgeom.EntropicAffinity(perplexity=10)(x)
+    >>> np.allclose(p.sum(1), 1, atol=1e-3)
+    True
     """
 
     normalised, support = True, "directed"
@@ -101,11 +119,26 @@ def _solve(
 
 
 class SymmetricEntropicAffinity(EntropicAffinity):
-    """The cheapest symmetric, stochastic P in which every row has at least the `perplexity` (Van Assel et al. 2023).
+    """A symmetric affinity whose rows sum to 1 and have at least the given perplexity (Van Assel et al. 2023).
 
-    P_ij = exp((λ_i + λ_j - 2 C_ij) / (γ_i + γ_j)). The duals climb by a Newton step for each row.
-    A row with more than the perplexity has γ = 0, which makes the problem stiff. So γ has a floor, which is lowered
-    for as long as the solver converges: the constraints then hold, and the cost may be slightly above the least.
+    Of all such matrices it has the least total cost. Its entries are P_ij = exp((λ_i + λ_j - 2 C_ij) / (γ_i + γ_j)),
+    and the dual variables λ and γ are found by a Newton step for each row. A row with more than the perplexity has γ
+    = 0, which makes the problem ill-conditioned. So γ has a lower bound, which is reduced for as long as the solver
+    converges: the constraints then hold, and the cost may be slightly above the least.
+
+    Parameters
+    ----------
+    tol
+        The largest error that is accepted in a row's sum and in its entropy.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> p = scgeom.SymmetricEntropicAffinity(perplexity=10)(x)
+    >>> np.allclose(p.sum(1), 1, atol=1e-3)
+    True
     """
 
     support = "balanced"

@@ -35,7 +35,21 @@ def _fitted_curve(min_dist: float, spread: float) -> tuple[float, float]:
 
 
 class GaussianAffinity(LogAffinity):
-    """exp(-C / σ)."""
+    """The Gaussian kernel exp(-C / σ), where the cost C is the squared distance by default.
+
+    Parameters
+    ----------
+    sigma
+        The bandwidth σ, in the units of the cost.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> scgeom.GaussianAffinity(sigma=10)(x).shape
+    (100, 100)
+    """
 
     def __init__(
         self,
@@ -54,7 +68,21 @@ class GaussianAffinity(LogAffinity):
 
 
 class StudentAffinity(LogAffinity):
-    """(1 + C / ν)^(-(ν + 1) / 2), for ν `degrees_of_freedom`."""
+    """The Student's t kernel (1 + C / ν)^(-(ν + 1) / 2), where the cost C is the squared distance by default.
+
+    Parameters
+    ----------
+    degrees_of_freedom
+        The degrees of freedom ν. Fewer give heavier tails, and 1 gives the kernel of t-SNE.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> scgeom.StudentAffinity()(x).shape
+    (100, 100)
+    """
 
     def __init__(
         self,
@@ -74,7 +102,21 @@ class StudentAffinity(LogAffinity):
 
 
 class ScalarProductAffinity(Affinity):
-    """<x_i, x_j>; of the centred points with `centering`."""
+    """The linear kernel: the scalar product of each pair of points.
+
+    Parameters
+    ----------
+    centering
+        Subtract the mean of the points first.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> np.allclose(scgeom.ScalarProductAffinity()(x), x @ x.T)
+    True
+    """
 
     def __init__(self, *, centering: bool = False, device: DeviceLike = "auto", keops: Keops = "auto") -> None:
         super().__init__(device=device, keops=keops)
@@ -92,7 +134,25 @@ class ScalarProductAffinity(Affinity):
 
 
 class UMAPAffinityOut(Affinity):
-    """1 / (1 + a C^b). Unless given, a and b are fitted from `min_dist` and `spread`."""
+    """UMAP's kernel on the map: 1 / (1 + a C^b), where C is the squared distance.
+
+    Parameters
+    ----------
+    min_dist
+        The distance up to which the kernel stays close to 1. It must not exceed `spread`.
+    spread
+        The scale of distance over which the kernel falls beyond `min_dist`.
+    a, b
+        The kernel's parameters: pass both or neither. By default they are fitted from `min_dist` and `spread`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> scgeom.UMAPAffinityOut(min_dist=0.5)(x).shape
+    (100, 100)
+    """
 
     def __init__(
         self,
@@ -117,7 +177,22 @@ class UMAPAffinityOut(Affinity):
 
 
 class NormalizedGaussianAffinity(GaussianAffinity):
-    """A Gaussian whose rows (`normalization_dim` 1), columns (0) or whole ((0, 1)) sum to 1."""
+    """The Gaussian kernel exp(-C / σ), scaled so that its rows, its columns or all its entries sum to 1.
+
+    Parameters
+    ----------
+    normalization_dim
+        What sums to 1: each row (1), each column (0), the whole matrix ((0, 1)), or nothing (None).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> p = scgeom.NormalizedGaussianAffinity(sigma=10, normalization_dim=1)(x)
+    >>> np.allclose(p.sum(1), 1, atol=1e-3)
+    True
+    """
 
     normalised = True
 
@@ -136,7 +211,24 @@ class NormalizedGaussianAffinity(GaussianAffinity):
 
 
 class NormalizedStudentAffinity(StudentAffinity):
-    """A Student kernel, normalised as in :class:`NormalizedGaussianAffinity`. The default is t-SNE's Q."""
+    """The Student's t kernel, scaled so that its rows, its columns or all its entries sum to 1.
+
+    With the defaults it is the matrix Q of t-SNE.
+
+    Parameters
+    ----------
+    normalization_dim
+        What sums to 1: each row (1), each column (0), the whole matrix ((0, 1)), or nothing (None).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> p = scgeom.NormalizedStudentAffinity(normalization_dim=1)(x)
+    >>> np.allclose(p.sum(1), 1, atol=1e-3)
+    True
+    """
 
     normalised = True
 

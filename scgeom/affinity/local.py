@@ -24,9 +24,25 @@ def _inverse_bandwidths(space: Space, k: int | None) -> Tensor:
 
 
 class SelfTuningAffinity(LogAffinity):
-    """exp(-C_ij / (σ_i σ_j)) (Zelnik-Manor & Perona 2004), normalised as in :class:`NormalizedGaussianAffinity`.
+    """The locally scaled Gaussian kernel exp(-C_ij / (σ_i σ_j)) (Zelnik-Manor & Perona 2004).
 
-    σ_i is the root of the cost of the `K`-th neighbour (7), so the data's units do not matter.
+    σ_i is the square root of the cost of the `K`-th neighbour, so the data's units do not matter.
+
+    Parameters
+    ----------
+    K
+        The rank of the neighbour that sets each point's bandwidth. The default is 7.
+    normalization_dim
+        What sums to 1: each row (1), each column (0), the whole matrix ((0, 1)), or nothing (None).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> p = scgeom.SelfTuningAffinity(K=5, normalization_dim=1)(x)
+    >>> np.allclose(p.sum(1), 1, atol=1e-3)
+    True
     """
 
     normalised = True
@@ -52,8 +68,25 @@ class SelfTuningAffinity(LogAffinity):
 
 
 class MAGICAffinity(Affinity):
-    """exp(-C_ij / σ_i), σ_i the cost of the `K`-th neighbour (7), made symmetric and then row-stochastic
-    (van Dijk et al. 2018)."""
+    """The diffusion operator of MAGIC (van Dijk et al. 2018).
+
+    The kernel exp(-C_ij / σ_i), where σ_i is the cost of the `K`-th neighbour, is made symmetric. Each row is then
+    scaled to sum to 1.
+
+    Parameters
+    ----------
+    K
+        The rank of the neighbour that sets each point's bandwidth. The default is 7.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> p = scgeom.MAGICAffinity(K=5)(x)
+    >>> np.allclose(p.sum(1), 1, atol=1e-3)
+    True
+    """
 
     normalised, normalization_dim = True, 1
 
@@ -80,7 +113,24 @@ class MAGICAffinity(Affinity):
 
 
 class UMAPAffinityIn(Affinity):
-    """UMAP's graph: exp(-(d_ij - ρ_i) / σ_i) on `n_neighbors` (15, the point included), then P + Pᵀ - P∘Pᵀ."""
+    """UMAP's fuzzy graph of the data (McInnes, Healy & Melville 2018).
+
+    P_ij = exp(-(d_ij - ρ_i) / σ_i) for each point's nearest neighbours, where ρ_i is the distance to the nearest one
+    and σ_i makes the row sum to log2(`n_neighbors`). The result is the fuzzy union P + Pᵀ - P∘Pᵀ.
+
+    Parameters
+    ----------
+    n_neighbors
+        The size of a neighbourhood, including the point itself. The default is 15.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> scgeom.UMAPAffinityIn(n_neighbors=10).sparse(x, 10).shape
+    (100, 100)
+    """
 
     normalised = True
 

@@ -18,6 +18,21 @@ from .space import Space
 
 
 class _DoublyStochastic(Affinity):
+    """The base class of symmetric affinities whose rows sum to 1.
+
+    Parameters
+    ----------
+    eps
+        The strength ε of the regularisation, in the units of the cost. A larger one spreads each row over more points.
+        One far below the costs of the nearest neighbours converges slowly.
+    base_kernel
+        "gaussian" uses the cost C as it is, and "student" uses log(1 + C) in its place.
+    tol
+        The largest error that is accepted in a row's sum.
+    max_iter
+        The most iterations of the solver. If it has not reached `tol` by then, it gives a `ConvergenceWarning`.
+    """
+
     normalised, support = True, "balanced"
     reach: ClassVar[float]
     """How many ε the neighbours' costs may span for a cold start to be quick."""
@@ -76,9 +91,18 @@ class _DoublyStochastic(Affinity):
 
 
 class SinkhornAffinity(_DoublyStochastic, LogAffinity):
-    """exp((f_i + f_j - C_ij) / ε), doubly stochastic. `base_kernel="student"` puts log(1 + C) for C.
+    """The doubly stochastic affinity exp((f_i + f_j - C_ij) / ε) of entropic optimal transport.
 
-    An ε far below the neighbours' costs converges slowly.
+    Sinkhorn's iteration finds the dual variables f for which each row and each column sums to 1.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> p = scgeom.SinkhornAffinity(eps=2)(x)
+    >>> np.allclose(p.sum(1), 1, atol=1e-3)
+    True
     """
 
     reach = 10
@@ -101,7 +125,19 @@ class SinkhornAffinity(_DoublyStochastic, LogAffinity):
 
 
 class DoublyStochasticQuadraticAffinity(_DoublyStochastic):
-    """max(0, f_i + f_j - C_ij) / ε: doubly stochastic, and mostly exact zeros (Zhang et al. 2023)."""
+    """The doubly stochastic affinity max(0, f_i + f_j - C_ij) / ε of quadratically regularised optimal transport.
+
+    The dual variables f make each row and each column sum to 1. Most entries are exactly 0 (Zhang et al. 2023).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> p = scgeom.DoublyStochasticQuadraticAffinity(eps=10)(x)
+    >>> np.allclose(p.sum(1), 1, atol=1e-3)
+    True
+    """
 
     reach = 1
 

@@ -1,4 +1,4 @@
-"""The scikit-learn face of every method."""
+"""The base class that gives every method scikit-learn's interface."""
 
 from inspect import isfunction
 from typing import Any, Self
@@ -26,9 +26,31 @@ def like(result: np.ndarray, template: Any) -> Any:
 
 
 class DRModule(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """Base of all estimators: NumPy in gives NumPy out, a tensor gives a tensor on its device.
+    """The base class of all estimators, with scikit-learn's interface.
 
-    A subclass takes `random_state`, `device` and `keops`, and implements `_fit`, which returns the map.
+    An array gives an array, and a tensor gives a tensor on its device. A subclass has the attributes `random_state`,
+    `device` and `keops`, whose values `fit` checks. It implements `_fit(x, device, rng)`, which returns the map as
+    an array.
+
+    Attributes
+    ----------
+    embedding_
+        The map, as a float32 array of cells by `n_components`.
+    n_features_in_
+        The number of features that `fit` was given.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> class RandomProjection(scgeom.DRModule):
+    ...     def __init__(self, random_state=0, device="auto"):
+    ...         self.random_state, self.device = random_state, device
+    ...     def _fit(self, x, device, rng):
+    ...         return x @ rng.normal(size=(x.shape[1], 2))
+    >>> RandomProjection().fit_transform(x).shape
+    (100, 2)
     """
 
     random_state: RandomState
@@ -50,7 +72,11 @@ class DRModule(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
 
     @public_call
     def fit(self, X: Matrix, y: Any = None, **given: Any) -> Self:
-        """Fit to the rows of `X`, and keep their map in `embedding_`."""
+        """Fit to the cells in `X`, keep their map in `embedding_`, and return the estimator.
+
+        `X` is cells by features: an array, a tensor, a DataFrame, a sparse matrix or a matrix on disk. `y` is ignored.
+        Neighbour embeddings also accept `graph=`, a matrix of edge weights to lay out in place of their own graph.
+        """
         device = resolve_device(self.device)
         check_keops(self.keops)
         x = self._validate(X, reset=True)
@@ -63,7 +89,7 @@ class DRModule(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         return self
 
     def fit_transform(self, X: Matrix, y: Any = None, **given: Any) -> Any:
-        """Fit, and return the map of `X`."""
+        """Call `fit`, and return the map: a tensor if `X` is a tensor, and else an array."""
         return like(self.fit(X, **given).embedding_.copy(), X)
 
     def _validate(self, X: Matrix, *, reset: bool) -> Matrix:

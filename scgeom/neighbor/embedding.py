@@ -26,9 +26,24 @@ SORTED_FROM = 100_000
 
 
 class GraphEmbedding(DRModule):
-    """A subclass implements the stages `_resolve_params`, `_graph` and `_layout`.
+    """The base class of methods that lay out a graph.
 
-    Identical cells are embedded as one, and share its place. `fit(X, graph=...)` lays out a given graph instead.
+    A subclass implements `_resolve_params`, `_graph` and `_layout`. Identical cells are embedded as one, and get the
+    same coordinates. `fit(X, graph=...)` lays out a given graph instead.
+
+    Parameters
+    ----------
+    metric
+        The distance between cells: "euclidean", "cosine", "correlation" or "manhattan".
+    init
+        The initial map: "pca", "spectral", "random", or an array of coordinates, which is centred and rescaled.
+    learning_rate
+        A factor on the default step size.
+    coeff_repulsion
+        A factor on the repulsion. A larger one spreads the cells further apart.
+    keops
+        It has no effect, since this method has no sums over all pairs of cells. The value is still checked, and True is
+        an error where KeOps cannot work.
     """
 
     metric: str
@@ -79,7 +94,10 @@ class GraphEmbedding(DRModule):
             return to_numpy(self._layout(graph, cells, start, rng).T)[place]
 
     def transform(self, X: Matrix) -> Any:
-        """Place new cells where their nearest fitted cells crowd. Each one's place depends on that cell alone."""
+        """Place new cells on the fitted map, and return their coordinates.
+
+        Each goes where its nearest fitted cells are densest on the map, independently of the other new cells.
+        """
         check_is_fitted(self)
         cells, reference = to_tensor(self._validate(X, reset=False)), to_tensor(self.cells_)
         return like(Placed.among(cells, reference, self._device, self.metric).position(self.embedding_), X)

@@ -19,24 +19,53 @@ from .schedules import Exaggeration
 
 
 class EntropicEmbedding(RowEmbedding):
-    """Minimises -Σ A_X log A_Z + `coeff_repulsion` L_rep, with the schedule of Kobak & Berens (2019).
+    """The base class of SNE, t-SNE and their variants. Used directly, it is t-SNE.
+
+    It minimises -Σ A_X log A_Z + `coeff_repulsion` L_rep with the schedule of Kobak & Berens (2019). A_X is the
+    entropic affinity in the data, A_Z the kernel on the map, and L_rep the repulsive part of the loss.
 
     Parameters
     ----------
     perplexity
-        The effective number of neighbours: 30, or a third of the cells if that is fewer.
-    metric
-        "euclidean", "cosine", "correlation" or "manhattan".
-    early_exaggeration, early_exaggeration_iter
-        The factor on the attraction at first, and for how many steps: a third of `max_iter`, at most 250.
+        The effective number of neighbours. The default is 30, or a third of the cells if that is fewer.
+    max_iter
+        The number of steps, including those of early exaggeration.
+    early_exaggeration
+        The factor on the attraction during the first steps.
+    early_exaggeration_iter
+        The number of those first steps. The default is a third of `max_iter`, but at most 250.
     exaggeration
-        The factor for the other steps.
+        The factor on the attraction during the remaining steps.
     learning_rate
-        On the gradient without its factor 4, as in openTSNE. "auto" is the number of cells over the exaggeration.
+        The step size, for the gradient without its factor 4, as in openTSNE. "auto" is the number of cells divided by
+        the current exaggeration.
     method
-        How repulsion is summed: "fft" (2-D only), "exact" (quadratic time), or "auto" for the quicker one.
-    init
-        "pca", "spectral", "random", or coordinates, which are scaled down like the others.
+        How the repulsion is summed: "fft" interpolates on a grid (2-D maps only), "exact" takes quadratic time, and
+        "auto" chooses the quicker one.
+    keops
+        Whether KeOps computes the exact repulsion between all pairs of cells; the "fft" method does not use it. "auto"
+        uses it on CUDA, if it can compile. True is an error where it cannot work.
+
+    Attributes
+    ----------
+    embedding_
+        The map, as a float32 array of cells by `n_components`.
+    perplexity_
+        The perplexity that was used.
+    n_iter_
+        The number of steps that were taken.
+    early_exaggeration_iter_
+        The number of steps of early exaggeration.
+    method_
+        How the repulsion was summed: "fft" or "exact".
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> x = sc.datasets.pbmc68k_reduced().obsm["X_pca"]
+    >>> scgeom.neighbor.EntropicEmbedding(max_iter=250).fit_transform(x).shape
+    (700, 2)
     """
 
     _kernel: ClassVar[Affinity] = StudentAffinity()
@@ -89,9 +118,32 @@ class EntropicEmbedding(RowEmbedding):
 
 
 class TSNE(EntropicEmbedding):
-    """t-SNE (van der Maaten & Hinton 2008): Student's kernel, and L_rep = log Σ_ij A_Z.
+    """t-SNE (van der Maaten & Hinton 2008), with the schedule of Kobak & Berens (2019).
 
-    :class:`scgeom.neighbor.EntropicEmbedding` explains the parameters. `kl_divergence_` is the final loss.
+    It matches the cells' entropic affinities with a Student's t kernel on the map, normalised over all pairs.
+
+    Attributes
+    ----------
+    embedding_
+        The map, as a float32 array of cells by `n_components`.
+    perplexity_
+        The perplexity that was used.
+    n_iter_
+        The number of steps that were taken.
+    early_exaggeration_iter_
+        The number of steps of early exaggeration.
+    method_
+        How the repulsion was summed: "fft" or "exact".
+    kl_divergence_
+        The final loss: the Kullback-Leibler divergence between the affinities in the data and on the map.
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> x = sc.datasets.pbmc68k_reduced().obsm["X_pca"]
+    >>> scgeom.TSNE(perplexity=20).fit_transform(x).shape
+    (700, 2)
     """
 
     def _layout(self, graph: sparse.csr_matrix, x: Tensor, start: np.ndarray, rng: np.random.Generator) -> Tensor:
@@ -115,9 +167,30 @@ def _divergence(graph: sparse.csr_matrix, z: np.ndarray, total: float) -> float:
 
 
 class SNE(EntropicEmbedding):
-    """SNE (Hinton & Roweis 2002): a Gaussian kernel, and L_rep = Σ_i log Σ_j A_Z.
+    """Stochastic neighbour embedding (Hinton & Roweis 2002).
 
-    :class:`scgeom.neighbor.EntropicEmbedding` explains the parameters.
+    It matches the cells' entropic affinities with a Gaussian kernel on the map, normalised over each row.
+
+    Attributes
+    ----------
+    embedding_
+        The map, as a float32 array of cells by `n_components`.
+    perplexity_
+        The perplexity that was used.
+    n_iter_
+        The number of steps that were taken.
+    early_exaggeration_iter_
+        The number of steps of early exaggeration.
+    method_
+        How the repulsion was summed: "fft" or "exact".
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> x = sc.datasets.pbmc68k_reduced().obsm["X_pca"]
+    >>> scgeom.SNE(max_iter=250).fit_transform(x).shape
+    (700, 2)
     """
 
     _kernel, _normalise = GaussianAffinity(), "rows"
@@ -125,9 +198,30 @@ class SNE(EntropicEmbedding):
 
 
 class TSNEkhorn(EntropicEmbedding):
-    """t-SNEkhorn (Van Assel et al. 2023): symmetric entropic affinities, matched by a doubly stochastic Student kernel.
+    """t-SNEkhorn (Van Assel et al. 2023).
 
-    :class:`scgeom.neighbor.EntropicEmbedding` explains the parameters.
+    It matches the cells' symmetric entropic affinities with a doubly stochastic Student's t kernel on the map.
+
+    Attributes
+    ----------
+    embedding_
+        The map, as a float32 array of cells by `n_components`.
+    perplexity_
+        The perplexity that was used.
+    n_iter_
+        The number of steps that were taken.
+    early_exaggeration_iter_
+        The number of steps of early exaggeration.
+    method_
+        How the repulsion was summed: "fft" or "exact".
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> x = sc.datasets.pbmc68k_reduced().obsm["X_pca"]
+    >>> scgeom.TSNEkhorn(max_iter=250).fit_transform(x).shape
+    (700, 2)
     """
 
     _normalise = "both"
@@ -138,9 +232,38 @@ class TSNEkhorn(EntropicEmbedding):
 
 
 class InfoTSNE(EntropicEmbedding):
-    """InfoNC-t-SNE (Damrich et al. 2023): L_rep = Σ_i log Σ_j A_Z over `n_negatives` random cells j (300).
+    """InfoNC-t-SNE (Damrich et al. 2023): t-SNE with a contrastive loss.
 
-    :class:`scgeom.neighbor.EntropicEmbedding` explains the other parameters.
+    Each cell's kernel is normalised over a sample of random cells, instead of over all pairs.
+
+    Parameters
+    ----------
+    n_negatives
+        The number of random cells that repel each cell at each step. The default is 300, or all if those are fewer.
+    keops
+        It has no effect, since this method has no sums over all pairs of cells. The value is still checked, and True is
+        an error where KeOps cannot work.
+
+    Attributes
+    ----------
+    embedding_
+        The map, as a float32 array of cells by `n_components`.
+    perplexity_
+        The perplexity that was used.
+    n_negatives_
+        The number of random cells that was used.
+    n_iter_
+        The number of steps that were taken.
+    early_exaggeration_iter_
+        The number of steps of early exaggeration.
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> x = sc.datasets.pbmc68k_reduced().obsm["X_pca"]
+    >>> scgeom.InfoTSNE(n_negatives=50, max_iter=250).fit_transform(x).shape
+    (700, 2)
     """
 
     def __init__(

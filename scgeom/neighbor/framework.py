@@ -92,28 +92,49 @@ class RowEmbedding(GraphEmbedding):
 
 
 class NeighborEmbedding(RowEmbedding):
-    """Your own neighbour embedding, on the loops that run t-SNE and UMAP. The defaults are t-SNE.
+    """A neighbour embedding made of an affinity, a kernel, a repulsion and a schedule of your choice.
 
-    It minimises -Σ A_X log k(d²) plus the repulsion, for the affinity A_X on a graph of nearest neighbours.
+    It minimises -Σ A_X log k(d²) plus the repulsion, for the affinity A_X on a graph of nearest neighbours and the
+    kernel k. It runs on the same compiled loops as t-SNE and UMAP. The defaults give t-SNE.
 
     Parameters
     ----------
     affinity
-        How alike cells are in the data: any :class:`Affinity`. Its metric also finds the neighbours.
+        How alike cells are in the data: any :class:`Affinity`. Its metric is also used to find the neighbours. The
+        default is :class:`EntropicAffinity`.
     kernel
-        How alike they are on the map: an affinity with `of_cost`, or a torch function of the squared distance.
+        How alike cells are on the map: an affinity with `of_cost`, or a torch function of the squared distance. The
+        default is :class:`StudentAffinity`.
     repulsion
-        :class:`scgeom.neighbor.AllPairs`, :class:`scgeom.neighbor.Contrastive` or :class:`scgeom.neighbor.Negatives`.
+        :class:`scgeom.neighbor.AllPairs` (the default), :class:`scgeom.neighbor.Contrastive` or
+        :class:`scgeom.neighbor.Negatives`.
     schedule
-        :class:`scgeom.neighbor.Exaggeration` or :class:`scgeom.neighbor.Annealing`.
+        :class:`scgeom.neighbor.Exaggeration` (the default) or :class:`scgeom.neighbor.Annealing`.
     n_neighbors
-        The others on which each cell's affinity is taken: thrice its perplexity, its own `n_neighbors`, or 90.
-    init
-        "pca", "spectral", "random", or coordinates.
+        The number of neighbours of each cell in the graph, not counting itself. The default is three times the
+        affinity's perplexity, or the neighbourhood of :class:`UMAPAffinityIn`, or else 90.
+    keops
+        Whether KeOps computes the exact repulsion of `AllPairs`; other repulsions do not use it. "auto" uses it on
+        CUDA, if it can compile. True is an error where it cannot work.
 
     Attributes
     ----------
-    embedding_, n_iter_
+    embedding_
+        The map, as a float32 array of cells by `n_components`.
+    n_iter_
+        The number of steps that were taken.
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> x = sc.datasets.pbmc68k_reduced().obsm["X_pca"]
+    >>> from scgeom.neighbor import Annealing, Negatives
+    >>> def heavy_tails(squared_distance):
+    ...     return (1 + 2 * squared_distance) ** -0.5
+    >>> model = scgeom.NeighborEmbedding(scgeom.UMAPAffinityIn(30), heavy_tails, Negatives(), Annealing())
+    >>> model.fit_transform(x).shape
+    (700, 2)
     """
 
     def __init__(

@@ -14,9 +14,33 @@ from .schedules import Annealing
 
 
 class LargeVis(RowEmbedding):
-    """LargeVis (Tang et al. 2016): entropic affinities, Student's kernel, and `n_negatives` random pairs a cell.
+    """LargeVis (Tang et al. 2016): entropic affinities, a Student's t kernel on the map, and negative sampling.
 
-    The other parameters are as in :class:`TSNE`; `learning_rate` is relative to the default.
+    Parameters
+    ----------
+    perplexity
+        The effective number of neighbours. The default is 30, or a third of the cells if that is fewer.
+    n_negatives
+        The number of negative samples for each edge. The repulsion is proportional to it.
+    max_iter
+        The number of steps, in each of which every cell moves.
+
+    Attributes
+    ----------
+    embedding_
+        The map, as a float32 array of cells by `n_components`.
+    perplexity_
+        The perplexity that was used.
+    n_iter_
+        The number of steps that were taken.
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> x = sc.datasets.pbmc68k_reduced().obsm["X_pca"]
+    >>> scgeom.LargeVis(perplexity=20).fit_transform(x).shape
+    (700, 2)
     """
 
     def __init__(

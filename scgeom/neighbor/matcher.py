@@ -42,25 +42,52 @@ def _loss_term(loss: str | Callable[[Any, Any], Any]) -> Callable[[Any, LazyMatr
 
 
 class AffinityMatcher(DRModule):
-    """Find the map Z that minimises `loss(affinity_in(X), affinity_out(Z))`, in linear memory.
+    """Find the map Z that minimises `loss(affinity_in(X), affinity_out(Z))`, by autograd.
+
+    It takes linear memory and quadratic time. :class:`NeighborEmbedding` is less general, and much quicker.
 
     Parameters
     ----------
-    affinity_in, affinity_out
-        The defaults are t-SNE's: :class:`EntropicAffinity` and :class:`NormalizedStudentAffinity`.
+    affinity_in
+        The affinity in the data. The default is :class:`EntropicAffinity`, as in t-SNE.
+    affinity_out
+        The affinity on the map. The default is :class:`NormalizedStudentAffinity`, as in t-SNE.
     loss
-        "cross_entropy" (-Σ A_X log A_Z), "l2" (Σ (A_X - A_Z)²), or a function of the entries of both that is
-        summed over all pairs.
+        "cross_entropy" (-Σ A_X log A_Z), "l2" (Σ (A_X - A_Z)²), or a function of the entries of both affinities, which
+        is summed over all pairs.
     n_neighbors
-        Take the input affinity on a kNN graph, and sum the cross-entropy over its edges alone.
-    optimizer, optimizer_kwargs, learning_rate
-        A class of `torch.optim`, or its name. The rate is halved every tenth of the last half of the steps.
-    init, init_scale
-        "pca" or "random", at that deviation; or coordinates, which are taken as they are.
+        Restrict the input affinity to a graph of this many nearest neighbours, and sum the cross-entropy over its edges
+        alone. By default all pairs count.
+    optimizer
+        An optimiser class of `torch.optim`, or its name.
+    optimizer_kwargs
+        Further keywords for the optimiser.
+    learning_rate
+        The step size for the first half of the steps. It then falls exponentially, to 1/32 of that.
+    max_iter
+        The number of steps.
+    init
+        The initial map: "pca", "random", or an array of coordinates, which is used as it is.
+    init_scale
+        The standard deviation of a "pca" or "random" initial map.
 
     Attributes
     ----------
-    embedding_, history_
+    embedding_
+        The map, as a float32 array of cells by `n_components`.
+    history_
+        A dictionary whose entry "total" is the loss at each step.
+    n_iter_
+        The number of steps that were taken.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> model = scgeom.AffinityMatcher(scgeom.EntropicAffinity(10), scgeom.NormalizedStudentAffinity(), max_iter=50)
+    >>> model.fit_transform(x).shape
+    (100, 2)
     """
 
     def __init__(

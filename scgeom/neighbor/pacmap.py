@@ -26,18 +26,36 @@ RATE = 16.0
 
 
 class PaCMAP(GraphEmbedding):
-    """PaCMAP (Wang et al. 2021): neighbours and mid-near pairs attract and far pairs repel, in three phases.
+    """PaCMAP (Wang et al. 2021): near and mid-near pairs attract and far pairs repel, in three phases.
 
     Parameters
     ----------
     n_neighbors
-        Near pairs for each cell: 10.
-    mid_near_ratio, far_ratio
-        The other pairs, for each near one. Far pairs are drawn afresh at each step.
+        The number of near pairs for each cell. The default is 10.
+    mid_near_ratio
+        The weight of the mid-near pairs, as their number for each near pair. They preserve the global structure.
+    far_ratio
+        The weight of the far pairs, as their number for each near pair. They are drawn anew at each step.
     max_iter
-        270 to 900, by the number of cells. The phases take 2/9, 2/9 and 5/9 of them.
-    learning_rate
-        Relative to the default.
+        The number of steps, of which the phases take 2/9, 2/9 and 5/9. The default grows from 270 to 900 with the
+        number of cells.
+
+    Attributes
+    ----------
+    embedding_
+        The map, as a float32 array of cells by `n_components`.
+    n_neighbors_
+        The number of neighbours that was used.
+    n_iter_
+        The number of steps that were taken.
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> x = sc.datasets.pbmc68k_reduced().obsm["X_pca"]
+    >>> scgeom.PaCMAP().fit_transform(x).shape
+    (700, 2)
     """
 
     def __init__(

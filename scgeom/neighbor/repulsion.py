@@ -51,16 +51,26 @@ class Repulsion:
 
 @dataclass(frozen=True)
 class AllPairs(Repulsion):
-    """The repulsion that comes from normalising the kernel over all pairs.
+    """The repulsion that comes from normalising the kernel over all pairs, for :class:`scgeom.NeighborEmbedding`.
 
     Parameters
     ----------
     normalise
         What sums to 1: the "total" (t-SNE), the "rows" (SNE), or "both" rows and columns (t-SNEkhorn).
     method
-        How it is summed: "fft" (2-D only), "exact" (quadratic time), or "auto" for the quicker one.
+        How the repulsion is summed: "fft" interpolates on a grid (2-D maps only), "exact" takes quadratic time, and
+        "auto" chooses the quicker one.
     coeff_repulsion
-        Its strength.
+        A factor on the repulsion.
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> x = sc.datasets.pbmc68k_reduced().obsm["X_pca"]
+    >>> model = scgeom.NeighborEmbedding(repulsion=scgeom.neighbor.AllPairs(method="exact"))
+    >>> model.fit_transform(x).shape
+    (700, 2)
     """
 
     normalise: str = "total"
@@ -92,14 +102,25 @@ class AllPairs(Repulsion):
 
 @dataclass(frozen=True)
 class Contrastive(Repulsion):
-    """Σ_i log Σ_j k over random cells j, as in InfoNC-t-SNE.
+    """The repulsion of InfoNC-t-SNE, for :class:`scgeom.NeighborEmbedding`.
+
+    Its loss is Σ_i log Σ_j k_ij for the kernel k, where j runs over a sample of random cells.
 
     Parameters
     ----------
     n_negatives
-        The random cells for each cell.
+        The number of random cells that repel each cell at each step.
     coeff_repulsion
-        Its strength.
+        A factor on the repulsion.
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> x = sc.datasets.pbmc68k_reduced().obsm["X_pca"]
+    >>> model = scgeom.NeighborEmbedding(repulsion=scgeom.neighbor.Contrastive(n_negatives=50))
+    >>> model.fit_transform(x).shape
+    (700, 2)
     """
 
     n_negatives: int = 300
@@ -116,16 +137,27 @@ class Contrastive(Repulsion):
 
 @dataclass(frozen=True)
 class Negatives(Repulsion):
-    """-Σ log(1 - k) over random pairs, as in UMAP and LargeVis.
+    """The negative sampling of UMAP and LargeVis, for :class:`scgeom.NeighborEmbedding`.
+
+    Its loss is -Σ log(1 - k_ij) for the kernel k, over random pairs of cells.
 
     Parameters
     ----------
     rate
-        The random pairs for each unit of edge weight.
+        The number of negative samples for each unit of edge weight. The repulsion is proportional to it.
     by_degree
-        Whether a cell gets them in proportion to its edges (UMAP), or all cells get equally many (LargeVis).
+        Whether a cell is repelled in proportion to its degree in the graph (UMAP), or all equally (LargeVis).
     coeff_repulsion
-        Its strength.
+        A factor on the repulsion.
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> x = sc.datasets.pbmc68k_reduced().obsm["X_pca"]
+    >>> model = scgeom.NeighborEmbedding(repulsion=scgeom.neighbor.Negatives(), schedule=scgeom.neighbor.Annealing())
+    >>> model.fit_transform(x).shape
+    (700, 2)
     """
 
     rate: float = 2.5

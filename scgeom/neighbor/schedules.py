@@ -54,21 +54,35 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Exaggeration(Schedule):
-    """t-SNE's schedule (Kobak & Berens 2019): all edges pull, at first more strongly, from a tiny start.
+    """The optimisation schedule of t-SNE (Kobak & Berens 2019), for :class:`scgeom.NeighborEmbedding`.
+
+    The initial map is tiny, and the attraction is exaggerated during the first steps.
 
     Parameters
     ----------
     max_iter
-        The number of steps.
-    early_exaggeration, early_exaggeration_iter
-        The factor on the attraction at first, and for how many steps: a third of `max_iter`, at most 250.
+        The number of steps, including those of early exaggeration.
+    early_exaggeration
+        The factor on the attraction during the first steps.
+    early_exaggeration_iter
+        The number of those first steps. The default is a third of `max_iter`, but at most 250.
     exaggeration
-        The factor for the other steps.
+        The factor on the attraction during the remaining steps.
     learning_rate
-        On the gradient without its factor 4, as in openTSNE. "auto" is the number of cells over the exaggeration.
+        The step size, for the gradient without its factor 4, as in openTSNE. "auto" is the number of cells divided by
+        the current exaggeration.
     decay_from
-        The rate is multiplied by a line that falls from this to 0, and is cut off at 1. By default it falls only
-        under a sampled repulsion.
+        Multiply the learning rate by a factor that falls linearly from this value to 0, and is capped at 1. By default
+        the rate decays only if the repulsion is sampled.
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> x = sc.datasets.pbmc68k_reduced().obsm["X_pca"]
+    >>> model = scgeom.NeighborEmbedding(schedule=scgeom.neighbor.Exaggeration(max_iter=300, exaggeration=2))
+    >>> model.fit_transform(x).shape
+    (700, 2)
     """
 
     max_iter: int = 750
@@ -117,14 +131,26 @@ class Exaggeration(Schedule):
 
 @dataclass(frozen=True)
 class Annealing(Schedule):
-    """UMAP's schedule: a few drawn neighbours pull at each step, and the steps shrink to nothing.
+    """The optimisation schedule of UMAP, for :class:`scgeom.NeighborEmbedding`.
+
+    At each step a few sampled neighbours attract each cell, and the step size decays to 0.
 
     Parameters
     ----------
     max_iter
-        Steps of all cells: 500 for up to 10,000 cells, else 200.
+        The number of steps, in each of which every cell moves. The default is 500 for up to 10,000 cells, else 200.
     learning_rate
-        Relative to the default.
+        A factor on the default step size.
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> x = sc.datasets.pbmc68k_reduced().obsm["X_pca"]
+    >>> from scgeom.neighbor import Annealing, Negatives
+    >>> model = scgeom.NeighborEmbedding(repulsion=Negatives(), schedule=Annealing(max_iter=200))
+    >>> model.fit_transform(x).shape
+    (700, 2)
     """
 
     max_iter: int | None = None

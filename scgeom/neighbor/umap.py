@@ -20,28 +20,45 @@ USUAL_A = 1.577
 
 
 class UMAP(RowEmbedding):
-    """UMAP (McInnes, Healy & Melville 2018), with scanpy's defaults. A seed costs no speed.
+    """UMAP (McInnes, Healy & Melville 2018), with scanpy's defaults.
+
+    The result is reproducible on any number of threads, so setting `random_state` does not make it slower.
 
     Parameters
     ----------
     n_neighbors
-        Size of a neighbourhood, the cell itself included: 15, or all cells if those are fewer.
-    metric
-        "euclidean", "cosine", "correlation" or "manhattan".
-    min_dist, spread
-        How close cells may come, and the map's scale. `a` and `b` set the kernel 1 / (1 + a d^(2b)) directly.
+        The size of a neighbourhood, including the cell itself. The default is 15, or all cells if those are fewer.
+    min_dist
+        How close cells may come on the map. A smaller value gives tighter clusters. It must not exceed `spread`.
+    spread
+        The scale of the map.
+    a, b
+        The parameters of the kernel 1 / (1 + a d^(2b)): pass both or neither. By default they are fitted from
+        `min_dist` and `spread`.
+    negative_sample_rate
+        The number of negative samples for each edge, as in umap-learn. The repulsion is proportional to it.
     max_iter
-        Steps of all cells: 500 for up to 10,000 cells, else 200.
-    learning_rate
-        Relative to the default.
-    coeff_repulsion, negative_sample_rate
-        The repulsion is proportional to both.
-    init
-        "spectral", "pca", "random", or coordinates.
+        The number of steps, in each of which every cell moves. The default is 500 for up to 10,000 cells, else 200.
 
     Attributes
     ----------
-    embedding_, a_, b_, n_neighbors_
+    embedding_
+        The map, as a float32 array of cells by `n_components`.
+    a_, b_
+        The parameters of the kernel that were used.
+    n_neighbors_
+        The number of neighbours that was used.
+    n_iter_
+        The number of steps that were taken.
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> x = sc.datasets.pbmc68k_reduced().obsm["X_pca"]
+    >>> umap = scgeom.UMAP(min_dist=0.3).fit(x[:600])
+    >>> umap.embedding_.shape, umap.transform(x[600:]).shape
+    ((600, 2), (100, 2))
     """
 
     def __init__(

@@ -24,17 +24,34 @@ KEPT_DENSE = 2**14
 
 
 class KernelPCA(DRModule):
-    """Z = (√λ_1 v_1, ...) from the centred affinity matrix. Beyond 16,384 cells (1 GB) it is never formed.
+    """Kernel PCA: the leading eigenvectors of a centred affinity matrix, each times the root of its eigenvalue.
+
+    For more than 16,384 cells (1 GB), the matrix is evaluated in blocks and never stored.
 
     Parameters
     ----------
     affinity
-        The default is a Gaussian whose σ is the mean squared distance, outliers and wide gaps aside. Of one that is not
-        symmetric, the symmetric part is taken. `transform` needs one that is `pointwise`.
+        The kernel. The default is a Gaussian whose σ is the mean squared distance, not counting outliers and wide gaps.
+        If it is not symmetric, its symmetric part is used. `transform` needs one that is `pointwise`.
 
     Attributes
     ----------
-    embedding_, eigenvalues_, eigenvectors_, affinity_
+    embedding_
+        The map, as a float32 array of cells by `n_components`.
+    eigenvalues_
+        The leading eigenvalues of the centred matrix, in descending order.
+    eigenvectors_
+        Their eigenvectors, as cells by components.
+    affinity_
+        The affinity that was used.
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> x = sc.datasets.pbmc68k_reduced().obsm["X_pca"]
+    >>> scgeom.KernelPCA().fit_transform(x).shape
+    (700, 2)
     """
 
     def __init__(
@@ -86,6 +103,7 @@ class KernelPCA(DRModule):
         return to_numpy(centred * kept / np.sqrt(np.where(kept, self.eigenvalues_, 1)))
 
     def transform(self, X: Matrix) -> Any:
+        """Return the coordinates of new cells, from their affinities to the fitted cells."""
         check_is_fitted(self)
         # In double precision, or a cell's rounding would depend on its batch.
         cells, affinity = to_numpy(self._validate(X, reset=False), np.float64), copy(self.affinity_)

@@ -16,14 +16,44 @@ from .components import Components, Moments
 
 
 class PCA(DRModule):
-    """Exact principal components of dense, sparse or on-disk data. Sparse data is centred without being densified.
+    """Exact principal component analysis of dense, sparse or on-disk data, on the CPU.
 
-    It runs on the CPU, so `device` and `keops` are only checked.
+    Sparse data is centred without making the whole matrix dense.
+
+    Parameters
+    ----------
+    n_components
+        The number of components. None keeps all.
+    device
+        It has no effect, since PCA always runs on the CPU. An unknown or unavailable device is still an error.
+    keops
+        It has no effect, since PCA has no sums over pairs of cells. It must still be "auto", True or False.
 
     Attributes
     ----------
-    components_, mean_, explained_variance_, explained_variance_ratio_, singular_values_
-        As in scikit-learn, signs included.
+    embedding_
+        The scores of the fitted cells, as a float32 array of cells by components.
+    components_
+        The principal axes, as components by features. Their signs follow scikit-learn's convention.
+    mean_
+        The mean of each feature.
+    explained_variance_
+        The variance along each axis.
+    explained_variance_ratio_
+        The share of the total variance along each axis.
+    singular_values_
+        The singular values of the centred data.
+    n_samples_seen_
+        The number of cells that were fitted.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> pca = scgeom.PCA(3).fit(x)
+    >>> pca.transform(x[:10]).shape
+    (10, 3)
     """
 
     random_state = 0
@@ -46,10 +76,12 @@ class PCA(DRModule):
         return self.fitted_
 
     def transform(self, X: Matrix) -> Any:
+        """Project the cells in `X` onto the principal axes, and return their scores."""
         check_is_fitted(self)
         return like(self._solution.project(self._validate(X, reset=False)), X)
 
     def inverse_transform(self, X: Matrix) -> Any:
+        """Return the points in feature space that have the scores `X`."""
         check_is_fitted(self)
         return like(to_numpy(to_numpy(X) @ self.components_ + self.mean_), X)
 
@@ -90,7 +122,38 @@ class _Running:
 
 
 class IncrementalPCA(PCA):
-    """:class:`PCA` with `partial_fit`. It keeps the features' covariance, so the result is exact for any batches."""
+    """Principal component analysis that can be fitted batch by batch, with `partial_fit`.
+
+    It keeps the covariance matrix of the features, so the result is exact however the cells are split into batches.
+
+    Attributes
+    ----------
+    embedding_
+        The scores of the cells given to `fit`. `partial_fit` does not set or update it.
+    components_
+        The principal axes, as components by features. Their signs follow scikit-learn's convention.
+    mean_
+        The mean of each feature.
+    explained_variance_
+        The variance along each axis.
+    explained_variance_ratio_
+        The share of the total variance along each axis.
+    singular_values_
+        The singular values of the centred data.
+    n_samples_seen_
+        The number of cells that were fitted.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> pca = scgeom.IncrementalPCA(3)
+    >>> for batch in np.array_split(x, 4):
+    ...     pca = pca.partial_fit(batch)
+    >>> pca.transform(x).shape
+    (100, 3)
+    """
 
     def _fit(self, x: Matrix, device: torch.device, rng: np.random.Generator) -> np.ndarray:
         self._count(*x.shape)
@@ -98,7 +161,7 @@ class IncrementalPCA(PCA):
         return self._solution.project(x)
 
     def partial_fit(self, X: Matrix, y: Any = None) -> Self:
-        """Add the rows of `X`."""
+        """Add the cells in `X` to those fitted so far, and return the estimator. `y` is ignored."""
         resolve_device(self.device)
         check_keops(self.keops)
         earlier = getattr(self, "running_", None)

@@ -25,22 +25,45 @@ LONGEST_WALK = 100
 
 
 class PHATE(DRModule):
-    """PHATE (Moon et al. 2019): distances between the logs of diffused neighbourhoods, laid out by metric scaling.
+    """PHATE (Moon et al. 2019), a map that shows trajectories and their branches.
+
+    It diffuses each cell over the neighbour graph, and lays out the distances between the logarithms of the
+    resulting probabilities by metric multidimensional scaling.
 
     Parameters
     ----------
-    n_neighbors, decay
-        The kernel is exp(-(d / σ)^decay), σ being the distance to that neighbour (the 5th).
+    n_neighbors
+        The rank of the neighbour whose distance is a cell's bandwidth σ. The default is 5.
+    decay
+        The exponent in the kernel exp(-(d / σ)^decay). A larger one cuts the kernel off more sharply.
     t
-        Steps of diffusion; "auto" takes the knee of the von Neumann entropy.
+        The number of diffusion steps. "auto" takes the knee of the von Neumann entropy.
     n_landmarks
-        More cells than this diffuse through as many clusters, so time and memory stay linear. None: never.
+        With more cells than this, diffusion runs between this many clusters, so that time and memory stay linear. None
+        always diffuses between the cells themselves.
+    metric
+        The distance between cells: "euclidean", "cosine", "correlation" or "manhattan".
+    max_iter
+        The number of steps of multidimensional scaling.
     keops
-        Only checked: the matrices over landmarks are small enough to keep.
+        It has no effect, since the matrices over landmarks are stored. It must still be "auto", True or False.
 
     Attributes
     ----------
-    embedding_, t_
+    embedding_
+        The map, as a float32 array of cells by `n_components`.
+    t_
+        The number of diffusion steps that was used.
+    n_iter_
+        The number of steps that were taken.
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> x = sc.datasets.pbmc68k_reduced().obsm["X_pca"]
+    >>> scgeom.PHATE(n_landmarks=200).fit_transform(x).shape
+    (700, 2)
     """
 
     def __init__(

@@ -23,10 +23,32 @@ _sharing = ContextVar("sharing", default=False)
 
 @contextmanager
 def distributed(timeout: float = 600) -> Iterator[int]:
-    """Within this, share neighbour searches and the forces of t-SNE and UMAP among the processes of `torchrun`.
+    """Share neighbour searches and the forces of t-SNE and UMAP among the processes of `torchrun`.
 
-    All must make the same calls on the same data, with the same seed. Gives this process' rank. With CUDA, each takes
-    the GPU of its local rank. A process that is silent for `timeout` seconds is an error in the others.
+    All processes must make the same calls on the same data, with the same seed, and each gets the whole result. With
+    CUDA, each uses the GPU of its local rank.
+
+    Parameters
+    ----------
+    timeout
+        The seconds to wait for another process before raising an error. It is ignored if `torch.distributed` is already
+        initialised.
+
+    Returns
+    -------
+    A context manager, whose value is the rank of this process.
+
+    Examples
+    --------
+    Save this as `script.py`, and run `torchrun --nproc-per-node 2 script.py`.
+
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> with scgeom.distributed() as rank:  # doctest: +SKIP
+    ...     scgeom.tl.umap_torch(adata)
+    ...     if rank == 0:
+    ...         adata.write_h5ad("mapped.h5ad")
     """
     started = not dist.is_initialized()
     if started and "RANK" not in os.environ:
