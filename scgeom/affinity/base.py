@@ -5,10 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from scipy.sparse import csr_matrix, diags
 from sklearn.base import BaseEstimator
 from torch import Tensor
 
-from ..ops.arrays.matrix import Matrix, to_numpy, without_labels
+from ..ops.arrays.matrix import Matrix, precision, to_numpy, without_labels
 from ..ops.runtime.device import DeviceLike, resolve_device
 from ..ops.runtime.docstrings import explained
 from ..ops.runtime.entry import public_call
@@ -19,7 +20,10 @@ from ..ops.sums.lazy import LOG_ZERO, Dims, LazyMatrix
 from ..ops.sums.pairs import Formula
 from ..ops.validation.checks import check_choice, check_count, check_finite
 from ..ops.validation.memory import check_fits
+from .graphs import NeighborSearch, symmetric_graph
 from .space import Space
+
+DEFAULT_GRAPH_NEIGHBORS = 90  # as many as t-SNE takes at its default perplexity of 30
 
 
 @explained()
@@ -62,7 +66,8 @@ class Affinity(BaseEstimator):
     in_logs: ClassVar[bool] = False
     normalised: ClassVar[bool] = False
     support: ClassVar[str] = "mirrored"
-    """The sparse form's edges: each row's own neighbours ("directed"), both ways, or more still ("balanced")."""
+    """The sparse form's edges: to each point's neighbours ("directed"), also back from them ("mirrored"), or also
+    those that a doubly stochastic matrix needs ("balanced")."""
 
     metric: str = "sqeuclidean"
     normalization_dim: Dims = None
@@ -161,6 +166,31 @@ class Affinity(BaseEstimator):
         assert isinstance(matrix, EdgeMatrix)
         return matrix.to_torch().to(X.device) if isinstance(X, Tensor) else matrix.to_scipy()
 
+    def graph_params(self, n: int) -> tuple[int, dict[str, float]]:
+        """The neighbours that an embedding of `n` cells should find, and this affinity's parameters for `n` cells.
+
+        :meta private:
+        """
+        return min(DEFAULT_GRAPH_NEIGHBORS, n - 1), {}
+
+    def neighbor_graph(self, x: Tensor, search: NeighborSearch, params: dict[str, float]) -> csr_matrix:
+        """The symmetric graph that a neighbour embedding lays out. `params` come from `graph_params`.
+
+        :meta private:
+        """
+        matrix = self.lazy(x, n_neighbors=min(search.n_neighbors, len(x) - 1))
+        assert isinstance(matrix, EdgeMatrix)
+        graph = matrix.to_scipy()
+        return symmetric_graph(2 * (graph - diags(graph.diagonal())), len(x))
+
+    @property
+    def needs_robust_scale(self) -> bool:
+        """Whether a neighbour embedding must move outliers closer before it calls `neighbor_graph`.
+
+        :meta private:
+        """
+        return False
+
     @property
     def _has_zero_diag(self) -> bool:
         return self.normalised if self.zero_diag is None else self.zero_diag
@@ -191,9 +221,11 @@ class Affinity(BaseEstimator):
 
     def _points(self, X: Matrix) -> Tensor:
         X = without_labels(X)
+        if not hasattr(X, "dtype"):  # nested lists hold Python's floats, which are doubles
+            X = to_numpy(X, np.float64)
         tensor = isinstance(X, Tensor)
         device = X.device if tensor and self.device == "auto" else resolve_device(self.device)
-        double = str(getattr(X, "dtype", "float64")).endswith("float64") and device.type != "mps"
+        double = precision(X) == np.float64 and device.type != "mps"
         if not tensor:
             X = torch.from_numpy(np.require(to_numpy(X, np.float64 if double else np.float32), requirements="W"))
         if X.ndim != 2 or X.shape[0] < 2 - self.pointwise or X.shape[1] < 1:

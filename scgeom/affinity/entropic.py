@@ -1,10 +1,12 @@
 """Affinities in which every point has the same effective number of neighbours."""
 
 import math
+from copy import copy
 from functools import partial
 from typing import Any
 
 import torch
+from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from ..ops.arrays.solvers import iterate, solve_rows, warn_unconverged, with_gradient
@@ -14,10 +16,13 @@ from ..ops.sums.lazy import LOG_ZERO
 from ..ops.sums.pairs import Formula, Pairs
 from ..ops.validation.checks import check_count, check_number, perplexity_or_default
 from .bandwidth import entropic_bandwidths, entropy_excess
-from .base import LogAffinity
+from .base import Affinity, LogAffinity
+from .graphs import NeighborSearch, entropic_graph
 from .space import Space
 
-FLOORS = (0.2, 0.04, 5e-3, 1e-4)
+NEIGHBORS_PER_PERPLEXITY = 3  # as in Barnes-Hut t-SNE; further neighbours have almost no weight
+ENTROPIC_BYTES = 48  # of memory for each neighbour, measured at the peak of t-SNE
+FLOORS = (0.2, 0.04, 5e-3, 1e-4)  # successive lower bounds on γ, in units of each row's own bandwidth
 
 
 class EntropicAffinity(LogAffinity):
@@ -75,15 +80,30 @@ class EntropicAffinity(LogAffinity):
             ((pairs.row(first) - space.cost(pairs)) * pairs.row(precision)).clamp(LOG_ZERO, 1) - pairs.row(log_total)
         )
 
+    def graph_params(self, n: int) -> tuple[int, dict[str, float]]:
+        perplexity = perplexity_or_default(self.perplexity, n)
+        return math.ceil(NEIGHBORS_PER_PERPLEXITY * perplexity), {"perplexity": perplexity}
+
+    def neighbor_graph(self, x: Tensor, search: NeighborSearch, params: dict[str, float]) -> csr_matrix:
+        if type(self) is not EntropicAffinity:  # a subclass may have another formula
+            own = copy(self)
+            own.perplexity = min(params["perplexity"], len(x) - 1)  # merging duplicates may have left fewer cells
+            return Affinity.neighbor_graph(own, x, search, params)
+        # The search's distances are all that this affinity needs.
+        found, square = search.run(ENTROPIC_BYTES), self.metric == "sqeuclidean" and search.metric != "sqeuclidean"
+        mirrored = entropic_graph(found, params["perplexity"], square=square).T.tocsr()
+        del found  # it is as large as the graph
+        return mirrored + mirrored.T.tocsr()
+
     def _from_neighbors(self, space: Space) -> tuple[float, Tensor, Tensor]:
-        """The perplexity, each row's least cost, and the log precision that would do for its nearest neighbours."""
+        """The perplexity, each row's least cost, and a first log precision from its nearest neighbours."""
         check_number("tol", self.tol, positive=True)
         check_count("max_iter", self.max_iter)
         perplexity = perplexity_or_default(self.perplexity, space.most_neighbors + 1)
         with torch.no_grad():
-            costs = space.nearest_costs(min(math.ceil(3 * perplexity), space.most_neighbors))
+            costs = space.nearest_costs(min(math.ceil(NEIGHBORS_PER_PERPLEXITY * perplexity), space.most_neighbors))
             start = entropic_bandwidths(costs, perplexity)
-        space.expect_many_passes()
+        space.cache_distances()
         return perplexity, costs[:, 0], start
 
 
@@ -143,6 +163,11 @@ class SymmetricEntropicAffinity(EntropicAffinity):
 
     support = "balanced"
 
+    @property
+    def needs_robust_scale(self) -> bool:
+        # By symmetry a far outlier must be some cells' neighbour, which would pull those away from their cluster.
+        return self.metric == "sqeuclidean"
+
     def formula(self, space: Space) -> Formula:
         perplexity, first, start = self._from_neighbors(space)
         with torch.no_grad():
@@ -190,7 +215,7 @@ class SymmetricEntropicAffinity(EntropicAffinity):
 def _newton_step(
     duals: Tensor, sums: list[Tensor], unit: Tensor, entropy: float, floor: float
 ) -> tuple[Tensor, Tensor]:
-    """Each row's step, were all rows to move alike: its log sum goes to 0 and its entropy to `entropy`."""
+    """A Newton step for each row, assuming that all rows move alike, towards a sum of 1 and the given `entropy`."""
     total, mean = sums[0], sums[1] / sums[0]
     weight, linear, square = (part.detach() * unit / total.detach() for part in sums[2:])
     level, width = duals[0], duals[1].clamp(min=floor)

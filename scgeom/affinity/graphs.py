@@ -1,7 +1,9 @@
 """The graphs that neighbour embeddings lay out, straight from a kNN search."""
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
@@ -11,6 +13,24 @@ from ..ops.arrays.linalg import quick_exp
 from ..ops.runtime.threads import block_values, in_parallel, one_thread, spans
 from ..ops.search.knn import Neighbors
 from .bandwidth import entropic_bandwidths, fuzzy_bandwidths
+
+
+class NeighborSearch(NamedTuple):
+    """An estimator's kNN search, which is started by `run()` or `run(graph_bytes)`; see `knn`."""
+
+    n_neighbors: int
+    metric: str
+    run: Callable[..., Neighbors]
+
+
+def symmetric_graph(graph: Any, n: int) -> sparse.csr_matrix:
+    """`graph`, checked and averaged with its transpose, since an edge attracts both its ends."""
+    graph = sparse.csr_matrix(graph, dtype=np.float32)
+    if graph.shape != (n, n):
+        raise ValueError(f"The graph must be {n} x {n}, not {graph.shape}.")
+    if not (np.isfinite(graph.data).all() and (graph.data >= 0).all() and graph.data.any()):
+        raise ValueError("The graph has no edges, or negative or NaN weights. Run scgeom.pp.neighbors(adata).")
+    return ((graph + graph.T) / 2).tocsr()
 
 
 @one_thread()

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from ..ops.runtime.device import DeviceLike
@@ -12,12 +13,16 @@ from ..ops.sums.pairs import Formula, Pairs
 from ..ops.validation.checks import count_or_default
 from .bandwidth import fuzzy_bandwidths
 from .base import Affinity, LogAffinity
+from .graphs import NeighborSearch, fuzzy_graph
 from .space import Space
+
+DEFAULT_K = 7  # as in Zelnik-Manor & Perona (2004)
+DEFAULT_UMAP_NEIGHBORS = 15  # as in umap-learn and scanpy
 
 
 def _inverse_bandwidths(space: Space, k: int | None) -> Tensor:
-    """One over the cost of the k-th neighbour. Where that is a twin, the smallest of all that are not."""
-    cost = space.nearest_costs(count_or_default("K", k, 7, 1, space.n - 1))[:, -1]
+    """One over the cost of the k-th neighbour. Where that cost is 0, the smallest positive one is used."""
+    cost = space.nearest_costs(count_or_default("K", k, DEFAULT_K, 1, space.n - 1))[:, -1]
     if not cost.any():
         raise ValueError("Every point's K nearest neighbours are identical to it. Raise K, or drop the copies.")
     return 1 / cost.where(cost > 0, cost[cost > 0].min())
@@ -145,8 +150,17 @@ class UMAPAffinityIn(Affinity):
         super().__init__(metric=metric, device=device, keops=keops)
         self.n_neighbors = n_neighbors
 
+    def graph_params(self, n: int) -> tuple[int, dict[str, float]]:
+        k = count_or_default("n_neighbors", self.n_neighbors, DEFAULT_UMAP_NEIGHBORS, 2, n)
+        return k - 1, {"n_neighbors": k}
+
+    def neighbor_graph(self, x: Tensor, search: NeighborSearch, params: dict[str, float]) -> csr_matrix:
+        if type(self) is not UMAPAffinityIn:  # a subclass may have another formula
+            return super().neighbor_graph(x, search, params)
+        return fuzzy_graph(search.run())
+
     def formula(self, space: Space) -> Formula:
-        k = count_or_default("n_neighbors", self.n_neighbors, 15, 2, space.most_neighbors + 1)
+        k = count_or_default("n_neighbors", self.n_neighbors, DEFAULT_UMAP_NEIGHBORS, 2, space.most_neighbors + 1)
         near = space.nearest_costs(min(k, space.most_neighbors))
         first, log_precision = fuzzy_bandwidths(near[:, : k - 1], k)
         rate, inside = -log_precision.exp(), near.detach()[:, k - 2]

@@ -1,4 +1,4 @@
-"""The points that an affinity is asked about, and the pairs of them that count."""
+"""The points of an affinity, and the pairs on which it is evaluated."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ class Space:
         dense: bool = False,
     ) -> None:
         self.x, self.metric, self.keops, self.zero_diag, self.dense = x, metric, keops, zero_diag, dense
-        self.points = Points(for_metric(x, metric), None if y is None else for_metric(y, metric), careful=True)
+        self.points = Points(for_metric(x, metric), None if y is None else for_metric(y, metric), precise=True)
         self.n, self.most_neighbors = len(x), n_neighbors or len(x) - 1
         self.edges: Edges | None = None
         self._found: Neighbors | None = None
@@ -45,9 +45,9 @@ class Space:
             self.edges = Edges(self.points, pattern if zero_diag else (pattern + sparse.eye(self.n)).tocsr())
 
     def _matching(self, k: int) -> Tensor:
-        """Each point's nearest by C_ij - r_j, r being the cost of a point's own neighbours.
+        """Each point's `k` nearest by C_ij - r_j, where r_j is the typical cost from j to its own neighbours.
 
-        Remote points are near only to the same few hubs. If columns too must sum to 1, they need each other.
+        Outlying points all have the same few hubs as neighbours. For columns to sum to 1, they need further edges.
         """
         assert self._found is not None
         x = self.points.rows.detach()
@@ -83,11 +83,11 @@ class Space:
         return self.matrix(self.cost).products(formulas, None)
 
     @property
-    def may_keep_a_matrix(self) -> bool:
-        """A dense result needs the room anyway."""
-        roomy = self.n**2 * self.x.element_size() < total_memory(self.x.device) / 8
-        return self.dense and roomy and not (self.keops or torch.is_grad_enabled())
+    def can_cache_matrix(self) -> bool:
+        """Whether a solver may store an (n, n) matrix: only for a dense result, which needs that memory anyway."""
+        fits = self.n**2 * self.x.element_size() < total_memory(self.x.device) / 8
+        return self.dense and fits and not (self.keops or torch.is_grad_enabled())
 
-    def expect_many_passes(self) -> None:
-        if self.may_keep_a_matrix and METRICS[self.metric] == 2:
+    def cache_distances(self) -> None:
+        if self.can_cache_matrix and METRICS[self.metric] == 2:
             self.points.squared_distances = LazyMatrix(lambda pairs: pairs.squared_distance, self.points).dense()

@@ -34,8 +34,8 @@ class _DoublyStochastic(Affinity):
     """
 
     normalised, support = True, "balanced"
-    reach: ClassVar[float]
-    """How many ε the neighbours' costs may span for a cold start to be quick."""
+    cold_start_span: ClassVar[float]
+    """If the neighbours' costs span more than this many ε, the solver starts from the solution for a larger ε."""
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class _DoublyStochastic(Affinity):
         """Duals move about ε in a step, so a small ε starts from the solution for a larger one."""
         costs = -self._scaled(space.nearest_costs(min(32, space.most_neighbors)))
         start = self._start(space, costs)
-        if steps and float((costs[:, -1] - costs[:, 0]).median()) > self.reach:
+        if steps and float((costs[:, -1] - costs[:, 0]).median()) > self.cold_start_span:
             wider = copy(self)
             wider.eps = 3 * self.eps
             start = 3 * iterate(partial(wider._update, space), wider._warm_start(space, steps), 0.05, steps)[0]
@@ -105,13 +105,13 @@ class SinkhornAffinity(_DoublyStochastic, LogAffinity):
     True
     """
 
-    reach = 10
+    cold_start_span = 10
 
     def _start(self, space: Space, costs: Tensor) -> Tensor:
         return costs[:, 0] / 2 * space.zero_diag
 
     def _update(self, space: Space, dual: Tensor) -> tuple[Tensor, Tensor]:
-        if not space.may_keep_a_matrix:
+        if not space.can_cache_matrix:
             log_sums = space.matrix(self._slack(space, dual), log=True).logsumexp(1)
             return dual - log_sums / 2, log_sums.abs().max()
         # While the duals stay near those of a kept matrix, the sums are one product with it.
@@ -139,15 +139,15 @@ class DoublyStochasticQuadraticAffinity(_DoublyStochastic):
     True
     """
 
-    reach = 1
+    cold_start_span = 1
 
     def formula(self, space: Space) -> Formula:
-        space.expect_many_passes()
+        space.cache_distances()
         slack = super().formula(space)
         return lambda pairs: slack(pairs).relu()
 
     def _start(self, space: Space, costs: Tensor) -> Tensor:
-        """What each row would need if its neighbours were like it."""
+        """The dual that would make each row sum to 1, if its neighbours had the same dual."""
         if not space.zero_diag:
             costs = torch.nn.functional.pad(costs, (1, 0))
         counts = torch.arange(1, costs.shape[1] + 1, device=costs.device)

@@ -1,4 +1,4 @@
-"""What all methods share: the estimator base class and the one trainer."""
+"""What all methods share: the estimator base class and the training loop."""
 
 from .module import DRModule
 

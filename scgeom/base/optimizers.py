@@ -22,7 +22,7 @@ class Adam:
         self.rate, self.floor = self.flat.new_zeros(()), self.flat.new_zeros(())
 
     def prepare(self, step: int, rate: float) -> None:
-        """The host's share of step number `step` (from 1); `step` itself then depends on tensors alone."""
+        """Set the bias-corrected rate for step number `step` (from 1), so that the update depends on tensors alone."""
         correction = (1 - self.betas[1] ** step) ** 0.5
         self.rate.fill_(rate * correction / (1 - self.betas[0] ** step))
         self.floor.fill_(1e-8 * correction)
@@ -50,8 +50,8 @@ class Soap(Adam):
     It needs about a tenth of Adam's steps on our small networks. Matrices of one shape are rotated together.
     """
 
-    OBSERVE_EVERY = 3
-    REFRESH_EVERY = 30
+    OBSERVE_EVERY = 3  # steps between updates of the gradient covariances
+    REFRESH_EVERY = 30  # steps between updates of their eigenvectors
 
     def __init__(self, parameters: Iterable[Tensor]) -> None:
         super().__init__(parameters, betas=(0.9, 0.97))

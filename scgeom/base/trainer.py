@@ -1,4 +1,4 @@
-"""The one training loop, for autoencoders and decoders alike."""
+"""The training loop of autoencoders and decoders."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +13,8 @@ from ..ops.runtime.threads import one_thread
 from .optimizers import Adam
 
 Losses = dict[str, Tensor]
-CHECK_EVERY = 200
+CHECK_EVERY = 200  # steps between checks for divergence, each of which waits for the device
+WARM_UP_STEPS = 30  # over which the learning rate rises to its full value
 
 
 def shuffled_batches(n: int, size: int, rng: np.random.Generator, device: torch.device) -> Iterator[Tensor]:
@@ -25,12 +26,12 @@ def shuffled_batches(n: int, size: int, rng: np.random.Generator, device: torch.
 def warm_then_decay(rate: float, steps: int, hold: float = 0.0) -> np.ndarray:
     """A short ramp up, a plateau for the share `hold` of the steps, then a ramp down to zero."""
     step = np.arange(steps)
-    return rate * np.minimum((step + 1) / 30, (1 - step / steps) / (1 - hold)).clip(max=1)
+    return rate * np.minimum((step + 1) / WARM_UP_STEPS, (1 - step / steps) / (1 - hold)).clip(max=1)
 
 
 @contextmanager
 def _without_denormals() -> Iterator[None]:
-    """Weight decay takes unused weights down to numbers that a CPU is many times slower on."""
+    """Flush denormal numbers to 0. Weight decay produces them, and a CPU is many times slower on them."""
     already = not torch.tensor(1e-30, dtype=torch.float32, device="cpu") * 1e-10
     torch.set_flush_denormal(True)
     try:

@@ -1,4 +1,4 @@
-"""Neighbour embeddings: a graph pulls cells together, and a repulsion keeps them apart."""
+"""Neighbour embeddings: the edges of a graph attract cells, and a repulsion keeps them apart."""
 
 from .entropic import SNE, TSNE, EntropicEmbedding, InfoTSNE, TSNEkhorn
 from .framework import NeighborEmbedding

@@ -1,4 +1,4 @@
-"""The pull of a cell's neighbours: Σ_j P_ij pull(d²) (z_j - z_i)."""
+"""The attraction of a cell's neighbours: Σ_j P_ij pull(d²) (z_j - z_i)."""
 
 import math
 from functools import partial
@@ -14,7 +14,7 @@ from .forces import Force, own_cells
 
 
 class EdgePull(Force):
-    """Over all edges."""
+    """The attraction, summed over all edges."""
 
     def __init__(self, graph: sparse.csr_matrix, pull: Tensor, z: Tensor) -> None:
         self.value = torch.zeros_like(z)
@@ -25,7 +25,10 @@ class EdgePull(Force):
 
 
 class SampledPull(Force):
-    """For P whose rows sum to 1, from a few neighbours a step. Over `ROUND` steps each is drawn by its weight."""
+    """The attraction, from `draws` sampled neighbours in each step, for P whose rows are scaled to sum to 1.
+
+    The samples repeat every `ROUND` steps, in which each neighbour is drawn in proportion to its weight.
+    """
 
     ROUND = 16
 

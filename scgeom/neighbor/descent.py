@@ -1,4 +1,4 @@
-"""The one loop that moves cells along their forces."""
+"""Gradient descent on the cells' coordinates, for all neighbour embeddings."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,12 +17,12 @@ from ..ops.runtime.report import progress_bar
 from ..ops.runtime.threads import RepeatedJobs, block_values, in_parallel, one_thread, spans
 from .forces import Force
 
-Weighted = Sequence[tuple[Force, float | np.ndarray]]
+WeightedForces = Sequence[tuple[Force, float | np.ndarray]]
 
 
 @dataclass(frozen=True)
 class Momentum:
-    """Steps along a running mean of the force. They are capped, or a crowded start would fling cells far off.
+    """Gradient descent with momentum. Steps are capped at `longest`, since a dense start has very large forces.
 
     With `gains`, a coordinate speeds up while its force keeps its direction, as in t-SNE (Jacobs 1988).
     """
@@ -33,6 +33,7 @@ class Momentum:
 
 
 def _gain(gain: Any, velocity: Any, force: Any) -> Any:
+    """The gain grows by 0.2 while force and velocity agree in sign, and else shrinks by a factor of about 0.8."""
     agrees = ((velocity > 0) & (force > 0)) | ((velocity < 0) & (force < 0))
     return gain * 0.8 + 0.01 + agrees * (gain * 0.2 + 0.19)
 
@@ -84,7 +85,7 @@ def _move_loop(
 
 
 class Motion:
-    """The state of the cells under a rule. A compiled loop moves them on the CPU, and torch's operations elsewhere."""
+    """The optimiser's state. A compiled loop moves the cells on the CPU, and torch's operations elsewhere."""
 
     def __init__(self, z: Tensor, rule: Momentum) -> None:
         self.z, self.rule, self.velocity = z, rule, torch.zeros_like(z)
@@ -108,7 +109,9 @@ class Motion:
 
 
 @torch.no_grad()
-def descend(z: Tensor, forces: Weighted, rule: Momentum, rates: np.ndarray, *, label: str, progress: bool) -> Tensor:
+def descend(
+    z: Tensor, forces: WeightedForces, rule: Momentum, rates: np.ndarray, *, label: str, progress: bool
+) -> Tensor:
     """Move `z` (dimensions, cells) in place, one step for each rate. A force's weight may change at each step."""
     schedule = np.stack([rates, *(np.broadcast_to(weight, rates.shape) for _, weight in forces)], axis=1)
     motion, none, run = Motion(z, rule), torch.zeros_like(z), RepeatedJobs(z.device)

@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from ..affinity.graphs import symmetric_graph
 from ..base.module import DRModule, like
 from ..ops.arrays.graph import check_distinct, distinct_rows, membership
 from ..ops.arrays.matrix import Matrix, to_numpy, to_tensor
@@ -19,10 +20,11 @@ from ..ops.sums.keops import Keops, use_keops
 from ..ops.validation.checks import RandomState, check_choice, check_count
 from ..ops.validation.memory import FEWER_FEATURES, check_dense, home_of
 from .reference import Placed
-from .start import given_start, leading_scores, named_start, spectral_start
+from .start import JITTER, given_start, leading_scores, named_start, spectral_start
 
 # From this many cells, similar ones are put together in memory, so that their neighbours are found in the cache.
 SORTED_FROM = 100_000
+SORT_COMPONENTS, SORT_LEAF_SIZE = 8, 256  # they are sorted by a k-d tree on their principal components
 
 
 class GraphEmbedding(DRModule):
@@ -71,27 +73,32 @@ class GraphEmbedding(DRModule):
         start = given_start(self.init, n, self.n_components)
         use_keops(self.keops, device, useful=False)
         self._resolve_params(n, device)
-        # The cells, the copy that `transform` keeps, and the search's.
+        # Three copies must fit: the dense cells, the one kept for `transform`, and the search's.
         check_dense(x.shape, 4, FEWER_FEATURES, copies=3 - isinstance(x, np.ndarray | Tensor))
         cells = to_tensor(x, home_of(x.shape, device))
         check_distinct(cells)
         self.cells_ = to_numpy(cells).copy()
         check_alike(cells, rng)
-        kept, place = distinct_rows(cells)
-        graph = None if graph is None else self._checked_graph(graph, n)
-        if len(kept) >= SORTED_FROM:
-            order = KDTree(
-                leading_scores(for_metric(cells, self.metric), 8, rng)[kept], 256, balanced_tree=False
-            ).indices
-            kept, place = kept[order], np.argsort(order)[place]
-        if len(kept) < n or len(kept) >= SORTED_FROM:
+        graph = None if graph is None else symmetric_graph(graph, n)
+        kept, place, start = self._order_and_start(cells, start, rng)
+        if not np.array_equal(kept, np.arange(n)):
             cells, graph = cells[kept], None if graph is None else _merged(graph, place)
         with torch.no_grad():
             # The search has a generator of its own, so a given graph leads to the same map as an equal built one.
             graph = self._graph(cells, np.random.default_rng(0)) if graph is None else graph
-            points = for_metric(cells, self.metric)
-            start = named_start(self.init, points, self.n_components, rng) if start is None else start[kept]
             return to_numpy(self._layout(graph, cells, start, rng).T)[place]
+
+    def _order_and_start(
+        self, cells: Tensor, given: np.ndarray | None, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The distinct rows in the order in which they are laid out, each cell's index among them, and their start."""
+        (kept, place), points = distinct_rows(cells), for_metric(cells, self.metric)
+        if len(kept) >= SORTED_FROM:
+            scores = leading_scores(points, SORT_COMPONENTS, rng)[kept]
+            order = KDTree(scores, SORT_LEAF_SIZE, balanced_tree=False).indices
+            kept, place = kept[order], np.argsort(order)[place]
+        start = named_start(self.init, points[kept], self.n_components, rng) if given is None else given[kept]
+        return kept, place, start
 
     def transform(self, X: Matrix) -> Any:
         """Place new cells on the fitted map, and return their coordinates.
@@ -110,25 +117,17 @@ class GraphEmbedding(DRModule):
         k, device = min(k, len(x) - 1), self._device
         return knn(x, k, metric=self.metric, rng=rng, device=device, progress=self.progress, graph_bytes=graph_bytes)
 
-    def _begin(self, graph: sparse.csr_matrix, start: np.ndarray, scale: float, rng: np.random.Generator) -> Tensor:
-        """The start as (dimensions, cells). A little noise parts cells that begin on one spot or one line."""
+    def _initial_map(
+        self, graph: sparse.csr_matrix, start: np.ndarray, scale: float, rng: np.random.Generator
+    ) -> Tensor:
+        """The start as (dimensions, cells). A little noise separates cells that begin on one point or line."""
         if isinstance(self.init, str) and self.init == "spectral":
-            start = spectral_start(graph, start + 1e-3 * rng.standard_normal(start.shape))
-        return to_tensor((scale * (start + 1e-3 * rng.standard_normal(start.shape))).T, self._device).contiguous()
-
-    @staticmethod
-    def _checked_graph(graph: Any, n: int) -> sparse.csr_matrix:
-        """Made symmetric: an edge pulls on both its ends."""
-        graph = sparse.csr_matrix(graph, dtype=np.float32)
-        if graph.shape != (n, n):
-            raise ValueError(f"The graph must be {n} x {n}, not {graph.shape}.")
-        if not (np.isfinite(graph.data).all() and (graph.data >= 0).all() and graph.data.any()):
-            raise ValueError("The graph has no edges, or negative or NaN weights. Run scgeom.pp.neighbors(adata).")
-        return ((graph + graph.T) / 2).tocsr()
+            start = spectral_start(graph, start + JITTER * rng.standard_normal(start.shape))
+        return to_tensor((scale * (start + JITTER * rng.standard_normal(start.shape))).T, self._device).contiguous()
 
 
 def _merged(graph: sparse.csr_matrix, place: np.ndarray) -> sparse.csr_matrix:
-    """Cells that share a place become one, whose edges are no stronger than any was."""
+    """The graph with duplicate cells merged. Their edge weights are summed, and capped at the largest weight."""
     member = membership(place)
     merged = (member.T @ graph @ member).tocsr()
     merged.data.clip(max=graph.data.max(), out=merged.data)

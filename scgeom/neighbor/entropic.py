@@ -1,4 +1,4 @@
-"""The neighbour embeddings that pull along every edge of an entropic affinity."""
+"""SNE, t-SNE and their variants, whose attraction comes from an entropic affinity."""
 
 from typing import Any, ClassVar
 
@@ -12,13 +12,13 @@ from ..ops.runtime.device import DeviceLike
 from ..ops.runtime.threads import in_parallel, spans
 from ..ops.sums.keops import Keops
 from ..ops.validation.checks import RandomState, count_or_default
-from .framework import Row, RowEmbedding
+from .framework import ComposedEmbedding, Parts
 from .kernels import Kernel
 from .repulsion import AllPairs, Contrastive, Repulsion
 from .schedules import Exaggeration
 
 
-class EntropicEmbedding(RowEmbedding):
+class EntropicEmbedding(ComposedEmbedding):
     """The base class of SNE, t-SNE and their variants. Used directly, it is t-SNE.
 
     It minimises -Σ A_X log A_Z + `coeff_repulsion` L_rep with the schedule of Kobak & Berens (2019). A_X is the
@@ -104,7 +104,7 @@ class EntropicEmbedding(RowEmbedding):
         self.method_ = repulsion.method_for(self.n_components, n, device, self.keops)
         return repulsion
 
-    def _row(self, n: int, device: torch.device) -> Row:
+    def _choose_parts(self, n: int, device: torch.device) -> Parts:
         schedule = Exaggeration(
             self.max_iter,
             self.early_exaggeration,
@@ -114,7 +114,7 @@ class EntropicEmbedding(RowEmbedding):
             self._decay_from,
         )
         self.early_exaggeration_iter_ = schedule.early_steps
-        return Row(self._affinity(), self._kernel, self._repulsion(n, device), schedule)
+        return Parts(self._affinity(), self._kernel, self._repulsion(n, device), schedule)
 
 
 class TSNE(EntropicEmbedding):
@@ -194,7 +194,7 @@ class SNE(EntropicEmbedding):
     """
 
     _kernel, _normalise = GaussianAffinity(), "rows"
-    _decay_from = 0.25  # springs do not slacken as they stretch, so they need shorter steps
+    _decay_from = 0.25  # a Gaussian's attraction grows with distance, so it needs shorter steps
 
 
 class TSNEkhorn(EntropicEmbedding):

@@ -44,7 +44,7 @@ def grid_field(kernel: Kernel) -> Field:
 
 
 class FieldPush(Force):
-    """Every process computes it whole: a grid's cost hardly depends on the number of cells."""
+    """A repulsion from a field. Each process computes all of it, since a grid's cost hardly depends on the cells."""
 
     def __init__(self, field: Field, z: Tensor) -> None:
         self.field, self.z, self.replayable = field, z, isinstance(field, KernelGrid)
@@ -55,7 +55,7 @@ class FieldPush(Force):
     def prepare(self, step: int) -> Hashable:
         if not isinstance(self.field, KernelGrid):
             return None
-        # Laying out waits for the device. The map changes size quickly only as a phase begins.
+        # Refitting the grid waits for the device, so it is done at every step only while a new phase resizes the map.
         if step < 50 or step % 10 == 0:
             self.field.lay_out(self.z)
         return self.field.shape
@@ -64,7 +64,7 @@ class FieldPush(Force):
         def work() -> None:
             self.value = self.force(self.z)
 
-        # A grid is one job beside the attraction's. An exact field shares out its own tiles.
+        # A grid is one job, run in parallel with the attraction's. An exact field uses all threads itself.
         if isinstance(self.field, KernelGrid):
             return [work]
         work()

@@ -10,17 +10,17 @@ from ..ops.runtime.threads import spans
 
 
 class Force:
-    """A force on the map `z` that it was made for, which moves in place.
+    """A force on one map `z`, which the optimiser changes in place.
 
-    A step has the host's share, `prepare`, and the device's, which then depends on tensors alone.
+    In each step, `prepare` runs on the host first. `jobs` and `result` then depend on tensors alone.
     """
 
     replayable = True
-    """Whether the device's share can be captured in a CUDA graph."""
+    """Whether `jobs` and `result` can be captured in a CUDA graph."""
     value: Tensor
 
     def prepare(self, step: int) -> Hashable:
-        """Returns whatever fixes the shapes of the device's share."""
+        """Set up a step. Returns a key that changes whenever the shapes of its tensors do."""
         return None
 
     def jobs(self) -> list[Job]:

@@ -1,6 +1,5 @@
-"""A neighbour embedding as a row of four parts: affinity, kernel, repulsion and schedule."""
+"""A neighbour embedding composed of four parts: affinity, kernel, repulsion and schedule."""
 
-import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,24 +8,20 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from ..affinity import Affinity, EntropicAffinity, StudentAffinity, SymmetricEntropicAffinity, UMAPAffinityIn
-from ..affinity.graphs import entropic_graph, fuzzy_graph
+from ..affinity import Affinity, EntropicAffinity, StudentAffinity
+from ..affinity.graphs import NeighborSearch
 from ..geometry.scaler import robust_scale
 from ..ops.runtime.device import DeviceLike
-from ..ops.sums.edges import EdgeMatrix
 from ..ops.sums.keops import Keops
-from ..ops.validation.checks import RandomState, check_count, count_or_default, perplexity_or_default
+from ..ops.validation.checks import RandomState, check_count
 from .embedding import GraphEmbedding
 from .kernels import Kernel, KernelLike
 from .repulsion import AllPairs, Repulsion
-from .schedules import Exaggeration, Schedule, Task
-
-ENTROPIC_BYTES = 48  # for each neighbour, measured at the peak of t-SNE
-USUAL_NEIGHBORS = 90
+from .schedules import Exaggeration, LayoutProblem, Schedule
 
 
-class Row(NamedTuple):
-    """`n_neighbors` is the number of others on which each cell's affinity is taken, if not the affinity's own."""
+class Parts(NamedTuple):
+    """The parts of a method. `n_neighbors`, if given, replaces the number of neighbours that the affinity asks for."""
 
     affinity: Affinity
     kernel: KernelLike
@@ -35,63 +30,45 @@ class Row(NamedTuple):
     n_neighbors: int | None = None
 
 
-class RowEmbedding(GraphEmbedding):
-    """A subclass checks its parameters and names its four parts in `_row`."""
+class ComposedEmbedding(GraphEmbedding):
+    """A subclass checks its parameters and names its four parts in `_choose_parts`."""
 
-    def _row(self, n: int, device: torch.device) -> Row:
+    def _choose_parts(self, n: int, device: torch.device) -> Parts:
         raise NotImplementedError
 
     def _resolve_params(self, n: int, device: torch.device) -> None:
-        self._parts = row = self._row(n, device)
-        Kernel(row.kernel)
-        self.n_iter_, self._count = row.schedule.steps(n), row.n_neighbors or min(USUAL_NEIGHBORS, n - 1)
-        if isinstance(row.affinity, EntropicAffinity):
-            self.perplexity_ = perplexity_or_default(row.affinity.perplexity, n)
-            self._count = row.n_neighbors or math.ceil(3 * self.perplexity_)
-        elif isinstance(row.affinity, UMAPAffinityIn):
-            self.n_neighbors_ = count_or_default("n_neighbors", row.affinity.n_neighbors, 15, 2, n)
-            self._count = row.n_neighbors or self.n_neighbors_ - 1
+        self._parts = parts = self._choose_parts(n, device)
+        Kernel(parts.kernel)  # refuses an unsuitable kernel before the search begins
+        self.n_iter_ = parts.schedule.steps(n)
+        count, self._affinity_params = parts.affinity.graph_params(n)
+        self._count = parts.n_neighbors or count
+        for name, value in self._affinity_params.items():
+            setattr(self, f"{name}_", value)  # `perplexity_` or `n_neighbors_`
 
     def _graph(self, x: Tensor, rng: np.random.Generator) -> sparse.csr_matrix:
-        """Symmetric: whichever way an edge points, it pulls on both its ends."""
         affinity = Affinity.checked(self._parts.affinity, "affinity", False)
-        # These two need the distances to the neighbours alone, which the search has given already.
-        if type(affinity) is UMAPAffinityIn:
-            return fuzzy_graph(self._neighbors(x, self._count, rng))
-        if type(affinity) is EntropicAffinity:
-            found = self._neighbors(x, self._count, rng, ENTROPIC_BYTES)
-            square = affinity.metric == "sqeuclidean" != self.metric
-            mirrored = entropic_graph(found, self.perplexity_, square=square).T.tocsr()
-            del found  # it is as large as the graph
-            return mirrored + mirrored.T.tocsr()
-        if isinstance(affinity, EntropicAffinity):  # copies of cells have been merged since it was checked
-            affinity.perplexity = min(self.perplexity_, len(x) - 1)
-        if isinstance(affinity, SymmetricEntropicAffinity) and affinity.metric == "sqeuclidean":
-            # A far outlier must still be some cells' neighbour here, which would tear those from their own.
-            x = robust_scale(x, rng)
-        matrix = affinity.lazy(x, n_neighbors=min(self._count, len(x) - 1))
-        assert isinstance(matrix, EdgeMatrix)
-        graph = matrix.to_scipy()
-        return self._checked_graph(2 * (graph - sparse.diags(graph.diagonal())), len(x))
+        x = robust_scale(x, rng) if affinity.needs_robust_scale else x
+        search = NeighborSearch(self._count, self.metric, partial(self._neighbors, x, self._count, rng))
+        return affinity.neighbor_graph(x, search, self._affinity_params)
 
     def _layout(self, graph: sparse.csr_matrix, x: Tensor, start: np.ndarray, rng: np.random.Generator) -> Tensor:
-        task = Task(
+        problem = LayoutProblem(
             graph,
             self._count,
             Kernel(self._parts.kernel, self._device),
             self._parts.repulsion,
             start,
             isinstance(self.init, str),
-            partial(self._begin, rng=rng),
+            partial(self._initial_map, rng=rng),
             rng,
             self.keops,
             type(self).__name__,
             self.progress,
         )
-        return self._parts.schedule.lay_out(task, self.n_iter_)
+        return self._parts.schedule.lay_out(problem, self.n_iter_)
 
 
-class NeighborEmbedding(RowEmbedding):
+class NeighborEmbedding(ComposedEmbedding):
     """A neighbour embedding made of an affinity, a kernel, a repulsion and a schedule of your choice.
 
     It minimises -Σ A_X log k(d²) plus the repulsion, for the affinity A_X on a graph of nearest neighbours and the
@@ -161,7 +138,7 @@ class NeighborEmbedding(RowEmbedding):
         cost = getattr(self.affinity, "metric", "sqeuclidean")
         return "euclidean" if cost == "sqeuclidean" else cost
 
-    def _row(self, n: int, device: torch.device) -> Row:
+    def _choose_parts(self, n: int, device: torch.device) -> Parts:
         affinity = Affinity.checked(EntropicAffinity() if self.affinity is None else self.affinity, "affinity", False)
         repulsion, schedule = self.repulsion or AllPairs(), self.schedule or Exaggeration()
         if not isinstance(repulsion, Repulsion):
@@ -169,4 +146,4 @@ class NeighborEmbedding(RowEmbedding):
         if not isinstance(schedule, Schedule):
             raise TypeError(f"schedule must be one such as scgeom.neighbor.Exaggeration(), not {schedule!r}.")
         count = None if self.n_neighbors is None else check_count("n_neighbors", self.n_neighbors, 1, n - 1)
-        return Row(affinity, StudentAffinity() if self.kernel is None else self.kernel, repulsion, schedule, count)
+        return Parts(affinity, StudentAffinity() if self.kernel is None else self.kernel, repulsion, schedule, count)

@@ -23,7 +23,7 @@ def slope_of(function: Callable[[Tensor], Tensor], squared: Tensor) -> Tensor:
 
 
 class Kernel:
-    """From an affinity's `of_cost`, or a plain function of the squared distance. It is scaled to 1 at 0."""
+    """A kernel from an affinity's `of_cost` or a function of the squared distance, scaled to 1 at distance 0."""
 
     def __init__(self, given: KernelLike, device: torch.device = CPU) -> None:
         if isinstance(given, Affinity):
@@ -51,7 +51,7 @@ class Kernel:
 
     @property
     def spacing(self) -> float:
-        """Of a grid that resolves both the kernel's peak and the end of its fall."""
+        """The spacing of a grid that resolves both the kernel's peak and its tail."""
         half, end = (float(self.squared[self.values >= level - 1e-6][-1].sqrt()) for level in (0.5, 0.04))
         return min(0.4 * half, end / 12)
 

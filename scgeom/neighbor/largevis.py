@@ -8,12 +8,12 @@ from ..affinity import EntropicAffinity, StudentAffinity
 from ..ops.runtime.device import DeviceLike
 from ..ops.sums.keops import Keops
 from ..ops.validation.checks import RandomState, check_count, check_number
-from .framework import Row, RowEmbedding
+from .framework import ComposedEmbedding, Parts
 from .repulsion import Negatives
 from .schedules import Annealing
 
 
-class LargeVis(RowEmbedding):
+class LargeVis(ComposedEmbedding):
     """LargeVis (Tang et al. 2016): entropic affinities, a Student's t kernel on the map, and negative sampling.
 
     Parameters
@@ -63,9 +63,9 @@ class LargeVis(RowEmbedding):
         self.perplexity, self.n_negatives, self.metric, self.max_iter = perplexity, n_negatives, metric, max_iter
         self.learning_rate, self.coeff_repulsion = learning_rate, coeff_repulsion
 
-    def _row(self, n: int, device: torch.device) -> Row:
+    def _choose_parts(self, n: int, device: torch.device) -> Parts:
         strength = check_number("coeff_repulsion", self.coeff_repulsion, positive=True)
-        return Row(
+        return Parts(
             EntropicAffinity(self.perplexity),
             StudentAffinity(),
             Negatives(check_count("n_negatives", self.n_negatives), by_degree=False, coeff_repulsion=strength),

@@ -1,4 +1,4 @@
-"""Any input affinity, any output affinity and a loss, by autograd."""
+"""An embedding from any input affinity, output affinity and loss, optimised by autograd."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -54,26 +54,26 @@ class SampledPush(_Windows):
 
 
 class LogOfSamples(_Windows):
-    """A quarter of the descent on mean_i log Σ_j k over `count` cells j. Both ends are pushed."""
+    """A quarter of the negative gradient of mean_i log Σ_j k, over `count` cells j. Both i and j are repelled."""
 
-    replayable = False  # where the recoil lands depends on the shift
+    replayable = False  # which cells get the opposite force depends on the shift
 
     def __init__(self, kernel: Kernel, z: Tensor, rng: np.random.Generator, count: int) -> None:
         super().__init__(z, rng, count)
         self.position = torch.from_numpy(np.argsort(self.order)).to(z.device)
         self.similarity, self.negative_slope = kernel.similarity.clone(), kernel.negative_slope
         self.similarity[0] = 0  # a cell that draws itself does not count
-        self.recoil: dict[int, Tensor] = {}
+        self.reaction: dict[int, Tensor] = {}
 
     def jobs(self) -> list[Job]:
         def work(rows: slice, window: Tensor) -> None:
-            self.recoil[rows.start] = contrast(self.z, window, self.similarity, self.negative_slope, self.value, rows)
+            self.reaction[rows.start] = contrast(self.z, window, self.similarity, self.negative_slope, self.value, rows)
 
         return [partial(work, *block) for block in self.blocks]
 
     def result(self) -> Tensor:
         dims, n = self.value.shape
-        recoil = self.value.new_zeros(dims, 3 * n)
+        reaction = self.value.new_zeros(dims, 3 * n)
         for rows, window in self.blocks:
-            recoil.narrow(1, self.shift + rows.start, len(window)).add_(self.recoil[rows.start])
-        return combined(self.value - gather(recoil.view(dims, 3, n).sum(1), self.position)) / (2 * n)
+            reaction.narrow(1, self.shift + rows.start, len(window)).add_(self.reaction[rows.start])
+        return combined(self.value - gather(reaction.view(dims, 3, n).sum(1), self.position)) / (2 * n)

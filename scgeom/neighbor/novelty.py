@@ -1,4 +1,4 @@
-"""Whether new cells are of a kind that the reference lacks. Two scores ask, and the larger counts.
+"""Whether new cells are of a kind that the reference lacks. Of two scores, the larger counts.
 
 One measures how far a cell is from the reference. Between studies all cells are far, so it allows for their shared
 shift, and then sees only gross differences. The other compares a cell's misfit with that of the other new cells.
@@ -28,7 +28,9 @@ TOP_GENES = 10
 # familiar cells exceed them.
 MISFIT_LIMITS = (1.6, 2.0)
 MISFIT_WEIGHT = 0.2  # the power of the misfit by which distances are multiplied: it decides only close calls
-PLAINLY_FAR = 1.2  # the distance score reaches 1 for 5% of familiar cells, whose labels are sound, and hardly ever this
+CLEARLY_NOVEL = (
+    1.2  # the distance score reaches 1 for 5% of familiar cells, whose labels are sound, and hardly ever this
+)
 STEEPNESS = 12  # confidence falls from 0.9 to 0.1 as a score goes from a sixth below its limit to a fifth above
 
 
@@ -61,7 +63,7 @@ class Novelty:
     @property
     def fit(self) -> np.ndarray:
         """From 1 for a cell that some type of the reference fits, to 0 for one that none does."""
-        return 1 / (1 + np.maximum(self.distance / PLAINLY_FAR, self.misfit).clip(0.1, 10) ** STEEPNESS)
+        return 1 / (1 + np.maximum(self.distance / CLEARLY_NOVEL, self.misfit).clip(0.1, 10) ** STEEPNESS)
 
 
 def _distance(placed: Placed, allowance: float) -> np.ndarray:
@@ -131,9 +133,9 @@ def _familiarity(
 
 
 def _residual_scores(found: Tensor, expected: Tensor, familiarity: Tensor) -> Tensor:
-    """Each gene gets a line from `expected` to `found`, which takes up what the study does to it in all populations.
+    """Regress each gene's `found` on its `expected` values, which removes the study's effect on all populations.
 
-    A type that lies between known ones is a little off in many markers: the genes whose lines fit well. A type with
+    A type that lies between known ones is a little off in many markers: the genes that regress well. A type with
     genes of its own is far off in a few. These are the two columns, both relative to what is usual.
     """
     weights = familiarity.square() / familiarity.square().sum()
@@ -147,6 +149,6 @@ def _residual_scores(found: Tensor, expected: Tensor, familiarity: Tensor) -> Te
     residuals /= usual + usual.median() + floor
     explained = slope * covariance / (variances[0] + floor)
     scores = [residuals @ explained.square(), residuals.topk(min(TOP_GENES, len(usual)), sorted=False).values.mean(1)]
-    # A pool that the reference's cells pass over is likelier to be new than one that they choose.
+    # A pool is likelier to be novel if few of its cells are nearest neighbours of reference cells.
     doubt = (1.25 / (familiarity / (weights @ familiarity) + 0.25)) ** (1 / 3)
     return torch.stack([doubt * x.sqrt() / (weights @ x.sqrt() + 1e-30) for x in scores], dim=1)

@@ -16,13 +16,17 @@ from ..ops.search.knn import for_metric
 from ..ops.sums.keops import Keops
 from ..ops.validation.checks import RandomState, check_count, check_number, count_or_default
 from .attraction import SampledPull
-from .descent import Momentum, Weighted, descend
+from .descent import Momentum, WeightedForces, descend
 from .embedding import GraphEmbedding
 from .kernels import slope_of
 from .negatives import SampledPush
 from .start import standardised
 
-RATE = 16.0
+BASE_LEARNING_RATE = 16.0  # the step size for learning_rate=1
+NEAR_SAMPLES, MID_NEAR_SAMPLES, FAR_SAMPLES = 4, 2, 12  # the pairs of each kind that act on a cell in one step
+# These are as in Wang et al. (2021).
+EXTRA_CANDIDATES = 50  # nearest neighbours beyond `n_neighbors`, among which the near pairs are chosen
+NEAR_CONSTANT, MID_NEAR_CONSTANT, FAR_CONSTANT = 10, 1e4, 1  # c in the loss of each kind of pair
 
 
 class PaCMAP(GraphEmbedding):
@@ -88,29 +92,38 @@ class PaCMAP(GraphEmbedding):
             check_number(name, getattr(self, name), positive=name != "mid_near_ratio")
 
     def _graph(self, x: Tensor, rng: np.random.Generator) -> sparse.csr_matrix:
-        """The nearest of 50 further candidates, once distances are scaled by how crowded each candidate's place is."""
-        distances, indices = self._neighbors(x, self.n_neighbors_ + 50, rng)
-        crowding = distances[:, min(3, distances.shape[1] - 1) : 6].mean(1).clamp(min=1e-30)
-        scaled = distances * (distances / crowding.take(indices))
+        """The near pairs, by squared distance over each candidate's mean distance to its 4th to 6th neighbours."""
+        distances, indices = self._neighbors(x, self.n_neighbors_ + EXTRA_CANDIDATES, rng)
+        local_scale = distances[:, min(3, distances.shape[1] - 1) : 6].mean(1).clamp(min=1e-30)
+        scaled = distances * (distances / local_scale.take(indices))
         best = scaled.topk(min(self.n_neighbors_, len(x) - 1), largest=False, sorted=False)[1]
         return _both_ways(indices.gather(1, best))
 
     def _layout(self, graph: sparse.csr_matrix, x: Tensor, start: np.ndarray, rng: np.random.Generator) -> Tensor:
-        graph, z = without_empty_rows(graph), self._begin(graph, standardised(start), 2, rng)
+        graph, z = without_empty_rows(graph), self._initial_map(graph, standardised(start), 2, rng)
         degree = row_sums(graph)
         done = np.arange(self.n_iter_) / self.n_iter_
         phases = [done < 2 / 9, done < 4 / 9]
         near, mid_near = np.select(phases, [2, 3], 1), np.select(phases, [1000 - 997 * 4.5 * done, 3], 0)
         mid = _both_ways(_mid_near(for_metric(x, self.metric), rng))
-        forces: Weighted = [
+        forces: WeightedForces = [
             (
-                SampledPush(_saturating(1, z), z, rng, 12, weights=to_tensor(degree.mean() / degree, z.device)),
+                SampledPush(
+                    _saturating(FAR_CONSTANT, z),
+                    z,
+                    rng,
+                    FAR_SAMPLES,
+                    weights=to_tensor(degree.mean() / degree, z.device),
+                ),
                 self.far_ratio * self.coeff_repulsion,
             ),
-            (SampledPull(graph, _saturating(10, z), z, rng, 4), near),
-            (SampledPull(mid, _saturating(1e4, z), z, rng, 2), self.mid_near_ratio * mid_near),
+            (SampledPull(graph, _saturating(NEAR_CONSTANT, z), z, rng, NEAR_SAMPLES), near),
+            (
+                SampledPull(mid, _saturating(MID_NEAR_CONSTANT, z), z, rng, MID_NEAR_SAMPLES),
+                self.mid_near_ratio * mid_near,
+            ),
         ]
-        rates = self.learning_rate * RATE * np.minimum(1, (1 - done) * 9 / 5) ** 2
+        rates = self.learning_rate * BASE_LEARNING_RATE * np.minimum(1, (1 - done) * 9 / 5) ** 2
         return descend(z, forces, Momentum(0.8, 1.5), rates, label="PaCMAP", progress=self.progress)
 
 

@@ -11,7 +11,7 @@ from ..ops.runtime.threads import spans
 from ..ops.search.knn import METRICS, for_metric, in_metric, knn_among
 
 CHECKED_VALUES = 2**25  # one edge of every cell is measured, as long as their rows hold no more values than this
-SEARCHED_CELLS = 200
+SEARCHED_CELLS = 200  # whose true neighbours are found, to compare with the graph's
 SCIPY_METRICS = ("braycurtis", "canberra", "chebyshev")  # scanpy offers these too, and they need no parameters
 
 

@@ -14,8 +14,9 @@ from torch.nn.functional import embedding_bag
 from ..ops.runtime.threads import in_parallel, one_thread, spans
 from ..ops.search.knn import for_metric, knn_among
 
-NEIGHBOURS = 20
-SAME_CELL = 1e-3  # this close, relative to its last neighbour, a new cell is a reference cell but for rounding
+NEIGHBOURS = 20  # the reference cells that decide a new cell's position and label
+# A new cell counts as a copy of its nearest reference cell below this share of the distance to its last neighbour.
+SAME_CELL = 1e-3
 
 
 def mean_of(x: Tensor, groups: Tensor) -> Tensor:
@@ -52,12 +53,12 @@ class Placed:
 
     @cached_property
     def weights(self) -> Tensor:
-        """They fall to near 0 at the last neighbour, so that it matters little which one that is."""
+        """The neighbours' weights. The last is small, so that it matters little which cell that is."""
         gaps = self.distances - self.distances[:, :1]
         return (-2.5 * gaps / gaps[:, -1:].clamp(min=1e-30)).softmax(1)
 
     def position(self, z: np.ndarray) -> np.ndarray:
-        """Where the neighbours crowd most on the map `z`; their mean might lie between two islands."""
+        """The mode of the neighbours' positions on the map `z`. Their mean might lie between two clusters."""
 
         def of_block(rows: slice) -> Tensor:
             places, weights = torch.from_numpy(z)[self.indices[rows]].double(), self.weights[rows]

@@ -18,34 +18,37 @@ from .kernels import Kernel
 from .negatives import LogOfSamples, SampledPush
 
 NORMALISATIONS = {"total": LogOfSum, "rows": LogOfRows, "both": Balanced}
-QUICKLY_EXACT = {"cpu": 600, "tiles": 8000, "keops": 30_000}  # cells
+# Up to this many cells, method="auto" is exact: on the CPU, on a GPU with torch alone, and on a GPU with KeOps.
+EXACT_UP_TO = {"cpu": 600, "tiles": 8000, "keops": 30_000}
+NEGATIVES, COARSE_NEGATIVES = 12, 8  # random partners in one step: of a cell, and of a group in a coarse layout
+MAX_PUSH = 2  # the cap on each coordinate of one pair's repulsion
 
 
 @dataclass(frozen=True)
-class Scene:
-    """What a repulsion acts in. A `rough` one is a first layout of groups of cells."""
+class ForceInputs:
+    """What a repulsion needs to make its force. With `coarse`, the points of the map `z` are groups of cells."""
 
     graph: sparse.csr_matrix
     kernel: Kernel
     z: Tensor
     rng: np.random.Generator
     keops: Keops
-    rough: bool = False
+    coarse: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Repulsion:
-    """What keeps cells apart. `coeff_repulsion` scales it."""
+    """The base class of repulsions. `coeff_repulsion` is a factor on the force."""
 
     coeff_repulsion: float = 1.0
     decay_from: ClassVar[float | None] = None
-    """Sampled forces settle only as the steps shrink, also under a schedule whose steps otherwise stay."""
+    """The default of `Exaggeration.decay_from`. A sampled force converges only if the learning rate decays."""
 
     def __post_init__(self) -> None:
         check_number("coeff_repulsion", self.coeff_repulsion, positive=True)
 
-    def force(self, scene: Scene) -> tuple[Force, float]:
-        """The force, and its weight beside an attraction whose weights sum to 1 for each cell."""
+    def force(self, inputs: ForceInputs) -> tuple[Force, float]:
+        """The force, and its weight relative to an attraction whose weights sum to 1 for each cell."""
         raise NotImplementedError
 
 
@@ -82,22 +85,23 @@ class AllPairs(Repulsion):
         check_choice("method", self.method, ["auto", "fft", "exact"])
 
     def method_for(self, dims: int, n: int, device: torch.device, keops: Keops) -> str:
+        """The method for a map of `n` cells in `dims` dimensions: "fft" or "exact"."""
         if self.method == "fft" and dims != 2:
             raise ValueError('method="fft" makes 2-D maps only. Use method="exact".')
         if self.method != "auto":
             return self.method
-        if dims != 2 or n <= QUICKLY_EXACT["cpu" if device.type == "cpu" else "tiles"]:
+        if dims != 2 or n <= EXACT_UP_TO["cpu" if device.type == "cpu" else "tiles"]:
             return "exact"
-        return "exact" if device.type != "cpu" and n <= QUICKLY_EXACT["keops"] and use_keops(keops, device) else "fft"
+        return "exact" if device.type != "cpu" and n <= EXACT_UP_TO["keops"] and use_keops(keops, device) else "fft"
 
     def field(self, kernel: Kernel, z: Tensor, keops: Keops) -> Field:
         if self.method_for(len(z), z.shape[1], z.device, keops) == "fft":
             return grid_field(kernel)
         return exact_field(kernel, use_keops(keops, z.device))
 
-    def force(self, scene: Scene) -> tuple[Force, float]:
-        field = self.field(scene.kernel, scene.z, scene.keops)
-        return NORMALISATIONS[self.normalise](field, scene.z), self.coeff_repulsion * scene.z.shape[1]
+    def force(self, inputs: ForceInputs) -> tuple[Force, float]:
+        field = self.field(inputs.kernel, inputs.z, inputs.keops)
+        return NORMALISATIONS[self.normalise](field, inputs.z), self.coeff_repulsion * inputs.z.shape[1]
 
 
 @dataclass(frozen=True)
@@ -130,9 +134,9 @@ class Contrastive(Repulsion):
         super().__post_init__()
         check_count("n_negatives", self.n_negatives)
 
-    def force(self, scene: Scene) -> tuple[Force, float]:
-        n = scene.z.shape[1]
-        return LogOfSamples(scene.kernel, scene.z, scene.rng, min(self.n_negatives, n)), self.coeff_repulsion * n
+    def force(self, inputs: ForceInputs) -> tuple[Force, float]:
+        n = inputs.z.shape[1]
+        return LogOfSamples(inputs.kernel, inputs.z, inputs.rng, min(self.n_negatives, n)), self.coeff_repulsion * n
 
 
 @dataclass(frozen=True)
@@ -168,10 +172,11 @@ class Negatives(Repulsion):
         check_number("coeff_repulsion (gamma)", self.coeff_repulsion)
         check_number("rate", self.rate, positive=True)
 
-    def force(self, scene: Scene) -> tuple[Force, float]:
+    def force(self, inputs: ForceInputs) -> tuple[Force, float]:
         weights = None
-        if not (self.by_degree or scene.rough):
-            degree = row_sums(scene.graph)
-            weights = to_tensor(degree.mean() / degree, scene.z.device)
-        push = SampledPush(scene.kernel.push, scene.z, scene.rng, 8 if scene.rough else 12, limit=2, weights=weights)
+        if not (self.by_degree or inputs.coarse):
+            degree = row_sums(inputs.graph)
+            weights = to_tensor(degree.mean() / degree, inputs.z.device)
+        count = COARSE_NEGATIVES if inputs.coarse else NEGATIVES
+        push = SampledPush(inputs.kernel.push, inputs.z, inputs.rng, count, limit=MAX_PUSH, weights=weights)
         return push, self.rate * self.coeff_repulsion

@@ -12,20 +12,24 @@ from ..ops.arrays.matrix import to_numpy, to_tensor
 from ..ops.sums.keops import Keops
 from ..ops.validation.checks import check_count, check_number
 from .attraction import EdgePull, SampledPull
-from .descent import Momentum, Weighted, descend
+from .descent import Momentum, WeightedForces, descend
 from .kernels import Kernel
-from .repulsion import Repulsion, Scene
-from .start import standardised
+from .repulsion import ForceInputs, Repulsion
+from .start import JITTER, standardised
 
-FAINT = 1.5  # over the number of neighbours: lighter edges are many, so only a fair sample of them pulls
-COARSE_FROM = 10_000  # cells
-DRAWS = 4
-LONGEST_STEP = 0.5
+# Edges with less than this weight, divided by the number of neighbours, are many, so only a sample of them is used.
+WEAK_EDGE = 1.5
+TSNE_START_SCALE = 1e-4  # the standard deviation of t-SNE's initial map, as in Kobak & Berens (2019)
+TSNE_MOMENTUM = Momentum(0.8, 5, gains=True)  # openTSNE's defaults
+UMAP_START_SCALE = 4  # the standard deviation of UMAP's initial map
+COARSE_FROM = 10_000  # from this many cells, groups of cells are laid out first
+SAMPLED_NEIGHBORS = 4  # that attract each cell in one step
+LONGEST_STEP = 0.5  # the furthest that a cell moves in one step, in the units of the kernel
 
 
 @dataclass(frozen=True)
-class Task:
-    """What is to be laid out. `begin(graph, start, scale)` gives the first map; a named start may be improved on."""
+class LayoutProblem:
+    """What a schedule lays out. With `named_start` the user gave no coordinates, so it may refine `start`."""
 
     graph: sparse.csr_matrix
     n_neighbors: int
@@ -33,7 +37,7 @@ class Task:
     repulsion: Repulsion
     start: np.ndarray
     named_start: bool
-    begin: Callable[[sparse.csr_matrix, np.ndarray, float], Tensor]
+    initial_map: Callable[[sparse.csr_matrix, np.ndarray, float], Tensor]
     rng: np.random.Generator
     keops: Keops
     label: str
@@ -44,10 +48,10 @@ class Schedule:
     """How the attraction is summed, and how long the steps are."""
 
     def steps(self, n: int) -> int:
-        """For `n` cells."""
+        """The number of steps for `n` cells."""
         raise NotImplementedError
 
-    def lay_out(self, task: Task, steps: int) -> Tensor:
+    def lay_out(self, problem: LayoutProblem, steps: int) -> Tensor:
         """The map, (dimensions, cells)."""
         raise NotImplementedError
 
@@ -109,23 +113,25 @@ class Exaggeration(Schedule):
     def steps(self, n: int) -> int:
         return int(self.max_iter)
 
-    def lay_out(self, task: Task, steps: int) -> Tensor:
-        z, n = task.begin(task.graph, standardised(task.start), 1e-4), len(task.start)
-        boost = np.full(steps, float(self.exaggeration))
-        boost[: self.early_steps] = self.early_exaggeration
-        rates = n / boost if self.learning_rate == "auto" else np.full(steps, self.learning_rate)
-        if decay_from := self.decay_from or task.repulsion.decay_from:
+    def lay_out(self, problem: LayoutProblem, steps: int) -> Tensor:
+        z, n = problem.initial_map(problem.graph, standardised(problem.start), TSNE_START_SCALE), len(problem.start)
+        factor = np.full(steps, float(self.exaggeration))
+        factor[: self.early_steps] = self.early_exaggeration
+        rates = n / factor if self.learning_rate == "auto" else np.full(steps, self.learning_rate)
+        if decay_from := self.decay_from or problem.repulsion.decay_from:
             rates = rates * np.linspace(decay_from, 0, steps + 1)[:-1].clip(max=1)
         # An edge counts at both its ends, so each cell's own weights are half of its row.
-        least = FAINT / task.n_neighbors * min(1, n / 3000) * task.graph.data.sum(dtype=float) / (2 * n)
-        pull, begun = EdgePull(thinned(task.graph, least, task.rng), task.kernel.pull, z), z.clone()
-        push, weight = task.repulsion.force(Scene(task.graph, task.kernel, z, task.rng, task.keops))
+        least = WEAK_EDGE / problem.n_neighbors * min(1, n / 3000) * problem.graph.data.sum(dtype=float) / (2 * n)
+        pull, initial = EdgePull(thinned(problem.graph, least, problem.rng), problem.kernel.pull, z), z.clone()
+        push, weight = problem.repulsion.force(
+            ForceInputs(problem.graph, problem.kernel, z, problem.rng, problem.keops)
+        )
         for phase in (slice(self.early_steps), slice(self.early_steps, None)):
-            # Exaggeration can draw a handful of cells into one point, from which no force leads out.
+            # Exaggeration can collapse a very small data set to one point, where all forces are 0. Then restart.
             if not z.std(1).max() > 1e-6:
-                z.copy_(begun)
-            forces: Weighted = [(push, weight / n), (pull, boost[phase])]
-            descend(z, forces, Momentum(0.8, 5, gains=True), rates[phase], label=task.label, progress=task.progress)
+                z.copy_(initial)
+            forces: WeightedForces = [(push, weight / n), (pull, factor[phase])]
+            descend(z, forces, TSNE_MOMENTUM, rates[phase], label=problem.label, progress=problem.progress)
         return z - z.mean(1, keepdim=True)
 
 
@@ -164,37 +170,41 @@ class Annealing(Schedule):
     def steps(self, n: int) -> int:
         return (500 if n <= 10_000 else 200) if self.max_iter is None else int(self.max_iter)
 
-    def lay_out(self, task: Task, steps: int) -> Tensor:
-        graph = without_empty_rows(task.graph)
-        if task.named_start and len(task.start) >= COARSE_FROM:
-            z = self._from_groups(task, graph, steps)
+    def lay_out(self, problem: LayoutProblem, steps: int) -> Tensor:
+        graph = without_empty_rows(problem.graph)
+        if problem.named_start and len(problem.start) >= COARSE_FROM:
+            z = self._coarse_start(problem, graph, steps)
         else:
-            z = task.begin(graph, standardised(task.start), 4)
+            z = problem.initial_map(graph, standardised(problem.start), UMAP_START_SCALE)
         left = 1 - np.arange(steps) / steps
-        # As the steps shrink, so does the noise that keeps cells from clumping. More repulsion takes its place.
-        scene = Scene(graph, task.kernel, z, task.rng, task.keops)
-        return self._descend(task, scene, Momentum(0.7, LONGEST_STEP), left**2, 2 - left)
+        # Sampling noise keeps cells from clumping. It shrinks with the steps, so the repulsion grows to make up.
+        inputs = ForceInputs(graph, problem.kernel, z, problem.rng, problem.keops)
+        return self._descend(problem, inputs, Momentum(0.7, LONGEST_STEP), left**2, 2 - left)
 
-    def _from_groups(self, task: Task, graph: sparse.csr_matrix, steps: int) -> Tensor:
-        """Many cheap steps on groups of cells let whole regions pass each other, which single cells cannot."""
-        n = len(task.start)
-        member = aggregate(graph, max(min(16, n / 2000), n / 20_000), task.rng)
+    def _coarse_start(self, problem: LayoutProblem, graph: sparse.csr_matrix, steps: int) -> Tensor:
+        """A start from a layout of groups of cells, in which whole regions can still move past each other."""
+        n = len(problem.start)
+        member = aggregate(graph, max(min(16, n / 2000), n / 20_000), problem.rng)
         members = member.T.tocsr()
         coarse = (members @ graph @ member).tocsr()
-        z = task.begin(coarse, standardised(members @ task.start / row_sums(members)[:, None]), 4)
+        z = problem.initial_map(
+            coarse, standardised(members @ problem.start / row_sums(members)[:, None]), UMAP_START_SCALE
+        )
         rates = np.linspace(2, 0, min(np.clip(n // 55, 400, 1300), 8 * steps))
-        scene = Scene(coarse, task.kernel, z, task.rng, task.keops, rough=True)
+        inputs = ForceInputs(coarse, problem.kernel, z, problem.rng, problem.keops, coarse=True)
         # Moving groups as one overstates their edges' pull; twice the repulsion makes up for it.
-        self._descend(task, scene, Momentum(0.9, LONGEST_STEP), rates, 2)
+        self._descend(problem, inputs, Momentum(0.9, LONGEST_STEP), rates, 2)
         fine, degree = member @ to_numpy(z.T), row_sums(graph)[:, None]
         for _ in range(2):
             fine = graph @ fine / degree
-        return to_tensor(fine.T + 1e-3 * task.rng.standard_normal(fine.T.shape), z.device).contiguous()
+        return to_tensor(fine.T + JITTER * problem.rng.standard_normal(fine.T.shape), z.device).contiguous()
 
     def _descend(
-        self, task: Task, scene: Scene, rule: Momentum, rates: np.ndarray, boost: float | np.ndarray
+        self, problem: LayoutProblem, inputs: ForceInputs, rule: Momentum, rates: np.ndarray, factor: float | np.ndarray
     ) -> Tensor:
-        push, weight = task.repulsion.force(scene)
-        pull = SampledPull(scene.graph, task.kernel.pull, scene.z, task.rng, DRAWS)
-        forces: Weighted = [(push, 4 * weight * boost), (pull, 4.0)]
-        return descend(scene.z, forces, rule, self.learning_rate * rates, label=task.label, progress=task.progress)
+        push, weight = problem.repulsion.force(inputs)
+        pull = SampledPull(inputs.graph, problem.kernel.pull, inputs.z, problem.rng, SAMPLED_NEIGHBORS)
+        forces: WeightedForces = [(push, 4 * weight * factor), (pull, 4.0)]
+        return descend(
+            inputs.z, forces, rule, self.learning_rate * rates, label=problem.label, progress=problem.progress
+        )

@@ -1,8 +1,8 @@
 """The shift between a reference's populations and their counterparts among new cells.
 
-Each part of the reference looks for its counterpart, and not the other way round. So a type that only the new cells
-have is not taken for a shift. A part whose counterpart suits another part better gets no say, so neither is a type
-that only the reference has.
+Each anchor of the reference is matched to its nearest anchor among the new cells, and not the other way round. So a
+type that only the new cells have is not mistaken for a shift. Matches that are not mutual get little weight, so a type
+that only the reference has is not mistaken for one either.
 """
 
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ ANCHORS = 600  # of each data set; a type of 1% still has a few
 # Distances are in units of the noise: that from a reference cell to the mean of its neighbours.
 # The shift is first the same everywhere, and in the end each population's own.
 SQUARED_WIDTHS = (1e4, 1e4, 16, 16, 4, 4, 4, 2)
-APART = 1.5  # anchors this far from each other are of different populations
+DISTINCT_POPULATIONS = 1.5  # anchors this far from each other are of different populations
 NOTABLE_SHIFT = 0.5  # a random split of one study gives under 0.1, and two studies over 1
 FEWEST_PAIRS = 0.02  # if a smaller share of the pairs of anchors is that far apart, the new cells are one population
 LEAST_NOISE = 1e-3  # for a reference that is mostly copies
@@ -32,7 +32,7 @@ LEAST_EXPONENT = -30  # smaller weights would be subnormal numbers, which are sl
 def directions(cells: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
     """Both as unit vectors, in which a study's depth and a type's noise matter less than in the cells themselves.
 
-    They are seen from above the reference's centre, so that cells on one ray from it stay distinct.
+    They are centred on the reference and get a constant extra coordinate, so that cells on one ray stay distinct.
     """
     centre = reference.mean(0)
     height = (reference - centre).norm(dim=1).median().clamp(min=1e-30) / 2
@@ -49,7 +49,7 @@ class Shift:
     """Both as `directions`, in which they are matched."""
     reference_anchors: Tensor
     counterparts: Tensor
-    """The cells that each is the mean of."""
+    """For each anchor and for its counterpart, the indices of the cells that it is the mean of."""
     smoother: Tensor
     """Weights that take the anchors' differences from their counterparts to their shifts."""
     moved: Tensor
@@ -62,11 +62,11 @@ class Shift:
     @one_thread()
     def between(cls, cells: Tensor, reference: Tensor, device: torch.device) -> Self:
         (cells, reference), rng = directions(cells, reference), np.random.default_rng(0)
-        ours, theirs = (_neighbourhoods(x, rng, device) for x in (cells, reference))
-        old = mean_of(reference, theirs)
-        noise = max(float((reference[theirs[:, 0]] - old).norm(dim=1).median()), LEAST_NOISE)
+        query_anchors, reference_anchors = (_neighbourhoods(x, rng, device) for x in (cells, reference))
+        old = mean_of(reference, reference_anchors)
+        noise = max(float((reference[reference_anchors[:, 0]] - old).norm(dim=1).median()), LEAST_NOISE)
         centre = old.mean(0)
-        new, moved = (mean_of(cells, ours) - centre) / noise, (old := (old - centre) / noise)
+        new, moved = (mean_of(cells, query_anchors) - centre) / noise, (old := (old - centre) / noise)
         apart = torch.cdist(old, old).square()
         for width in SQUARED_WIDTHS:
             gaps = torch.cdist(moved, new).square()
@@ -77,7 +77,9 @@ class Shift:
             smoother /= smoother.sum(1, keepdim=True)
             moved = old + smoother @ (new[match] - old)
         shared = _shared_size(new[match] - old, mutual, apart)
-        return cls(cells, reference, theirs, ours[match], smoother, moved * noise + centre, noise, shared)
+        return cls(
+            cells, reference, reference_anchors, query_anchors[match], smoother, moved * noise + centre, noise, shared
+        )
 
     @one_thread()
     def remove(self, x: Tensor, reference: Tensor) -> Tensor:
@@ -105,6 +107,6 @@ def _shared_size(shifts: Tensor, weights: Tensor, apart: Tensor) -> float:
     A pair counts only if its counterparts lie to each other roughly as it does; unrelated cells have no shift.
     """
     pairs = weights[:, None] * weights
-    counted = pairs * (apart > APART**2) * (torch.cdist(shifts, shifts).square() < apart / 2)
+    counted = pairs * (apart > DISTINCT_POPULATIONS**2) * (torch.cdist(shifts, shifts).square() < apart / 2)
     product = (counted * (shifts @ shifts.T)).sum() / (counted.sum() + FEWEST_PAIRS * pairs.sum())
     return float(product.clamp(min=0).sqrt())

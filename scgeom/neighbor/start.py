@@ -1,4 +1,4 @@
-"""Where cells begin: coordinates (cells, dimensions) whose first axis has a deviation of about 1."""
+"""Initial maps: coordinates (cells, dimensions) whose first axis has a standard deviation of about 1."""
 
 from collections.abc import Collection
 from typing import Any
@@ -15,6 +15,8 @@ from ..ops.runtime.threads import in_blocks
 from ..ops.validation.checks import check_choice, check_finite
 
 STARTS = ("pca", "spectral", "random")
+JITTER = 1e-3  # the standard deviation of the noise that separates cells with equal coordinates
+PCA_SAMPLE = 4096  # the most cells that the axes of a PCA start are fitted to
 
 
 def given_start(init: Any, n: int, dims: int, names: Collection[str] = STARTS) -> np.ndarray | None:
@@ -37,7 +39,7 @@ def named_start(name: str, x: Tensor, dims: int, rng: np.random.Generator) -> np
 
 
 def standardised(z: np.ndarray) -> np.ndarray:
-    """Centred and scaled by the bulk of the cells, with any far beyond it pulled in."""
+    """`z` centred and scaled to unit standard deviation, after clipping the radius of outliers."""
     z = z - np.median(z, axis=0)
     radius = np.linalg.norm(z, axis=1, keepdims=True)
     reach = 1.5 * (np.quantile(radius, 0.9, method="lower") or radius.max() or 1)
@@ -48,14 +50,14 @@ def standardised(z: np.ndarray) -> np.ndarray:
 def leading_scores(x: Tensor, dims: int, rng: np.random.Generator) -> np.ndarray:
     """Principal components, after outliers and wide gaps are shortened. Zeros stand for those that do not exist."""
     frame = RobustScaler.fit(x, rng)
-    sample = frame.transform(x[random_rows(len(x), 4096, rng)])
+    sample = frame.transform(x[random_rows(len(x), PCA_SAMPLE, rng)])
     axes = principal_axes(sample - sample.mean(0), dims, rng)[1]
     scores = to_numpy(in_blocks(lambda part: frame.transform(part) @ axes, x))
     return np.pad(scores, ((0, 0), (0, dims - scores.shape[1])))
 
 
 def spectral_start(graph: sparse.csr_matrix, guess: np.ndarray) -> np.ndarray:
-    """The graph's slowest random-walk modes, by Chebyshev-filtered iteration from `guess`.
+    """The leading eigenvectors of the graph's random walk, by Chebyshev-filtered iteration from `guess`.
 
     Parts that the graph does not connect keep the arrangement of `guess`, and a quarter of it is added back so that
     no part is a single point.

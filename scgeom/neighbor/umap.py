@@ -12,14 +12,14 @@ from ..affinity.kernels import fit_curve
 from ..ops.runtime.device import DeviceLike
 from ..ops.sums.keops import Keops
 from ..ops.validation.checks import RandomState, check_count
-from .framework import Row, RowEmbedding
+from .framework import ComposedEmbedding, Parts
 from .repulsion import Negatives
 from .schedules import Annealing
 
-USUAL_A = 1.577
+REFERENCE_A = 1.577  # UMAP's a for min_dist=0.1 and spread=1. The layout runs with it, and is then rescaled.
 
 
-class UMAP(RowEmbedding):
+class UMAP(ComposedEmbedding):
     """UMAP (McInnes, Healy & Melville 2018), with scanpy's defaults.
 
     The result is reproducible on any number of threads, so setting `random_state` does not make it slower.
@@ -86,17 +86,17 @@ class UMAP(RowEmbedding):
         self.a, self.b, self.max_iter, self.learning_rate = a, b, max_iter, learning_rate
         self.coeff_repulsion, self.negative_sample_rate = coeff_repulsion, negative_sample_rate
 
-    def _row(self, n: int, device: torch.device) -> Row:
+    def _choose_parts(self, n: int, device: torch.device) -> Parts:
         self.a_, self.b_ = fit_curve(self.min_dist, self.spread, self.a, self.b)
-        # An edge pulls on both its ends, but only one of them draws negatives.
+        # In umap-learn an edge attracts both its ends, but only one of them gets negative samples.
         rate = check_count("negative_sample_rate", self.negative_sample_rate) / 2
-        return Row(
+        return Parts(
             UMAPAffinityIn(self.n_neighbors),
-            UMAPAffinityOut(a=USUAL_A, b=self.b_),
+            UMAPAffinityOut(a=REFERENCE_A, b=self.b_),
             Negatives(rate, coeff_repulsion=self.coeff_repulsion),
             Annealing(self.max_iter, self.learning_rate),
         )
 
     def _layout(self, graph: sparse.csr_matrix, x: Tensor, start: np.ndarray, rng: np.random.Generator) -> Tensor:
         """`a` only sets the map's units, so one schedule suits every `spread`."""
-        return super()._layout(graph, x, start, rng) * (USUAL_A / self.a_) ** (0.5 / self.b_)
+        return super()._layout(graph, x, start, rng) * (REFERENCE_A / self.a_) ** (0.5 / self.b_)

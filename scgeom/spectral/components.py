@@ -12,7 +12,7 @@ from ..ops.arrays.linalg import fix_signs
 from ..ops.arrays.matrix import Matrix, in_memory, map_blocks, precision, to_numpy
 from ..ops.validation.memory import check_dense
 
-FEW_FEATURES = 200
+FEW_FEATURES = 200  # up to this many, the covariance matrix may be summed in double precision
 REFINEMENTS = 2  # only directions of nearly equal variance are still mixed after these
 WIDEST_COVARIANCE = 3000  # beyond this, iterating beats decomposing the covariance matrix
 
@@ -28,10 +28,10 @@ class Moments:
 
     @classmethod
     def of(cls, x: Matrix, *, quick: bool = False) -> "Moments":
-        # Single precision halves the time. Few features take little, and one factor may dominate them.
+        # Single precision halves the time. With few features double is cheap, and needed if one direction dominates.
         few = x.shape[1] <= FEW_FEATURES
         dtype = np.float64 if few and not quick else np.float32
-        # The running scatter, a block's, and their sum.
+        # Three scatter matrices must fit: the running one, a block's, and their sum.
         check_dense((x.shape[1],) * 2, 4, "Select genes first, or use PCA with fewer components.", copies=3)
 
         def of_block(block: Matrix, _: slice) -> Moments:
@@ -77,8 +77,8 @@ class Components:
         if x.shape[1] > WIDEST_COVARIANCE and k < x.shape[1] // 2:
             return _iterate(x, k)
         found = Moments.of(x, quick=precision(x) == np.float32).components(k)
-        faint = found.variance[-1] < 1e-3 * found.variance[0]  # single precision has few digits left for it
-        return Moments.of(x).components(k) if faint and x.shape[1] <= FEW_FEATURES else found
+        ill_conditioned = found.variance[-1] < 1e-3 * found.variance[0]  # too much so for single precision
+        return Moments.of(x).components(k) if ill_conditioned and x.shape[1] <= FEW_FEATURES else found
 
     @classmethod
     def near(cls, axes: np.ndarray, x: np.ndarray) -> "Components":
@@ -86,11 +86,13 @@ class Components:
         centred, mean = _centred(x)
         for _ in range(REFINEMENTS):
             axes = np.linalg.qr(centred.T @ (centred @ axes))[0]
-        turn = cls.fit(centred @ axes, axes.shape[1])
-        return cls.descending(mean, axes @ turn.axes, turn.variance, np.vdot(centred, centred) / max(len(x) - 1, 1))
+        rotation = cls.fit(centred @ axes, axes.shape[1])
+        return cls.descending(
+            mean, axes @ rotation.axes, rotation.variance, np.vdot(centred, centred) / max(len(x) - 1, 1)
+        )
 
     def project(self, x: Matrix) -> np.ndarray:
-        offset = np.square(self.mean).sum() > self.total_variance  # then it must go first, or it would cost digits
+        offset = np.square(self.mean).sum() > self.total_variance  # a large mean is subtracted first, for precision
 
         def project_block(block: Matrix, _: slice) -> np.ndarray:
             if sparse.issparse(block):

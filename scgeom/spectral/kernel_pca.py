@@ -20,7 +20,7 @@ from ..ops.runtime.threads import all_threads
 from ..ops.sums.keops import Keops
 from ..ops.validation.checks import RandomState, check_count
 
-KEPT_DENSE = 2**14
+KEPT_DENSE = 2**14  # up to this many cells the affinity matrix is stored, in at most 1 GB
 
 
 class KernelPCA(DRModule):

@@ -19,9 +19,9 @@ from ..ops.validation.checks import RandomState, check_choice, check_count, chec
 from ..ops.validation.memory import check_fits
 from .scaling import metric_scaling
 
-FAINT = 1e-4
-MOST_NEIGHBORS = 60
-LONGEST_WALK = 100
+MIN_AFFINITY = 1e-4  # smaller entries of the kernel are dropped
+MOST_NEIGHBORS = 60  # the kernel is evaluated on this many neighbours, or on 4 * n_neighbors if that is more
+MAX_DIFFUSION_STEPS = 100  # the longest diffusion that t="auto" considers
 
 
 class PHATE(DRModule):
@@ -106,22 +106,22 @@ class PHATE(DRModule):
         check_distinct(cells)
         kept, place = distinct_rows(cells)
         kernel = self._kernel(robust_scale(cells[kept], rng) if self.metric == "euclidean" else cells[kept], k, rng)
-        towards = None
+        to_landmarks = None
         if len(kept) > most:
             # A step goes from a cluster to its cells' neighbours, and on to their clusters.
             reach = kernel @ _clusters(kernel, most, rng, device)
-            towards = sparse.diags(1 / row_sums(reach)) @ reach
-            kernel = reach.T @ towards
+            to_landmarks = sparse.diags(1 / row_sums(reach)) @ reach
+            kernel = reach.T @ to_landmarks
         with all_threads():
             potential = self._potential(to_tensor(kernel, device))
         z = to_numpy(metric_scaling(potential, dims, self.n_iter_, rng))
-        return (z if towards is None else towards @ z)[place]
+        return (z if to_landmarks is None else to_landmarks @ z)[place]
 
     def _kernel(self, cells: Tensor, k: int, rng: np.random.Generator) -> sparse.csr_matrix:
         found = knn(cells, min(len(cells) - 1, max(MOST_NEIGHBORS, 4 * k)), metric=self.metric, rng=rng)
         ratio = found.distances / found.distances[:, min(k, len(cells) - 1) - 1, None].clamp(min=1e-30)
         weights = quick_exp(-quick_exp((ratio.log() * self.decay).clamp(max=10)))
-        graph = as_graph(weights * (weights >= FAINT), found.indices)
+        graph = as_graph(weights * (weights >= MIN_AFFINITY), found.indices)
         graph.eliminate_zeros()
         return ((graph + graph.T) / 2 + sparse.eye(len(cells), dtype=np.float32)).tocsr()
 
@@ -151,7 +151,7 @@ def _clusters(
 def _knee(symmetric: Tensor) -> int:
     """Where two straight lines best fit the entropy of the walk's spectrum, against the number of steps."""
     spectrum = torch.linalg.eigvalsh(symmetric.cpu()).abs().double().numpy()
-    steps = np.arange(1, LONGEST_WALK + 1)
+    steps = np.arange(1, MAX_DIFFUSION_STEPS + 1)
     shares = spectrum ** steps[:, None] + 1e-300
     shares /= shares.sum(1, keepdims=True)
     entropy = -(shares * np.log(shares)).sum(1)
@@ -159,4 +159,4 @@ def _knee(symmetric: Tensor) -> int:
     def misfit(part: slice) -> float:
         return np.abs(np.polyval(np.polyfit(steps[part], entropy[part], 1), steps[part]) - entropy[part]).sum()
 
-    return min(range(1, LONGEST_WALK - 1), key=lambda knee: misfit(slice(knee + 1)) + misfit(slice(knee, None)))
+    return min(range(1, MAX_DIFFUSION_STEPS - 1), key=lambda knee: misfit(slice(knee + 1)) + misfit(slice(knee, None)))

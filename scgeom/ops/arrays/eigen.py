@@ -9,8 +9,8 @@ from torch import Tensor
 from .matrix import to_tensor
 from .solvers import warn_unconverged
 
-MOST_PASSES = 40
-TOLERANCE = 1e-5
+MOST_PASSES = 40  # products with the matrix
+TOLERANCE = 1e-5  # of the residual, relative to the matrix's norm
 
 
 def leading_eigenpairs(

@@ -60,14 +60,14 @@ def _draw(
 
 
 def thinned(graph: sparse.csr_matrix, least: float, rng: np.random.Generator) -> sparse.csr_matrix:
-    """An edge lighter than `least` stays with that weight or goes, so that on average it pulls as before.
+    """Sparsify `graph`: an edge lighter than `least` gets that weight or is dropped, keeping its expected weight.
 
     Both its ends draw the same number, which keeps the graph symmetric. The result sums to 1.
     """
-    lot = rng.integers(2**32, size=graph.shape[0], dtype=np.uint32) | np.uint32(1)
+    keys = rng.integers(2**32, size=graph.shape[0], dtype=np.uint32) | np.uint32(1)
 
     def of_block(part: sparse.csr_matrix, rows: slice) -> sparse.csr_matrix:
-        drawn = (np.repeat(lot[rows], np.diff(part.indptr)) * lot[part.indices]).astype(np.float32)
+        drawn = (np.repeat(keys[rows], np.diff(part.indptr)) * keys[part.indices]).astype(np.float32)
         weights = np.maximum(part.data, least) * (drawn < part.data * np.float32(2**32 / least))
         part = sparse.csr_matrix((weights, part.indices.copy(), part.indptr.copy()), part.shape)
         part.eliminate_zeros()

@@ -21,7 +21,7 @@ def quick_exp(values: Tensor) -> Tensor:
     reach = 100 if values.dtype == torch.float32 else 1000
     if values.device.type != "cpu":  # CUDA would compile exp2 at run time
         return values.clamp(-reach * math.log(2), reach * math.log(2)).exp_()
-    return (values * 1.4426950408889634).clamp_(-reach, reach).exp2_()
+    return (values * math.log2(math.e)).clamp_(-reach, reach).exp2_()
 
 
 def column_medians(x: Tensor) -> Tensor:

@@ -17,9 +17,9 @@ T = TypeVar("T")
 Matrix = Any
 """Anything with a 2-D `shape` whose rows can be sliced."""
 
-BLOCK_VALUES = 2**23
-BLOCK_ROWS = 2**14
-HELD_VALUES = 2**25
+BLOCK_VALUES = 2**23  # the most values in a dense block of rows: 32 MB in single precision
+BLOCK_ROWS = 2**14  # the most rows in any block
+HELD_VALUES = 2**25  # about how many entries of a CSC matrix on disk are held in memory at once
 
 
 def is_dask(x: Matrix) -> bool:

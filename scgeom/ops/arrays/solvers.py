@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ..runtime.report import warn
 
-REACH = 40.0  # how far a row's root may lie from its first guess
-MEMORY = 10
+BRACKET = 40.0  # how far a row's root may lie from its first guess
+ANDERSON_HISTORY = 10  # the earlier iterates that Anderson acceleration combines
 
 
 def solve_rows(
@@ -19,12 +19,12 @@ def solve_rows(
 
     Newton's method in a bracket. A row without a root, as when its distances are equal, stops where it is flat.
     """
-    guess, low, high = start.detach(), start.detach() - REACH, start.detach() + REACH
+    guess, low, high = start.detach(), start.detach() - BRACKET, start.detach() + BRACKET
     with_grad = torch.is_grad_enabled()
     with torch.no_grad():
         for iteration in range(max_iter + 1):
             value, slope = excess(guess)
-            flat = (slope.abs() <= 1e-12) & ((guess - start).abs() >= REACH / 2)
+            flat = (slope.abs() <= 1e-12) & ((guess - start).abs() >= BRACKET / 2)
             done = (value.abs() <= tolerance) | flat | (high - low < 1e-6)
             if done.all() or iteration == max_iter:
                 break
@@ -95,7 +95,7 @@ def iterate(update: Update, x: Tensor, tolerance: float, max_iter: int) -> tuple
         if len(steps) > 1 and not (image - x).norm() < 3 * steps[-1].norm():
             x, images, steps = images[-1], [], []
             continue
-        images, steps = [*images[-MEMORY:], image], [*steps[-MEMORY:], (image - x).flatten()]
+        images, steps = [*images[-ANDERSON_HISTORY:], image], [*steps[-ANDERSON_HISTORY:], (image - x).flatten()]
         x = image
         if len(steps) > 1:
             changes = torch.stack(steps).diff(dim=0)

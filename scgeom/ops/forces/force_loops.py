@@ -10,7 +10,7 @@ from numpy import float32, ndarray, uint64
 from ..runtime.compiled import compiled, inlined
 from .table import slot
 
-STRIP = 512
+STRIP = 512  # cells that are processed together
 
 
 @compiled
@@ -79,12 +79,12 @@ def contrast(
     kernel: ndarray,
     negative_slope: ndarray,
     out: ndarray,
-    recoil: ndarray,
+    reaction: ndarray,
     start: int,
     stop: int,
 ) -> None:
     size = stop - start
-    others, factor = np.empty_like(recoil), np.empty(size, float32)
+    others, factor = np.empty_like(reaction), np.empty(size, float32)
     total, width = np.zeros(size, float32), len(window) - size + 1
     _gather(z, window, 0, len(window), others)
     for shift in range(width):
@@ -98,7 +98,7 @@ def contrast(
                 cell, other = uint64(start) + uint64(i), uint64(shift) + uint64(i)
                 force = factor[i] / (total[i] + float32(1e-20)) * (z[axis, cell] - others[axis, other])
                 out[axis, cell] += force
-                recoil[axis, other] += force
+                reaction[axis, other] += force
 
 
 @compiled

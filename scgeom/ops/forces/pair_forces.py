@@ -87,11 +87,11 @@ def contrast(z: Tensor, window: Tensor, kernel: Tensor, negative_slope: Tensor, 
     """
     dims, size = len(z), rows.stop - rows.start
     if loop_suits(z):
-        recoil, out[:, rows] = z.new_zeros(dims, len(window)), 0
+        reaction, out[:, rows] = z.new_zeros(dims, len(window)), 0
         force_loops.contrast(
-            *(a.numpy() for a in (z, window, kernel, negative_slope, out, recoil)), rows.start, rows.stop
+            *(a.numpy() for a in (z, window, kernel, negative_slope, out, reaction)), rows.start, rows.stop
         )
-        return recoil
+        return reaction
     offsets, width = z[:, None, rows] - gather(z, window).unfold(1, size, 1), len(window) - size + 1
     # Read with rows one shorter, row j moves right by j: each partner's forces then stand in one column.
     padded = z.new_zeros(dims, width, size + width)

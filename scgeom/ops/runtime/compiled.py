@@ -1,4 +1,4 @@
-"""Loops that numba compiles for the CPU. They release Python's lock, so our own threads can share them out."""
+"""Loops that numba compiles for the CPU. They release the GIL, so that several threads can run them at once."""
 
 from collections.abc import Callable
 from typing import Any

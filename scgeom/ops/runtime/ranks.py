@@ -64,7 +64,7 @@ def distributed(timeout: float = 600) -> Iterator[int]:
     finally:
         _sharing.reset(token)
         if started:
-            # gloo's threads need Python's lock to drop their last tensors; torch 2.5 holds it while it waits for them.
+            # gloo's threads need the GIL to drop their last tensors; torch 2.5 holds it while it waits for them.
             time.sleep(0.2)
             dist.destroy_process_group()
 
@@ -74,7 +74,7 @@ def n_ranks() -> int:
 
 
 def own(jobs: Sequence[T]) -> Sequence[T]:
-    """This process' share."""
+    """The jobs that this process does."""
     return jobs[dist.get_rank() :: n_ranks()] if n_ranks() > 1 else jobs
 
 
@@ -92,7 +92,7 @@ def combined(part: Tensor, operation: str = "SUM") -> Tensor:
         dist.all_reduce(whole, getattr(dist.ReduceOp, operation))
     except RuntimeError as error:
         raise RuntimeError(
-            "Another process has died or fallen silent, so its share of the cells is missing."
+            "Another process has died or stopped responding, so its share of the cells is missing."
         ) from error
     return whole
 
@@ -100,7 +100,7 @@ def combined(part: Tensor, operation: str = "SUM") -> Tensor:
 def check_alike(x: Tensor, rng: np.random.Generator) -> None:
     """Processes with different data or seeds would silently mix their results."""
     if n_ranks() > 1:
-        marks = [*x.shape, float(x[:: 1 + len(x) // 1000].cpu().double().sum()), deepcopy(rng).random()]
-        ours = torch.tensor(marks, dtype=torch.float64, device="cpu")
+        fingerprint = [*x.shape, float(x[:: 1 + len(x) // 1000].cpu().double().sum()), deepcopy(rng).random()]
+        ours = torch.tensor(fingerprint, dtype=torch.float64, device="cpu")
         if not torch.allclose(combined(ours, "MAX"), combined(ours, "MIN"), rtol=1e-9, atol=0):
             raise ValueError("The processes have different data or seeds. Give all the same cells and random_state.")

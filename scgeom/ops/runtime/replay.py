@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .report import logger
 
-WARM_UP = 3
+WARM_UP = 3  # ordinary calls before a capture
 
 
 class Replay:

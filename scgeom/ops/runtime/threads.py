@@ -24,9 +24,9 @@ from .device import CPU
 T = TypeVar("T")
 R = TypeVar("R")
 
-MOST_THREADS = 8  # more would only wait for Python's lock
+MOST_THREADS = 8  # more would only wait for the GIL
 CACHED_ROWS = 2048  # a block of this many rows stays in a CPU's cache through a whole network
-WORTH_A_THREAD = 5e-4  # seconds of work
+MIN_PARALLEL_SECONDS = 5e-4  # less work than this is not worth waking a thread for
 FORKED_WITHOUT_EXEC = 0x40  # among Linux's flags of a process
 
 _local = threading.local()
@@ -36,17 +36,17 @@ _importing_process = os.getpid()
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Run each torch operation on one thread, and keep the others for `in_parallel`."""
-    if hasattr(_local, "helpers"):
+    if hasattr(_local, "workers"):
         yield
         return
     before = torch.get_num_threads()
     torch.set_num_threads(1)
-    _local.helpers = min(before, MOST_THREADS) - 1
+    _local.workers = min(before, MOST_THREADS) - 1
     try:
-        with ThreadPoolExecutor(max(1, _local.helpers), initializer=_start_helper) as _local.pool:
+        with ThreadPoolExecutor(max(1, _local.workers), initializer=_start_worker) as _local.pool:
             yield
     finally:
-        del _local.helpers, _local.pool
+        del _local.workers, _local.pool
         torch.set_num_threads(before)
 
 
@@ -71,9 +71,9 @@ def safe_after_fork() -> Iterator[None]:
         yield
 
 
-def _start_helper() -> None:
+def _start_worker() -> None:
     torch.set_num_threads(1)
-    _local.helpers = 0
+    _local.workers = 0
 
 
 @contextmanager
@@ -81,7 +81,7 @@ def all_threads() -> Iterator[None]:
     """Within `one_thread`, give the threads back to a library that shares out one large operation itself."""
     before = torch.get_num_threads()
     if not _is_forked(os.getpid()):
-        torch.set_num_threads(max(before, getattr(_local, "helpers", 0) + 1))
+        torch.set_num_threads(max(before, getattr(_local, "workers", 0) + 1))
     try:
         yield
     finally:
@@ -105,15 +105,15 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T], device: torch.de
             jobs.clear()  # an error or Ctrl-C stops the other threads too
 
     with one_thread():
-        helpers, _local.helpers = _local.helpers, 0
+        workers, _local.workers = _local.workers, 0
         try:
-            futures = [_local.pool.submit(work) for _ in range(min(helpers, len(results) - 1))]
+            futures = [_local.pool.submit(work) for _ in range(min(workers, len(results) - 1))]
             work()
             for future in futures:
                 if not future.cancel():
                     future.result()
         finally:
-            _local.helpers = helpers
+            _local.workers = workers
     return results
 
 
@@ -130,7 +130,7 @@ class RepeatedJobs:
             start = time.perf_counter()
             for job in jobs:
                 job()
-            self.quick = self.quick or time.perf_counter() - start < WORTH_A_THREAD
+            self.quick = self.quick or time.perf_counter() - start < MIN_PARALLEL_SECONDS
         else:
             in_parallel(lambda job: job(), jobs, self.device)
 

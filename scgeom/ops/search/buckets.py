@@ -8,10 +8,10 @@ from ..arrays.matrix import random_rows
 from .kmeans import fit_centres, k_means
 from .nearest import Index, Probes
 
-BUCKET_SIZE = 96  # smaller buckets spare fewer comparisons than their centres cost
-REGION_SIZE = 16  # like buckets that lie side by side, so that a block of points searches much the same ones
+BUCKET_SIZE = 96  # with smaller buckets, the extra centres cost more comparisons than they save
+REGION_SIZE = 16  # nearby buckets that are stored together, so that a block of points searches mostly the same ones
 SCALE_RANK = 4  # the distance to this nearest centre tells how far apart centres are around a point
-PASSES = 1  # of k-means; more cost more than they spare
+PASSES = 1  # of k-means; further passes take more time than they save in the search
 SAMPLE = 512  # points whose true neighbours are found; they measure a recall near 99% to about 0.2%
 
 
@@ -35,7 +35,7 @@ class Buckets:
 
 
 class Sample:
-    """Some of the sorted points, whose true neighbours tell what a ratio finds and what it costs."""
+    """Some of the sorted points, whose true neighbours give the recall and the cost of each search ratio."""
 
     def __init__(self, buckets: Buckets, k: int, p: int, rng: np.random.Generator) -> None:
         self.rows = torch.from_numpy(random_rows(len(buckets.home), SAMPLE, rng)).to(buckets.home.device)

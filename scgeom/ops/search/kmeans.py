@@ -8,8 +8,8 @@ from ..arrays.graph import membership
 from ..arrays.matrix import random_rows
 from .nearest import Index
 
-SAMPLE_SIZE = 24  # points for each centre
-PASSES = 4
+SAMPLE_SIZE = 24  # sampled points for each centre
+PASSES = 4  # of Lloyd's algorithm
 
 
 def k_means(

@@ -1,8 +1,8 @@
 """Nearest neighbours, exact or approximate.
 
-The points are split into k-means buckets, and each point searches the buckets that it is closest to. How far is
-measured on a sample whose true neighbours are known, so recall does not depend on the kind of data. Many noisy points
-search fewer buckets, and then their neighbours' neighbours.
+The points are split into k-means buckets, and each point searches the buckets that it is closest to. The search
+radius is calibrated on a sample whose true neighbours are known, so recall does not depend on the kind of data. In
+large, noisy data sets each point searches fewer buckets, and then its neighbours' neighbours.
 """
 
 from collections.abc import Callable
@@ -26,16 +26,17 @@ from .refine import cost_of_pass, links, refined
 
 METRICS = {"euclidean": 2, "l2": 2, "sqeuclidean": 2, "cosine": 2, "correlation": 2}
 METRICS |= {"manhattan": 1, "cityblock": 1, "l1": 1}
-ALWAYS_EXACT = 8192
+ALWAYS_EXACT = 8192  # up to this many points, the search is exact
 RECALL = 0.993  # on the sample; the margin above 0.99 covers its sampling error
 UNLIMITED = 100_000  # above this many points, the work for each is bounded, at the cost of recall
-FEW_COMPARISONS = 500  # so many cost about as much as the buckets did, and in few dimensions they find more
-CHEAP_RECALL = 0.999
-WORTH_REFINING = 4  # a rough search and its refinement take about as long as so many passes of the latter
+FEW_COMPARISONS = 500  # for each point; this many cost about as much as making the buckets
+CHEAP_RECALL = 0.999  # the target if it takes no more than FEW_COMPARISONS, as in few dimensions
+WORTH_REFINING = 4  # a rough search and its refinement take about as long as this many refinement passes
 ROUGH_RECALL = 0.96  # one pass over neighbours' neighbours takes this to the full recall
 MOST_COMPARISONS = 12_000  # of each point in a rough search
 MOST_PASSES = 2  # later ones find almost nothing
-GOOD_ENOUGH = 0.98  # from this recall, another pass adds under 0.003
+SUFFICIENT_RECALL = 0.98  # from this recall, another pass adds under 0.003
+LOW_RECALL = 0.95  # below this, the user is warned
 FEWEST_JOBS = 16  # so that threads finish at about the same time
 GRAPH_BYTES = 88  # for each neighbour, measured at the peak of making UMAP's graph on the host
 SEARCH_BYTES = 24  # for each neighbour's distance and index, and their first working copies
@@ -63,7 +64,7 @@ def knn(
 ) -> Neighbors:
     """The `k` nearest other rows of each row of `x`. Unless `exact`, about 1% are missed; if many more, it says so.
 
-    The result lies beside `x`. If the search is to run on another `device`, it sees one part of `x` at a time.
+    The result is on the device of `x`. If the search is to run on another `device`, it sees one part of `x` at a time.
     The search is refused if the caller's graph, of `graph_bytes` for each neighbour, would not fit in memory.
     """
     _check_search_fits(x, k, metric, graph_bytes)
@@ -93,9 +94,9 @@ def _approximate(buckets: Buckets, k: int, p: int, rng: np.random.Generator, pro
         table = links(found.indices)
         del found
         found = _in_blocks(partial(refined, index.points, table, p=p), index, k, progress)
-        if sample.recall(found.distances) >= GOOD_ENOUGH:
+        if sample.recall(found.distances) >= SUFFICIENT_RECALL:
             break
-    if refine and (recall := sample.recall(found.distances)) < 0.95:
+    if refine and (recall := sample.recall(found.distances)) < LOW_RECALL:
         logger.warning(
             f"These cells vary in many directions, so the search finds about {recall:.0%} of the nearest "
             "neighbours; the others that it gives are nearly as close. pp.neighbors(exact=True) finds all."
@@ -114,7 +115,7 @@ def _approximate(buckets: Buckets, k: int, p: int, rng: np.random.Generator, pro
 def _search(
     index: Index, k: int, p: int, probes: Callable[[slice], Probes] | None, rows: slice
 ) -> tuple[Tensor, Tensor]:
-    """The neighbours of some of the index's own points. One whose buckets hold too few searches all."""
+    """The neighbours of some of the index's own points. A point whose buckets hold too few searches all."""
     queries = index.points[rows]
     found, places = index.nearest(queries, k + 1, p=p, zeros=1, probes=probes(rows) if probes else None)
     if probes and len(short := found[:, -1].isinf().nonzero()[:, 0]):
@@ -158,7 +159,7 @@ def _check_search_fits(x: Tensor, k: int, metric: str, graph_bytes: int) -> None
 
 
 def others(found: Tensor, rows: Tensor) -> Tensor:
-    """The neighbours of `rows` without those rows. Each comes first, unless a twin does, which then takes its place."""
+    """Drop each of `rows` from its own neighbours. If a duplicate was found first, that takes the row's place."""
     return found[:, 1:].where(found[:, 1:] != rows[:, None], found[:, :1])
 
 

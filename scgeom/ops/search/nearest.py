@@ -14,7 +14,7 @@ LOOP_ROWS = 1024  # queries in one call of the loop; they and their neighbours s
 LOOP_VALUES = 2**15  # of the points that all those queries search before the next ones
 MOST_INSERTED = 512  # an insertion takes time in proportion to k, so for more a selection is quicker
 FEW_FEATURES = 4  # up to here differences cost little more than a matrix product, which would lose most rows' digits
-DOUBTFUL = 1e-4  # a squared distance below this share of the query's squared norm has lost most of its digits
+CANCELLATION_LIMIT = 1e-4  # a squared distance below this share of the query's squared norm has lost most of its digits
 
 
 class Probes(NamedTuple):
@@ -40,7 +40,7 @@ class Index:
     def nearest(
         self, queries: Tensor, k: int, *, p: int = 2, zeros: int = 0, probes: Probes | None = None
     ) -> tuple[Tensor, Tensor]:
-        """As :func:`nearest`, beside the queries. Distances are infinite where `probes` reach fewer than `k` points."""
+        """As :func:`nearest`, on the queries' device. Distances are infinite where `probes` reach too few points."""
         k = min(k, len(self.points))
 
         def search(rows: slice) -> list[Tensor]:
@@ -83,9 +83,9 @@ class Index:
 
         found, places = search(slice(None), centre)
         if centre is not None:
-            trusted = found[:, min(zeros, k - 1)] >= DOUBTFUL * (queries - centre).square().sum(1)
-            if len(doubtful := (~trusted).nonzero()[:, 0]):
-                found[doubtful], places[doubtful] = search(doubtful, None)
+            trusted = found[:, min(zeros, k - 1)] >= CANCELLATION_LIMIT * (queries - centre).square().sum(1)
+            if len(imprecise := (~trusted).nonzero()[:, 0]):
+                found[imprecise], places[imprecise] = search(imprecise, None)
         return found.clamp_(min=0).sqrt_() if p == 2 else found, places
 
 

@@ -8,12 +8,12 @@ from torch import Tensor
 from ..runtime.compiled import compiled, loop_suits
 from ..runtime.threads import block_values
 from .nearest import smallest
-from .search_loop import NORMAL, empty_keys, from_keys
+from .search_loop import KEY_OFFSET, empty_keys, from_keys
 from .search_vectors import distance, insert, prefetch
 
-FORWARD = 14  # a point asks so many of its nearest neighbours for theirs
-REVERSE = 24  # and at most so many of the points that have it among their nearest
-AHEAD = 8  # candidates; about so many are compared while one is fetched from memory
+FORWARD = 14  # a point's candidates are the neighbours of this many of its nearest neighbours
+REVERSE = 24  # and of at most this many reverse neighbours: points that have it among their nearest
+AHEAD = 8  # candidates to prefetch; about this many are compared while one is fetched from memory
 
 
 def cost_of_pass(k: int) -> int:
@@ -88,7 +88,7 @@ def _refine(
                 prefetch(points, candidates[i + AHEAD])
             other = candidates[i]
             seen[other] = 0
-            key = (np.float32(distance(points, own, other, p)).view(np.int32) + NORMAL) << 32 | other
+            key = (np.float32(distance(points, own, other, p)).view(np.int32) + KEY_OFFSET) << 32 | other
             if key < keys[row, k - 1]:
                 insert(keys, row, key)
         seen[own] = 0

@@ -6,21 +6,21 @@ from torch import Tensor, from_numpy
 from ..runtime.compiled import compiled
 from .search_vectors import KEYS, PANEL, ROWS, insert, lowest_bit, tile
 
-FAR = np.finfo(np.float32).max
+MAX_DISTANCE = np.finfo(np.float32).max
 # A key has a distance's bits above a position's. This is added so that no key is a denormal double.
-NORMAL = 1 << 20
-NOTHING = (int(FAR.view(np.int32)) + NORMAL) << 32
+KEY_OFFSET = 1 << 20
+EMPTY_KEY = (int(MAX_DISTANCE.view(np.int32)) + KEY_OFFSET) << 32
 COLUMN_BITS = 30  # where values can be negative, their sign takes some of the room for positions
 
 
 def empty_keys(n: int, k: int) -> np.ndarray:
-    return np.full((n, k + -k % KEYS), NOTHING, np.int64)
+    return np.full((n, k + -k % KEYS), EMPTY_KEY, np.int64)
 
 
 def from_keys(keys: np.ndarray, p: int) -> tuple[Tensor, Tensor]:
     """Distances, infinite where nothing was found, and positions."""
-    found = ((keys >> 32).astype(np.int32) - NORMAL).view(np.float32)
-    found[found == FAR] = np.inf
+    found = ((keys >> 32).astype(np.int32) - KEY_OFFSET).view(np.float32)
+    found[found == MAX_DISTANCE] = np.inf
     return from_numpy(np.sqrt(found, out=found) if p == 2 else found), from_numpy(keys & 0xFFFFFFFF)
 
 
@@ -48,7 +48,7 @@ class Panels:
         else:
             centres, home, reach = probes[0].values, probes[1].numpy(), probes[2].numpy()
         keys = empty_keys(n, k)
-        room = np.full(n, FAR), np.empty((PANEL, n), np.int64), np.zeros(PANEL, np.int64)
+        room = np.full(n, MAX_DISTANCE), np.empty((PANEL, n), np.int64), np.zeros(PANEL, np.int64)
         sums = np.empty(ROWS * PANEL, np.float32)
         buckets = self.values, self.first_panel, self.first_point
         _search(rows, home, reach, centres, *buckets, k, p, keys, *room, sums, sums.view(np.int32))
@@ -114,8 +114,8 @@ def _search(
                         bit = lowest_bit(bits)
                         bits &= bits - 1
                         row = visitors[lane, i + bit // PANEL]
-                        insert(keys, row, (sum_bits[bit] + NORMAL) << 32 | (position + bit % PANEL))
-                        bounds[row] = np.int32((keys[row, k - 1] >> 32) - NORMAL).view(np.float32)
+                        insert(keys, row, (sum_bits[bit] + KEY_OFFSET) << 32 | (position + bit % PANEL))
+                        bounds[row] = np.int32((keys[row, k - 1] >> 32) - KEY_OFFSET).view(np.float32)
 
 
 def smallest_columns(values: Tensor, k: int) -> Tensor:
@@ -131,7 +131,7 @@ def _select(bits: np.ndarray, k: int, keys: np.ndarray) -> None:
         last = keys[row, k - 1]
         for column in range(bits.shape[1]):
             # Floats have the order of their bits, except that negative ones run backwards.
-            rank = (bits[row, column] ^ (bits[row, column] >> 31 & 0x7FFFFFFF)) + 2**31 + 4 * NORMAL
+            rank = (bits[row, column] ^ (bits[row, column] >> 31 & 0x7FFFFFFF)) + 2**31 + 4 * KEY_OFFSET
             if rank << COLUMN_BITS < last:
                 insert(keys, row, rank << COLUMN_BITS | column)
                 last = keys[row, k - 1]

@@ -12,7 +12,7 @@ from ..runtime.compiled import compiled, inlined, loop_suits
 
 F = np.float32
 TINY = 1e-9  # added to squared distances, so that a root or a ratio is finite
-FAINTEST = 0.1  # of a ratio of squared distances; its 16th power is still far from the slow denormal numbers
+MIN_RATIO = 0.1  # of a ratio of squared distances; its 16th power is still far from the slow denormal numbers
 
 
 def distance_loss(in_data: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
@@ -37,7 +37,7 @@ def neighbour_loss(in_data: Tensor, z: Tensor, precision: Tensor) -> tuple[Tenso
     if loop_suits(z):
         return _as_tensors(*_neighbour_loop(in_data.numpy(), z.T.contiguous().numpy(), F(precision)))
     paired = in_data.isfinite()
-    wanted = (in_data.amin(1, keepdim=True) / in_data).nan_to_num_(0).clamp_(min=FAINTEST).pow_(16)
+    wanted = (in_data.amin(1, keepdim=True) / in_data).nan_to_num_(0).clamp_(min=MIN_RATIO).pow_(16)
     wanted /= wanted.sum(1, keepdim=True)
     kernel = squared_distances(z, z).mul_(precision).add_(1).reciprocal_()
     cost = -(wanted * kernel.log()).sum()
@@ -121,7 +121,7 @@ def _neighbour_loop(in_data: np.ndarray, z: np.ndarray, precision: np.float32) -
         _squared_from(z, i, kernel)
         for j in range(n):
             kernel[j] = F(1) / (F(1) + precision * kernel[j]) if wanted[j] < np.inf else F(0)
-            weight = max(nearest / wanted[j], F(FAINTEST))
+            weight = max(nearest / wanted[j], F(MIN_RATIO))
             weight = (weight * weight) * (weight * weight)
             wanted[j] = (weight * weight) * (weight * weight)
             all_wanted, total = all_wanted + wanted[j], total + kernel[j]

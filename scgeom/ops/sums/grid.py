@@ -9,9 +9,9 @@ from torch import Tensor
 
 from .splines import read, spread
 
-FEWEST_NODES = 48
-MOST_NODES = 1536
-MARGIN = 4
+FEWEST_NODES = 48  # across the map's longer side, however small the map is
+MOST_NODES = 1536  # along a side; a larger map gets a coarser grid
+MARGIN = 4  # extra nodes along each axis, so that the outermost points' splines stay inside the grid
 
 
 class KernelGrid:

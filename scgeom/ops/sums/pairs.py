@@ -20,12 +20,12 @@ from .keops import lazy_tensor
 class Points:
     """The points of a matrix' rows and columns, and the factors whose product is their squared distances."""
 
-    def __init__(self, rows: Tensor, columns: Tensor | None = None, *, careful: bool = False) -> None:
+    def __init__(self, rows: Tensor, columns: Tensor | None = None, *, precise: bool = False) -> None:
         self.rows, self.columns = rows, rows if columns is None else columns
         centre = column_medians(self.columns.detach()[:: max(1, len(self.columns) // 99)])
         a, b = self.rows - centre, self.columns - centre
-        if careful and len(b) > 3 and b.device.type != "mps":
-            # Far-apart islands would leave no digits for the distances within them.
+        if precise and len(b) > 3 and b.device.type != "mps":
+            # If clusters are far apart, the distances within them need double precision.
             some = b.detach()[:: max(1, len(b) // 128)]
             apart = torch.cdist(some, some, compute_mode="donot_use_mm_for_euclid_dist").sort().values[:, 2].median()
             if some.norm(dim=1).max() > 30 * apart:

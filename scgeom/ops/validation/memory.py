@@ -91,7 +91,7 @@ def explain_failed_allocation() -> Iterator[None]:
 
 
 def home_of(shape: tuple[int, int], device: torch.device) -> torch.device:
-    """Where cells wait for their neighbour search: on the host, if they and their neighbours would crowd the device."""
+    """Where to store cells for a neighbour search: on the host, if they would need over half of `device`'s memory."""
     n, d = shape
     return device if 8 * n * (d + 400) < total_memory(device) / 2 else CPU
 
