@@ -1,10 +1,12 @@
 """Affinities in which every point has the same effective number of neighbours."""
 
 import math
+from copy import copy
 from functools import partial
 from typing import Any
 
 import torch
+from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from ..ops.arrays.solvers import iterate, solve_rows, warn_unconverged, with_gradient
@@ -14,16 +16,37 @@ from ..ops.sums.lazy import LOG_ZERO
 from ..ops.sums.pairs import Formula, Pairs
 from ..ops.validation.checks import check_count, check_number, perplexity_or_default
 from .bandwidth import entropic_bandwidths, entropy_excess
-from .base import LogAffinity
+from .base import Affinity, LogAffinity
+from .graphs import NeighborSearch, entropic_graph
 from .space import Space
 
-FLOORS = (0.2, 0.04, 5e-3, 1e-4)
+NEIGHBORS_PER_PERPLEXITY = 3  # as in Barnes-Hut t-SNE; further neighbours have almost no weight
+ENTROPIC_BYTES = 48  # of memory for each neighbour, measured at the peak of t-SNE
+FLOORS = (0.2, 0.04, 5e-3, 1e-4)  # successive lower bounds on γ, in units of each row's own bandwidth
 
 
 class EntropicAffinity(LogAffinity):
-    """The row softmax of -C_ij / ε_i, with each ε_i found for the `perplexity` (Hinton & Roweis 2002).
+    """The input affinity of SNE and t-SNE (Hinton & Roweis 2002): the softmax of -C_ij / ε_i over each row.
 
-    The default is 30, or a third of the points if that is fewer. `tol` bounds each row's error in entropy.
+    Each bandwidth ε_i is chosen so that its row has the given perplexity.
+
+    Parameters
+    ----------
+    perplexity
+        The effective number of neighbours. The default is 30, or a third of the points if that is fewer.
+    tol
+        The largest error that is accepted in a row's entropy.
+    max_iter
+        The most iterations of the solver. If it has not reached `tol` by then, it gives a `ConvergenceWarning`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> p = scgeom.EntropicAffinity(perplexity=10)(x)
+    >>> np.allclose(p.sum(1), 1, atol=1e-3)
+    True
     """
 
     normalised, support = True, "directed"
@@ -57,15 +80,30 @@ class EntropicAffinity(LogAffinity):
             ((pairs.row(first) - space.cost(pairs)) * pairs.row(precision)).clamp(LOG_ZERO, 1) - pairs.row(log_total)
         )
 
+    def graph_params(self, n: int) -> tuple[int, dict[str, float]]:
+        perplexity = perplexity_or_default(self.perplexity, n)
+        return math.ceil(NEIGHBORS_PER_PERPLEXITY * perplexity), {"perplexity": perplexity}
+
+    def neighbor_graph(self, x: Tensor, search: NeighborSearch, params: dict[str, float]) -> csr_matrix:
+        if type(self) is not EntropicAffinity:  # a subclass may have another formula
+            own = copy(self)
+            own.perplexity = min(params["perplexity"], len(x) - 1)  # merging duplicates may have left fewer cells
+            return Affinity.neighbor_graph(own, x, search, params)
+        # The search's distances are all that this affinity needs.
+        found, square = search.run(ENTROPIC_BYTES), self.metric == "sqeuclidean" and search.metric != "sqeuclidean"
+        mirrored = entropic_graph(found, params["perplexity"], square=square).T.tocsr()
+        del found  # it is as large as the graph
+        return mirrored + mirrored.T.tocsr()
+
     def _from_neighbors(self, space: Space) -> tuple[float, Tensor, Tensor]:
-        """The perplexity, each row's least cost, and the log precision that would do for its nearest neighbours."""
+        """The perplexity, each row's least cost, and a first log precision from its nearest neighbours."""
         check_number("tol", self.tol, positive=True)
         check_count("max_iter", self.max_iter)
         perplexity = perplexity_or_default(self.perplexity, space.most_neighbors + 1)
         with torch.no_grad():
-            costs = space.nearest_costs(min(math.ceil(3 * perplexity), space.most_neighbors))
+            costs = space.nearest_costs(min(math.ceil(NEIGHBORS_PER_PERPLEXITY * perplexity), space.most_neighbors))
             start = entropic_bandwidths(costs, perplexity)
-        space.expect_many_passes()
+        space.cache_distances()
         return perplexity, costs[:, 0], start
 
 
@@ -101,14 +139,34 @@ def _solve(
 
 
 class SymmetricEntropicAffinity(EntropicAffinity):
-    """The cheapest symmetric, stochastic P in which every row has at least the `perplexity` (Van Assel et al. 2023).
+    """A symmetric affinity whose rows sum to 1 and have at least the given perplexity (Van Assel et al. 2023).
 
-    P_ij = exp((λ_i + λ_j - 2 C_ij) / (γ_i + γ_j)). The duals climb by a Newton step for each row.
-    A row with more than the perplexity has γ = 0, which makes the problem stiff. So γ has a floor, which is lowered
-    for as long as the solver converges: the constraints then hold, and the cost may be slightly above the least.
+    Of all such matrices it has the least total cost. Its entries are P_ij = exp((λ_i + λ_j - 2 C_ij) / (γ_i + γ_j)),
+    and the dual variables λ and γ are found by a Newton step for each row. A row with more than the perplexity has γ
+    = 0, which makes the problem ill-conditioned. So γ has a lower bound, which is reduced for as long as the solver
+    converges: the constraints then hold, and the cost may be slightly above the least.
+
+    Parameters
+    ----------
+    tol
+        The largest error that is accepted in a row's sum and in its entropy.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> p = scgeom.SymmetricEntropicAffinity(perplexity=10)(x)
+    >>> np.allclose(p.sum(1), 1, atol=1e-3)
+    True
     """
 
     support = "balanced"
+
+    @property
+    def needs_robust_scale(self) -> bool:
+        # By symmetry a far outlier must be some cells' neighbour, which would pull those away from their cluster.
+        return self.metric == "sqeuclidean"
 
     def formula(self, space: Space) -> Formula:
         perplexity, first, start = self._from_neighbors(space)
@@ -157,7 +215,7 @@ class SymmetricEntropicAffinity(EntropicAffinity):
 def _newton_step(
     duals: Tensor, sums: list[Tensor], unit: Tensor, entropy: float, floor: float
 ) -> tuple[Tensor, Tensor]:
-    """Each row's step, were all rows to move alike: its log sum goes to 0 and its entropy to `entropy`."""
+    """A Newton step for each row, assuming that all rows move alike, towards a sum of 1 and the given `entropy`."""
     total, mean = sums[0], sums[1] / sums[0]
     weight, linear, square = (part.detach() * unit / total.detach() for part in sums[2:])
     level, width = duals[0], duals[1].clamp(min=floor)

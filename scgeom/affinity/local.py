@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from ..ops.runtime.device import DeviceLike
@@ -12,21 +13,41 @@ from ..ops.sums.pairs import Formula, Pairs
 from ..ops.validation.checks import count_or_default
 from .bandwidth import fuzzy_bandwidths
 from .base import Affinity, LogAffinity
+from .graphs import NeighborSearch, fuzzy_graph
 from .space import Space
+
+DEFAULT_K = 7  # as in Zelnik-Manor & Perona (2004)
+DEFAULT_UMAP_NEIGHBORS = 15  # as in umap-learn and scanpy
 
 
 def _inverse_bandwidths(space: Space, k: int | None) -> Tensor:
-    """One over the cost of the k-th neighbour. Where that is a twin, the smallest of all that are not."""
-    cost = space.nearest_costs(count_or_default("K", k, 7, 1, space.n - 1))[:, -1]
+    """One over the cost of the k-th neighbour. Where that cost is 0, the smallest positive one is used."""
+    cost = space.nearest_costs(count_or_default("K", k, DEFAULT_K, 1, space.n - 1))[:, -1]
     if not cost.any():
         raise ValueError("Every point's K nearest neighbours are identical to it. Raise K, or drop the copies.")
     return 1 / cost.where(cost > 0, cost[cost > 0].min())
 
 
 class SelfTuningAffinity(LogAffinity):
-    """exp(-C_ij / (σ_i σ_j)) (Zelnik-Manor & Perona 2004), normalised as in :class:`NormalizedGaussianAffinity`.
+    """The locally scaled Gaussian kernel exp(-C_ij / (σ_i σ_j)) (Zelnik-Manor & Perona 2004).
 
-    σ_i is the root of the cost of the `K`-th neighbour (7), so the data's units do not matter.
+    σ_i is the square root of the cost of the `K`-th neighbour, so the data's units do not matter.
+
+    Parameters
+    ----------
+    K
+        The rank of the neighbour that sets each point's bandwidth. The default is 7.
+    normalization_dim
+        What sums to 1: each row (1), each column (0), the whole matrix ((0, 1)), or nothing (None).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> p = scgeom.SelfTuningAffinity(K=5, normalization_dim=1)(x)
+    >>> np.allclose(p.sum(1), 1, atol=1e-3)
+    True
     """
 
     normalised = True
@@ -52,8 +73,25 @@ class SelfTuningAffinity(LogAffinity):
 
 
 class MAGICAffinity(Affinity):
-    """exp(-C_ij / σ_i), σ_i the cost of the `K`-th neighbour (7), made symmetric and then row-stochastic
-    (van Dijk et al. 2018)."""
+    """The diffusion operator of MAGIC (van Dijk et al. 2018).
+
+    The kernel exp(-C_ij / σ_i), where σ_i is the cost of the `K`-th neighbour, is made symmetric. Each row is then
+    scaled to sum to 1.
+
+    Parameters
+    ----------
+    K
+        The rank of the neighbour that sets each point's bandwidth. The default is 7.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> p = scgeom.MAGICAffinity(K=5)(x)
+    >>> np.allclose(p.sum(1), 1, atol=1e-3)
+    True
+    """
 
     normalised, normalization_dim = True, 1
 
@@ -80,7 +118,24 @@ class MAGICAffinity(Affinity):
 
 
 class UMAPAffinityIn(Affinity):
-    """UMAP's graph: exp(-(d_ij - ρ_i) / σ_i) on `n_neighbors` (15, the point included), then P + Pᵀ - P∘Pᵀ."""
+    """UMAP's fuzzy graph of the data (McInnes, Healy & Melville 2018).
+
+    P_ij = exp(-(d_ij - ρ_i) / σ_i) for each point's nearest neighbours, where ρ_i is the distance to the nearest one
+    and σ_i makes the row sum to log2(`n_neighbors`). The result is the fuzzy union P + Pᵀ - P∘Pᵀ.
+
+    Parameters
+    ----------
+    n_neighbors
+        The size of a neighbourhood, including the point itself. The default is 15.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> scgeom.UMAPAffinityIn(n_neighbors=10).sparse(x, 10).shape
+    (100, 100)
+    """
 
     normalised = True
 
@@ -95,8 +150,17 @@ class UMAPAffinityIn(Affinity):
         super().__init__(metric=metric, device=device, keops=keops)
         self.n_neighbors = n_neighbors
 
+    def graph_params(self, n: int) -> tuple[int, dict[str, float]]:
+        k = count_or_default("n_neighbors", self.n_neighbors, DEFAULT_UMAP_NEIGHBORS, 2, n)
+        return k - 1, {"n_neighbors": k}
+
+    def neighbor_graph(self, x: Tensor, search: NeighborSearch, params: dict[str, float]) -> csr_matrix:
+        if type(self) is not UMAPAffinityIn:  # a subclass may have another formula
+            return super().neighbor_graph(x, search, params)
+        return fuzzy_graph(search.run())
+
     def formula(self, space: Space) -> Formula:
-        k = count_or_default("n_neighbors", self.n_neighbors, 15, 2, space.most_neighbors + 1)
+        k = count_or_default("n_neighbors", self.n_neighbors, DEFAULT_UMAP_NEIGHBORS, 2, space.most_neighbors + 1)
         near = space.nearest_costs(min(k, space.most_neighbors))
         first, log_precision = fuzzy_bandwidths(near[:, : k - 1], k)
         rate, inside = -log_precision.exp(), near.detach()[:, k - 2]

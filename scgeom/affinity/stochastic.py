@@ -18,9 +18,24 @@ from .space import Space
 
 
 class _DoublyStochastic(Affinity):
+    """The base class of symmetric affinities whose rows sum to 1.
+
+    Parameters
+    ----------
+    eps
+        The strength ε of the regularisation, in the units of the cost. A larger one spreads each row over more points.
+        One far below the costs of the nearest neighbours converges slowly.
+    base_kernel
+        "gaussian" uses the cost C as it is, and "student" uses log(1 + C) in its place.
+    tol
+        The largest error that is accepted in a row's sum.
+    max_iter
+        The most iterations of the solver. If it has not reached `tol` by then, it gives a `ConvergenceWarning`.
+    """
+
     normalised, support = True, "balanced"
-    reach: ClassVar[float]
-    """How many ε the neighbours' costs may span for a cold start to be quick."""
+    cold_start_span: ClassVar[float]
+    """If the neighbours' costs span more than this many ε, the solver starts from the solution for a larger ε."""
 
     def __init__(
         self,
@@ -58,7 +73,7 @@ class _DoublyStochastic(Affinity):
         """Duals move about ε in a step, so a small ε starts from the solution for a larger one."""
         costs = -self._scaled(space.nearest_costs(min(32, space.most_neighbors)))
         start = self._start(space, costs)
-        if steps and float((costs[:, -1] - costs[:, 0]).median()) > self.reach:
+        if steps and float((costs[:, -1] - costs[:, 0]).median()) > self.cold_start_span:
             wider = copy(self)
             wider.eps = 3 * self.eps
             start = 3 * iterate(partial(wider._update, space), wider._warm_start(space, steps), 0.05, steps)[0]
@@ -76,18 +91,27 @@ class _DoublyStochastic(Affinity):
 
 
 class SinkhornAffinity(_DoublyStochastic, LogAffinity):
-    """exp((f_i + f_j - C_ij) / ε), doubly stochastic. `base_kernel="student"` puts log(1 + C) for C.
+    """The doubly stochastic affinity exp((f_i + f_j - C_ij) / ε) of entropic optimal transport.
 
-    An ε far below the neighbours' costs converges slowly.
+    Sinkhorn's iteration finds the dual variables f for which each row and each column sums to 1.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> p = scgeom.SinkhornAffinity(eps=2)(x)
+    >>> np.allclose(p.sum(1), 1, atol=1e-3)
+    True
     """
 
-    reach = 10
+    cold_start_span = 10
 
     def _start(self, space: Space, costs: Tensor) -> Tensor:
         return costs[:, 0] / 2 * space.zero_diag
 
     def _update(self, space: Space, dual: Tensor) -> tuple[Tensor, Tensor]:
-        if not space.may_keep_a_matrix:
+        if not space.can_cache_matrix:
             log_sums = space.matrix(self._slack(space, dual), log=True).logsumexp(1)
             return dual - log_sums / 2, log_sums.abs().max()
         # While the duals stay near those of a kept matrix, the sums are one product with it.
@@ -101,17 +125,29 @@ class SinkhornAffinity(_DoublyStochastic, LogAffinity):
 
 
 class DoublyStochasticQuadraticAffinity(_DoublyStochastic):
-    """max(0, f_i + f_j - C_ij) / ε: doubly stochastic, and mostly exact zeros (Zhang et al. 2023)."""
+    """The doubly stochastic affinity max(0, f_i + f_j - C_ij) / ε of quadratically regularised optimal transport.
 
-    reach = 1
+    The dual variables f make each row and each column sum to 1. Most entries are exactly 0 (Zhang et al. 2023).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scgeom
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> p = scgeom.DoublyStochasticQuadraticAffinity(eps=10)(x)
+    >>> np.allclose(p.sum(1), 1, atol=1e-3)
+    True
+    """
+
+    cold_start_span = 1
 
     def formula(self, space: Space) -> Formula:
-        space.expect_many_passes()
+        space.cache_distances()
         slack = super().formula(space)
         return lambda pairs: slack(pairs).relu()
 
     def _start(self, space: Space, costs: Tensor) -> Tensor:
-        """What each row would need if its neighbours were like it."""
+        """The dual that would make each row sum to 1, if its neighbours had the same dual."""
         if not space.zero_diag:
             costs = torch.nn.functional.pad(costs, (1, 0))
         counts = torch.arange(1, costs.shape[1] + 1, device=costs.device)

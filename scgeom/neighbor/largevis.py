@@ -8,15 +8,39 @@ from ..affinity import EntropicAffinity, StudentAffinity
 from ..ops.runtime.device import DeviceLike
 from ..ops.sums.keops import Keops
 from ..ops.validation.checks import RandomState, check_count, check_number
-from .framework import Row, RowEmbedding
+from .framework import ComposedEmbedding, Parts
 from .repulsion import Negatives
 from .schedules import Annealing
 
 
-class LargeVis(RowEmbedding):
-    """LargeVis (Tang et al. 2016): entropic affinities, Student's kernel, and `n_negatives` random pairs a cell.
+class LargeVis(ComposedEmbedding):
+    """LargeVis (Tang et al. 2016): entropic affinities, a Student's t kernel on the map, and negative sampling.
 
-    The other parameters are as in :class:`TSNE`; `learning_rate` is relative to the default.
+    Parameters
+    ----------
+    perplexity
+        The effective number of neighbours. The default is 30, or a third of the cells if that is fewer.
+    n_negatives
+        The number of negative samples for each edge. The repulsion is proportional to it.
+    max_iter
+        The number of steps, in each of which every cell moves.
+
+    Attributes
+    ----------
+    embedding_
+        The map, as a float32 array of cells by `n_components`.
+    perplexity_
+        The perplexity that was used.
+    n_iter_
+        The number of steps that were taken.
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> x = sc.datasets.pbmc68k_reduced().obsm["X_pca"]
+    >>> scgeom.LargeVis(perplexity=20).fit_transform(x).shape
+    (700, 2)
     """
 
     def __init__(
@@ -39,9 +63,9 @@ class LargeVis(RowEmbedding):
         self.perplexity, self.n_negatives, self.metric, self.max_iter = perplexity, n_negatives, metric, max_iter
         self.learning_rate, self.coeff_repulsion = learning_rate, coeff_repulsion
 
-    def _row(self, n: int, device: torch.device) -> Row:
+    def _choose_parts(self, n: int, device: torch.device) -> Parts:
         strength = check_number("coeff_repulsion", self.coeff_repulsion, positive=True)
-        return Row(
+        return Parts(
             EntropicAffinity(self.perplexity),
             StudentAffinity(),
             Negatives(check_count("n_negatives", self.n_negatives), by_degree=False, coeff_repulsion=strength),

@@ -19,28 +19,51 @@ from ..ops.validation.checks import RandomState, check_choice, check_count, chec
 from ..ops.validation.memory import check_fits
 from .scaling import metric_scaling
 
-FAINT = 1e-4
-MOST_NEIGHBORS = 60
-LONGEST_WALK = 100
+MIN_AFFINITY = 1e-4  # smaller entries of the kernel are dropped
+MOST_NEIGHBORS = 60  # the kernel is evaluated on this many neighbours, or on 4 * n_neighbors if that is more
+MAX_DIFFUSION_STEPS = 100  # the longest diffusion that t="auto" considers
 
 
 class PHATE(DRModule):
-    """PHATE (Moon et al. 2019): distances between the logs of diffused neighbourhoods, laid out by metric scaling.
+    """PHATE (Moon et al. 2019), a map that shows trajectories and their branches.
+
+    It diffuses each cell over the neighbour graph, and lays out the distances between the logarithms of the
+    resulting probabilities by metric multidimensional scaling.
 
     Parameters
     ----------
-    n_neighbors, decay
-        The kernel is exp(-(d / σ)^decay), σ being the distance to that neighbour (the 5th).
+    n_neighbors
+        The rank of the neighbour whose distance is a cell's bandwidth σ. The default is 5.
+    decay
+        The exponent in the kernel exp(-(d / σ)^decay). A larger one cuts the kernel off more sharply.
     t
-        Steps of diffusion; "auto" takes the knee of the von Neumann entropy.
+        The number of diffusion steps. "auto" takes the knee of the von Neumann entropy.
     n_landmarks
-        More cells than this diffuse through as many clusters, so time and memory stay linear. None: never.
+        With more cells than this, diffusion runs between this many clusters, so that time and memory stay linear. None
+        always diffuses between the cells themselves.
+    metric
+        The distance between cells: "euclidean", "cosine", "correlation" or "manhattan".
+    max_iter
+        The number of steps of multidimensional scaling.
     keops
-        Only checked: the matrices over landmarks are small enough to keep.
+        It has no effect, since the matrices over landmarks are stored. It must still be "auto", True or False.
 
     Attributes
     ----------
-    embedding_, t_
+    embedding_
+        The map, as a float32 array of cells by `n_components`.
+    t_
+        The number of diffusion steps that was used.
+    n_iter_
+        The number of steps that were taken.
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> x = sc.datasets.pbmc68k_reduced().obsm["X_pca"]
+    >>> scgeom.PHATE(n_landmarks=200).fit_transform(x).shape
+    (700, 2)
     """
 
     def __init__(
@@ -83,22 +106,22 @@ class PHATE(DRModule):
         check_distinct(cells)
         kept, place = distinct_rows(cells)
         kernel = self._kernel(robust_scale(cells[kept], rng) if self.metric == "euclidean" else cells[kept], k, rng)
-        towards = None
+        to_landmarks = None
         if len(kept) > most:
             # A step goes from a cluster to its cells' neighbours, and on to their clusters.
             reach = kernel @ _clusters(kernel, most, rng, device)
-            towards = sparse.diags(1 / row_sums(reach)) @ reach
-            kernel = reach.T @ towards
+            to_landmarks = sparse.diags(1 / row_sums(reach)) @ reach
+            kernel = reach.T @ to_landmarks
         with all_threads():
             potential = self._potential(to_tensor(kernel, device))
         z = to_numpy(metric_scaling(potential, dims, self.n_iter_, rng))
-        return (z if towards is None else towards @ z)[place]
+        return (z if to_landmarks is None else to_landmarks @ z)[place]
 
     def _kernel(self, cells: Tensor, k: int, rng: np.random.Generator) -> sparse.csr_matrix:
         found = knn(cells, min(len(cells) - 1, max(MOST_NEIGHBORS, 4 * k)), metric=self.metric, rng=rng)
         ratio = found.distances / found.distances[:, min(k, len(cells) - 1) - 1, None].clamp(min=1e-30)
         weights = quick_exp(-quick_exp((ratio.log() * self.decay).clamp(max=10)))
-        graph = as_graph(weights * (weights >= FAINT), found.indices)
+        graph = as_graph(weights * (weights >= MIN_AFFINITY), found.indices)
         graph.eliminate_zeros()
         return ((graph + graph.T) / 2 + sparse.eye(len(cells), dtype=np.float32)).tocsr()
 
@@ -128,7 +151,7 @@ def _clusters(
 def _knee(symmetric: Tensor) -> int:
     """Where two straight lines best fit the entropy of the walk's spectrum, against the number of steps."""
     spectrum = torch.linalg.eigvalsh(symmetric.cpu()).abs().double().numpy()
-    steps = np.arange(1, LONGEST_WALK + 1)
+    steps = np.arange(1, MAX_DIFFUSION_STEPS + 1)
     shares = spectrum ** steps[:, None] + 1e-300
     shares /= shares.sum(1, keepdims=True)
     entropy = -(shares * np.log(shares)).sum(1)
@@ -136,4 +159,4 @@ def _knee(symmetric: Tensor) -> int:
     def misfit(part: slice) -> float:
         return np.abs(np.polyval(np.polyfit(steps[part], entropy[part], 1), steps[part]) - entropy[part]).sum()
 
-    return min(range(1, LONGEST_WALK - 1), key=lambda knee: misfit(slice(knee + 1)) + misfit(slice(knee, None)))
+    return min(range(1, MAX_DIFFUSION_STEPS - 1), key=lambda knee: misfit(slice(knee + 1)) + misfit(slice(knee, None)))

@@ -23,10 +23,32 @@ _sharing = ContextVar("sharing", default=False)
 
 @contextmanager
 def distributed(timeout: float = 600) -> Iterator[int]:
-    """Within this, share neighbour searches and the forces of t-SNE and UMAP among the processes of `torchrun`.
+    """Share neighbour searches and the forces of t-SNE and UMAP among the processes of `torchrun`.
 
-    All must make the same calls on the same data, with the same seed. Gives this process' rank. With CUDA, each takes
-    the GPU of its local rank. A process that is silent for `timeout` seconds is an error in the others.
+    All processes must make the same calls on the same data, with the same seed, and each gets the whole result. With
+    CUDA, each uses the GPU of its local rank.
+
+    Parameters
+    ----------
+    timeout
+        The seconds to wait for another process before raising an error. It is ignored if `torch.distributed` is already
+        initialised.
+
+    Returns
+    -------
+    A context manager, whose value is the rank of this process.
+
+    Examples
+    --------
+    Save this as `script.py`, and run `torchrun --nproc-per-node 2 script.py`.
+
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> with scgeom.distributed() as rank:  # doctest: +SKIP
+    ...     scgeom.tl.umap_torch(adata)
+    ...     if rank == 0:
+    ...         adata.write_h5ad("mapped.h5ad")
     """
     started = not dist.is_initialized()
     if started and "RANK" not in os.environ:
@@ -42,7 +64,7 @@ def distributed(timeout: float = 600) -> Iterator[int]:
     finally:
         _sharing.reset(token)
         if started:
-            # gloo's threads need Python's lock to drop their last tensors; torch 2.5 holds it while it waits for them.
+            # gloo's threads need the GIL to drop their last tensors; torch 2.5 holds it while it waits for them.
             time.sleep(0.2)
             dist.destroy_process_group()
 
@@ -52,7 +74,7 @@ def n_ranks() -> int:
 
 
 def own(jobs: Sequence[T]) -> Sequence[T]:
-    """This process' share."""
+    """The jobs that this process does."""
     return jobs[dist.get_rank() :: n_ranks()] if n_ranks() > 1 else jobs
 
 
@@ -70,7 +92,7 @@ def combined(part: Tensor, operation: str = "SUM") -> Tensor:
         dist.all_reduce(whole, getattr(dist.ReduceOp, operation))
     except RuntimeError as error:
         raise RuntimeError(
-            "Another process has died or fallen silent, so its share of the cells is missing."
+            "Another process has died or stopped responding, so its share of the cells is missing."
         ) from error
     return whole
 
@@ -78,7 +100,7 @@ def combined(part: Tensor, operation: str = "SUM") -> Tensor:
 def check_alike(x: Tensor, rng: np.random.Generator) -> None:
     """Processes with different data or seeds would silently mix their results."""
     if n_ranks() > 1:
-        marks = [*x.shape, float(x[:: 1 + len(x) // 1000].cpu().double().sum()), deepcopy(rng).random()]
-        ours = torch.tensor(marks, dtype=torch.float64, device="cpu")
+        fingerprint = [*x.shape, float(x[:: 1 + len(x) // 1000].cpu().double().sum()), deepcopy(rng).random()]
+        ours = torch.tensor(fingerprint, dtype=torch.float64, device="cpu")
         if not torch.allclose(combined(ours, "MAX"), combined(ours, "MIN"), rtol=1e-9, atol=0):
             raise ValueError("The processes have different data or seeds. Give all the same cells and random_state.")
