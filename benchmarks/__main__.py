@@ -19,6 +19,7 @@ NAMES = [
     "heterogeneity",
     "paths",
     "scale",
+    "pictures",
 ]
 
 for choice in sys.argv[1:] or NAMES:

@@ -14,7 +14,8 @@ from scipy import sparse
 import scgeom
 
 from .causes import CAUSES
-from .common import REFERENCE, table, timed, yardstick
+from .common import echo, table, timed
+from .data import COUNTS, read
 from .faults import FAULTS, SOUND, recipe
 
 
@@ -55,9 +56,8 @@ def chosen(names, only):
 
 
 def count_sets(only):
-    files = yardstick("inputs").COUNTS
-    for name in chosen(files, only):
-        counts = sc.read_h5ad(REFERENCE / "data" / files[name])
+    for name in chosen(COUNTS, only):
+        counts = read(name)
         sc.pp.filter_genes(counts, min_cells=10)
         yield name, counts
 
@@ -91,12 +91,13 @@ def causes(only):
                     rows.append(
                         {"kind": kind, "strength": strength} | cause_trial(kind, adata, mend="quick" not in only)
                     )
+                    echo(rows[-1])
         table(f"Planted causes in {name}: {sum(row['named'] for row in rows)} of {len(rows)} are named", rows)
 
 
 def real():
     sets = {name: recipe(counts) for name, counts in count_sets(("kang", "worm"))}
-    sets["cell lines"] = sc.read_h5ad(REFERENCE / "data" / "zheng2017_cell_lines_pca.h5ad")
+    sets["cell lines"] = read("cell_lines")
     for name, adata in sets.items():
         table(name, scgeom.tl.artefacts(adata)[:-1][["kind", "severity", "evidence"]].to_dict("records"))
 
@@ -109,6 +110,7 @@ def accuracy(only, parts):
             alarms.append(
                 {"data": name, "pipeline": pipeline, "problems": list(found["kind"] + ": " + found["evidence"])}
             )
+            echo(alarms[-1])
         counts = fewer(counts)
         for kind in chosen(FAULTS, only) if "faults" in parts else ():
             for strength, plant in list(FAULTS[kind].items())[: 1 if "quick" in only else None]:
@@ -118,8 +120,9 @@ def accuracy(only, parts):
                         {"data": name, "kind": kind, "strength": strength}
                         | trial(kind, finished(adata.copy(), dense=dense))
                     )
-    for file in ("flowsom_flow_cytometry.h5ad", "zheng2017_cell_lines_pca.h5ad"):
-        alarms.append({"data": file, "problems": list(problems(sc.read_h5ad(REFERENCE / "data" / file))["evidence"])})
+                    echo(trials[-1])
+    for name in ("flow", "cell_lines"):
+        alarms.append({"data": name, "problems": list(problems(read(name))["evidence"])})
     table(f"False alarms in {len(alarms)} sound data sets", [row for row in alarms if row["problems"]])
     if trials:
         frame = pd.DataFrame(trials).astype({"mended": float})
@@ -131,8 +134,7 @@ def accuracy(only, parts):
 
 
 def speed():
-    files = yardstick("inputs").COUNTS
-    kang = recipe(sc.read_h5ad(REFERENCE / "data" / files["kang"]))
+    kang = recipe(read("kang"))
     scgeom.tl.geom_ae(kang, progress=False)
     table("Time", [{"cells": n, "seconds": timed(scgeom.tl.artefacts, kang[:n].copy())[0]} for n in (3394, kang.n_obs)])
 

@@ -4,7 +4,10 @@ import numpy as np
 
 import scgeom
 
-from .common import SEEDS, as_adata, busy_core, cached, combine, load, median_seconds, score, table, timed, yardstick
+from .common import SEEDS, as_adata, busy_core, cached, combine, echo, median_seconds, table, timed
+from .data import load
+from .yardsticks.paper_recipe import fit
+from .yardsticks.scores import score
 
 DATA = ["pbmc3k", "paul", "worm", "kang", "fashion50"]
 SHOWN = ["knn", "trust", "spearman", "kl_0.1", "knn15", "var", "anisotropy", "held_mse", "held_var"]
@@ -16,7 +19,6 @@ def split(x):
 
 
 def baseline_quality(x):
-    fit = yardstick("paper_recipe").fit
     z, logdet, _ = fit(x)
     train, held = split(x)
     _, held_logdet, held_mse = fit(train, held_out=held)
@@ -25,7 +27,6 @@ def baseline_quality(x):
 
 def baseline_seconds(x):
     """100 epochs, from the time of about 500 steps. The difference of two runs leaves out its set-up."""
-    fit = yardstick("paper_recipe").fit
     epochs = max(1, 50_000 // len(x))
     fit(x[:250], epochs=1)
     return (timed(fit, x, epochs=epochs)[0] - timed(fit, x, epochs=0)[0]) * 100 / epochs
@@ -52,6 +53,7 @@ def speed():
         x = load(name)[0]
         ratios = [baseline_seconds(x) / timed(scgeom.tl.geom_ae, as_adata(x), progress=False)[0] for _ in SEEDS]
         rows.append({"data": name, "times faster": np.median(ratios), "lowest": min(ratios), "highest": max(ratios)})
+        echo(rows[-1])
     table("tl.geom_ae beside the paper's recipe", rows)
 
 
@@ -66,6 +68,7 @@ def main(*only):
         theirs = cached(f"paper_recipe_{name}", lambda x=x: baseline_quality(x))
         for method, scores in (("paper_recipe", theirs), ("tl.geom_ae", combine([ours(x, seed) for seed in SEEDS]))):
             rows.append({"data": name, "method": method} | {key: scores.get(key, "") for key in SHOWN})
+            echo(rows[-1])
     table("The autoencoder", rows)
 
     adata = as_adata(load("pbmc3k")[0])

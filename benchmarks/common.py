@@ -1,41 +1,20 @@
-"""What the benchmarks share: the yardsticks, a clock, a cache and a table."""
+"""What the benchmarks share: a clock, a cache and a table."""
 
 import ctypes
 import json
-import os
 import re
 import signal
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 
 ROOT = Path(__file__).resolve().parent.parent
-REFERENCE = Path(os.environ.get("SCGEOM_REFERENCE", ROOT.parent / "shared"))
 CACHE = ROOT / "benchmarks" / "cache"
-IMAGES = ROOT / "docs" / "images"
 SEEDS = (0, 1, 2)
-
-
-def yardstick(name):
-    """A module of the reference folder's tools, which are written without scgeom."""
-    if not (REFERENCE / "tools").is_dir():
-        sys.exit(f"The benchmarks need the reference data and tools in {REFERENCE}. Set SCGEOM_REFERENCE.")
-    if str(REFERENCE / "tools") not in sys.path:
-        sys.path.append(str(REFERENCE / "tools"))
-    return import_module(name)
-
-
-def load(name):
-    return yardstick("inputs").load(name)
-
-
-def score(x, z, rows=None):
-    return yardstick("score").score(x, z, rows)
 
 
 def as_adata(x):
@@ -126,11 +105,20 @@ def busy_core():
         process.wait()
 
 
+def formatted(value):
+    return f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
+
+
+def echo(row):
+    """Print a row to stderr as soon as it is known, since its table may come much later. Returns the row."""
+    print(", ".join(f"{key}: {formatted(value)}" for key, value in row.items()), file=sys.stderr, flush=True)
+    return row
+
+
 def table(title, rows):
     """Print rows of dicts as Markdown."""
     columns = list(dict.fromkeys(key for row in rows for key in row))
     print(f"\n### {title}\n\n| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|")
     for row in rows:
-        cells = (row.get(key, "") for key in columns)
-        print("| " + " | ".join(f"{v:.4g}" if isinstance(v, float | np.floating) else str(v) for v in cells) + " |")
+        print("| " + " | ".join(formatted(row.get(key, "")) for key in columns) + " |")
     sys.stdout.flush()

@@ -1,14 +1,14 @@
 """Do the continents get their true share of the map?"""
 
-import matplotlib.pyplot as plt
 import numpy as np
 from scipy.spatial import ConvexHull
 
 import scgeom
 
-from .common import IMAGES, table
+from .common import echo, table
 
 N = 10_000
+METHODS = {"geometric": {}, "vanilla": {"preset": "paper", "alpha": 0}}
 
 
 def share_over_land_share(adata, z):
@@ -35,17 +35,10 @@ def main():
     earth = scgeom.datasets.earth(N)
     names = list(earth.obs["continent"].cat.categories)
     rows = []
-    _, axes = plt.subplots(2, 2, figsize=(11.5, 9), layout="compressed")
-    methods = {"geometric": {}, "vanilla": {"preset": "paper", "alpha": 0}}
-    for column, (method, options) in enumerate(methods.items()):
+    for method, options in METHODS.items():
         for thin in ["none", *names] if method == "geometric" else ["none"]:
             adata = thinned(earth, thin)
             scgeom.tl.geom_ae(adata, key_added=method, progress=False, **options)
             ratios = share_over_land_share(adata, adata.obsm[method])
-            rows.append({"method": method, "thinned": thin} | dict(zip(names, ratios.round(2))))
-            if thin == "none":
-                legend = {"legend_loc": "right margin" if column else None, "title": f"{method} autoencoder"}
-                scgeom.pl.indicatrices(adata, method, color="continent", ax=axes[0, column], show=False, **legend)
-                scgeom.pl.det_heatmap(adata, method, ax=axes[1, column], show=False)
-    plt.savefig(IMAGES / "earth.png", dpi=80)
+            rows.append(echo({"method": method, "thinned": thin} | dict(zip(names, ratios.round(2)))))
     table("Earth: share of the map over share of the land", rows)

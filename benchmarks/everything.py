@@ -3,7 +3,6 @@
 No default was tuned on either. `ONLY=everything:13000,tl.areas` picks sizes and calls.
 """
 
-import sys
 import warnings
 from functools import partial
 
@@ -18,8 +17,11 @@ from sklearn import decomposition
 import scgeom
 from scgeom import get, pl, pp, tl
 
-from .common import REFERENCE, capped, measured, score, table, yardstick
+from .common import capped, echo, measured, table
+from .data import read
 from .interface import scanpy_recipe
+from .yardsticks import peers
+from .yardsticks.scores import score
 
 SIZES = ["500", "13000", "200000", "flow"]
 MOST_QUADRATIC = 20_000
@@ -46,7 +48,7 @@ def simulated(n, genes=3000):
 def prepared(size):
     """The counts, if there are any, and the cells with a map."""
     if size == "flow":
-        counts, adata = None, ad.read_h5ad(REFERENCE / "data" / "flowsom_flow_cytometry.h5ad")
+        counts, adata = None, read("flow")
         adata.obs["type"], adata.obsm["X_pca"] = adata.obs["cell_type"], adata.X
     else:
         counts = simulated(int(size))
@@ -66,18 +68,6 @@ def mapped(tool, adata, **options):
     return adata.obsm["new"]
 
 
-def scanpy_neighbors(x):
-    # Up to 8,192 cells this is scanpy's default; above, its default crashes with pynndescent 0.8.
-    from pynndescent import PyNNDescentTransformer
-
-    class AsMatrix(PyNNDescentTransformer):
-        def fit_transform(self, x, y=None):
-            return sparse.csr_matrix(super().fit_transform(x))
-
-    search = AsMatrix(n_neighbors=15, n_jobs=-1) if len(x) >= 8192 else None
-    sc.pp.neighbors(ad.AnnData(obsm={"X_pca": x}), use_rep="X_pca", transformer=search)
-
-
 def on_counts(counts, adata):
     """Ours and the peer's. Each call gets a copy, and both sides' time includes making it."""
     return {
@@ -90,7 +80,7 @@ def on_counts(counts, adata):
 def on_cells(adata):
     import phate
 
-    x, z, peers = adata.obsm["X_pca"], adata.obsm["X_geom_ae"], yardstick("peers")
+    x, z = adata.obsm["X_pca"], adata.obsm["X_geom_ae"]
     query = simulated(len(x) // 10) if "counts" in adata.layers else ad.AnnData(1.01 * x[::10], var=adata.var[[]])
     gene = adata.var_names[1]
     ends = {"start": 0, "end": int(np.argsort(np.linalg.norm(z - z[0], axis=1))[len(z) // 30])}
@@ -98,7 +88,10 @@ def on_cells(adata):
     fast_umap, fit = partial(peers.umap_new_layout, x), lambda model: partial(model.fit_transform, x)
     calls = {
         "pp.standardize": (lambda: pp.standardize(adata, key_added="scaled"), lambda: sc.pp.scale(x, copy=True)),
-        "pp.neighbors": (lambda: pp.neighbors(adata, key_added="graph", progress=False), partial(scanpy_neighbors, x)),
+        "pp.neighbors": (
+            lambda: pp.neighbors(adata, key_added="graph", progress=False),
+            partial(peers.scanpy_neighbors, x),
+        ),
         "tl.geom_ae": (partial(mapped, tl.geom_ae, adata), None),
         # The peers fit no geometry; tl.geometry is the time that it adds.
         "tl.umap_torch": (partial(mapped, tl.umap_torch, adata, min_dist=0.1, geometry=False), fast_umap),
@@ -159,8 +152,7 @@ def run(name, ours, peer, x):
     if all(isinstance(z, np.ndarray) and z.shape == (len(x), 2) for z in maps):
         scores = [scgeom.quality.score(x, z) for z in maps]
         row |= {key: " / ".join(f"{each[key]:.3f}" for each in scores) for key in ("knn", "trust", "knn15")}
-    print(*row.values(), file=sys.stderr, flush=True)  # the table comes only after the last call
-    return row
+    return echo(row)
 
 
 def main(*only):
@@ -178,8 +170,8 @@ def main(*only):
         elif sizes != ["500"]:
             other = np.random.default_rng(0).standard_normal((9000, 20), np.float32)
             for name, peer in {
-                "pp.neighbors": scanpy_neighbors,
-                "tl.umap_torch": yardstick("peers").umap_new_layout,
+                "pp.neighbors": peers.scanpy_neighbors,
+                "tl.umap_torch": peers.umap_new_layout,
             }.items():
                 if not names or name in names:
                     peer(other)

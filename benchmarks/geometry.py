@@ -5,7 +5,8 @@ from sklearn.decomposition import PCA
 
 import scgeom
 
-from .common import as_adata, load, table, timed
+from .common import as_adata, echo, table, timed
+from .data import load
 
 
 def halves_agree(x, z):
@@ -28,6 +29,7 @@ def main():
             true, found = adata.obs["true_logdet"], adata.obs["warped_logdet"]
             rows.append({"surface": shape, "warp": warp, "noise": noise, "seconds": seconds})
             rows[-1] |= {"r": np.corrcoef(true, found)[0, 1], "slope": np.polyfit(true, found, 1)[0]}
+            echo(rows[-1])
     table("Known warps, 5,000 points in 20 dimensions", rows)
 
     sheet = scgeom.datasets.surface(shape="plane", warp="none")
@@ -40,4 +42,5 @@ def main():
         x = load(name)[0]
         maps = {method: getattr(scgeom, method)(progress=False).fit_transform(x) for method in ("UMAP", "TSNE")}
         rows.append({"data": name} | {method: halves_agree(x, z) for method, z in maps.items()})
+        echo(rows[-1])
     table("Correlation between disjoint halves", rows)

@@ -12,7 +12,7 @@ from sklearn.manifold import trustworthiness
 import scgeom
 
 from .agreement import CHECKS, synthetic
-from .common import table, timed
+from .common import echo, table, timed
 
 MOST_ON_CPU = 100_000
 
@@ -40,7 +40,7 @@ def main(device="cuda", *sizes):
     scgeom.PCA(device=device).fit(synthetic(9))  # stops here if there is no such device
     failed = list(failures(device))
     for n in sizes or (70_000, 1_000_000):
-        rows = [timing(name, synthetic(int(n)), device) for name in ("GeometricAutoencoder", "UMAP", "TSNE")]
+        rows = [echo(timing(name, synthetic(int(n)), device)) for name in ("GeometricAutoencoder", "UMAP", "TSNE")]
         table(f"Synthetic cells on {device}", rows)
         worse = [row for row in rows if row["device trust"] < row.get("cpu trust", 0.9) - 0.01 or not row["repeatable"]]
         failed += [f"{row['estimator']} on {n} cells" for row in worse]

@@ -2,19 +2,20 @@
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData, read_h5ad
+from anndata import AnnData
 from scipy import sparse
 
 import scgeom
 
-from .common import REFERENCE, table, timed
+from .common import echo, table, timed
+from .data import read
 
-# Each file's types, and the related type that is mixed into each.
+# Each data set's types, and the related type that is mixed into each.
 PAIRS = {
-    "pbmc3k": ("pbmc3k", {"CD4 T": "CD8 T", "CD14 Monocytes": "FCGR3A Monocytes"}),
-    "kang": ("kang2018_ifnb", {"CD4 Naive T": "CD4 Memory T", "CD14 Mono": "CD16 Mono"}),
-    "paul": ("paul2015", {"14Mo": "16Neu", "3Ery": "7MEP"}),
-    "worm": ("packer2019_celegans_subset", {"ADL": "ADL_parent", "AWC": "AWB"}),
+    "pbmc3k": {"CD4 T": "CD8 T", "CD14 Monocytes": "FCGR3A Monocytes"},
+    "kang": {"CD4 Naive T": "CD4 Memory T", "CD14 Mono": "CD16 Mono"},
+    "paul": {"14Mo": "16Neu", "3Ery": "7MEP"},
+    "worm": {"ADL": "ADL_parent", "AWC": "AWB"},
 }
 TRIALS = 30
 MOST_CELLS = 1000
@@ -59,13 +60,13 @@ def trial(own, related, rng):
 def main(*names):
     rows = []
     for name in names or PAIRS:
-        adata = read_h5ad(REFERENCE / "data" / f"{PAIRS[name][0]}.h5ad")
+        adata = read(name)
         if name == "kang":
             seconds, found = timed(scgeom.tl.heterogeneity, adata, "cell_type", split_by="condition")
             stimulated = found.xs("stimulated", level=1).reset_index()
             table(f"kang, stimulated over control, in {seconds:.1f} s", stimulated.to_dict("records"))
             adata = adata[adata.obs["condition"] == "control"].copy()
-        for pair in PAIRS[name][1].items():
+        for pair in PAIRS[name].items():
             own, related = (adata.X[(adata.obs["cell_type"] == label).to_numpy()] for label in pair)
             trials = [trial(own, related, np.random.default_rng(seed)) for seed in range(TRIALS)]
             row = {"data": name, "type": pair[0], "related": pair[1]}
@@ -73,5 +74,5 @@ def main(*names):
                 ratio, low, high = np.array([one[kind] for one in trials]).T
                 right = low > 1 if kind == "mixed" else (low <= 1) & (high >= 1)
                 row[kind] = f"{right.sum()} ({np.median(ratio):.2f})"
-            rows.append(row)
+            rows.append(echo(row))
     table(f"Right answers in {TRIALS} trials, and the median ratio", rows)

@@ -13,7 +13,8 @@ from sklearn.metrics import roc_auc_score
 
 import scgeom
 
-from .common import REFERENCE, best_of, table, timed
+from .common import best_of, echo, table, timed
+from .data import read
 
 COARSE = {
     "B Activated": "B",
@@ -28,13 +29,9 @@ LINEAGES = {"Ery": "Ery", "MEP": "Ery", "Mk": "Mk", "GMP": "GMP", "DC": "DC", "B
 FEWEST_LEFT_OUT = 20  # cells of a type in the query
 
 
-def read(name):
-    return sc.read_h5ad(REFERENCE / "data" / f"{name}.h5ad")
-
-
 def blood():
     """(name, query, reference), with the types that both studies name in obs["type"]."""
-    kang, pbmc = read("kang2018_ifnb"), read("pbmc3k")
+    kang, pbmc = read("kang"), read("pbmc3k")
     pbmc = pbmc[pbmc.obs["cell_type"] != "Megakaryocytes"].copy()
     for adata in (kang, pbmc):
         adata.obs["type"] = [COARSE.get(name, name) for name in adata.obs["cell_type"]]
@@ -48,7 +45,7 @@ def blood():
 
 def others():
     """The same for two organisms whose types form a continuum."""
-    worm, paul, rng = read("packer2019_celegans_subset"), read("paul2015"), np.random.default_rng(0)
+    worm, paul, rng = read("worm"), read("paul"), np.random.default_rng(0)
     worm.obs["type"] = worm.obs["cell_type"].astype(str)
     murray = worm.obs["batch"].str.startswith("Murray")
     names = paul.obs["cell_type"].astype(str).str.lstrip("0123456789")
@@ -125,6 +122,7 @@ def labels():
                 f"{prepared}, integrate": accuracy(ours(query, reference, integrate=True)),
                 f"{prepared}, flagged": np.mean(plain["pca_novelty"] > 1),
             }
+        echo(rows[-1])
     table("Accuracy of labels from another study, by how the reference was prepared", rows)
 
 
@@ -142,6 +140,7 @@ def left_out():
                     "others flagged": np.mean(obs["pca_novelty"][~absent] > 1),
                 }
             )
+            echo(rows[-1])
         means = {key: np.mean([row[key] for row in rows]) for key in list(rows[0])[1:]}
         table(f"Each type left out of the reference: {name}", [*rows, {"left out": "mean"} | means])
 
@@ -163,17 +162,14 @@ def speed():
         to_labels, to_places = (best_of(partial(symphony, query, reference, place))[0] for place in (False, True))
         rows.append({"query": name, "tl.ingest": seconds, "Symphony to labels": to_labels, "to places": to_places})
         rows[-1] |= {"times faster, labels": to_labels / seconds, "times faster, places": to_places / seconds}
+        echo(rows[-1])
     table("Seconds with integrate=True", rows)
 
 
-def kang_split():
-    adata = read("kang2018_ifnb")
-    held = np.random.default_rng(0).random(adata.n_obs) < 0.2
-    return adata[~held].copy(), adata[held].copy()
-
-
 def one_study():
-    reference, query = kang_split()
+    adata = read("kang")
+    held = np.random.default_rng(0).random(adata.n_obs) < 0.2
+    reference, query = adata[~held].copy(), adata[held].copy()
     truth, rows = query.obs.pop("cell_type").to_numpy(), []
     novel = {}
     for kind in reference.obs["cell_type"].cat.categories:

@@ -14,13 +14,16 @@ from sklearn.neighbors import NearestNeighbors
 import scgeom
 from scgeom.ops.search.knn import knn
 
-from .common import CACHE, REFERENCE, as_adata, best_of_three, load, score, table, timed, yardstick
+from .common import CACHE, as_adata, best_of_three, echo, table, timed
+from .data import load
 from .search import INPUTS
+from .yardsticks import peers
+from .yardsticks.scores import score
 
 DATA = ["pbmc3k", "kang", "fashion50"]
 SHOWN = ["knn", "trust", "knn15"]
 FRESH = {
-    "scanpy": f"sys.path.append({str(REFERENCE / 'tools')!r}); import peers; peers.scanpy_umap(x)",
+    "scanpy": "from benchmarks.yardsticks import peers; peers.scanpy_umap(x)",
     "scgeom": "import anndata, scgeom; a = anndata.AnnData(obsm={'X_pca': x}); scgeom.pp.neighbors(a); "
     "scgeom.tl.umap_torch(a, progress=False)",
 }
@@ -37,12 +40,13 @@ def recall():
             true = NearestNeighbors(n_neighbors=15, metric=metric).fit(x).kneighbors(x[sample])[1]
             hits = (found.indices.numpy()[sample, :, None] == true[:, None]).any(2).mean()
             rows[-1] |= {f"{metric} recall": hits, f"{metric} seconds": seconds}
+        echo(rows[-1])
     table("14 nearest neighbours", rows)
 
 
 def beside(peer, tool, slot, variants, names):
     """Either side gets the best of three runs if one takes under 10 s."""
-    theirs, rows = getattr(yardstick("peers"), peer), []
+    theirs, rows = getattr(peers, peer), []
     warm = np.random.default_rng(0).standard_normal((10_000, 20), np.float32)
     theirs(warm[: 250 if peer == "opentsne" else None]), tool(as_adata(warm), progress=False)
     for name in names:
@@ -51,11 +55,12 @@ def beside(peer, tool, slot, variants, names):
         limit, z = best_of_three(partial(theirs, x))
         rows.append({"data": name, "method": peer, "seconds": limit, "times faster": 1})
         rows[-1] |= {key: value for key, value in score(x, z, scored).items() if key in SHOWN}
+        echo(rows[-1])
         for label, options in variants.items():
             seconds, adata = best_of_three(partial(tool, as_adata(x), progress=False, copy=True, **options))
             rows.append({"data": name, "method": label, "seconds": seconds, "times faster": limit / seconds})
             rows[-1] |= {key: value for key, value in score(x, adata.obsm[slot], scored).items() if key in SHOWN}
-        print(*rows[-1 - len(variants) :], sep="\n", file=sys.stderr, flush=True)  # the table comes much later
+            echo(rows[-1])
     table(tool.__name__, rows)
 
 
@@ -74,6 +79,7 @@ def threads():
             torch.set_num_threads(count)
             seconds.append(best_of_three(call)[0])
         rows.append({"call": name, "one thread": seconds[0], "two, times faster": seconds[0] / seconds[1]})
+        echo(rows[-1])
     torch.set_num_threads(before)
     table("Threads, on fashion50", rows)
 
@@ -90,6 +96,7 @@ def compiling():
             command, settings = [sys.executable, "-c", code.format(name)], os.environ | {"NUMBA_CACHE_DIR": empty}
             first, later = (float(subprocess.check_output(command, env=settings)) for _ in "ab")
         rows.append({"estimator": name, "first process ever": first, "later ones": later})
+        echo(rows[-1])
     table("Seconds that a process' first fit takes beyond its second", rows)
 
 
@@ -98,7 +105,7 @@ def fresh_process():
     rows = []
     for name in ["kang", "fashion50"]:
         np.save(CACHE / "fresh.npy", load(name)[0])
-        start = f"import sys, numpy; x = numpy.load({str(CACHE / 'fresh.npy')!r}); "
+        start = f"import numpy; x = numpy.load({str(CACHE / 'fresh.npy')!r}); "
         # The quicker of two runs, since the first ever also fills numba's cache.
         seconds = {
             who: min(
@@ -107,6 +114,7 @@ def fresh_process():
             for who, code in FRESH.items()
         }
         rows.append({"data": name} | seconds | {"times faster": seconds["scanpy"] / seconds["scgeom"]})
+        echo(rows[-1])
     table("Neighbours and UMAP in a fresh process, in seconds", rows)
 
 

@@ -5,14 +5,15 @@ Each fit is kept in benchmarks/cache, so a run resumes where it stopped. `ONLY=p
 
 import warnings
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
 import scgeom
 from scgeom.geometry.indicatrix import nodes_in_hull
 
-from .common import CACHE, IMAGES, as_adata, load, table, timed, yardstick
+from .common import CACHE, as_adata, echo, table, timed
+from .data import load, read
+from .yardsticks import paper_recipe, peers
 
 CELLS, PICTURES = ["kang", "pbmc3k", "paul", "worm"], ["mnist", "fashion"]
 PAPER = {"Geom AE": "geometric", "Vanilla AE": "vanilla", "Topo AE": "topological", "UMAP AE": "umap"}
@@ -40,15 +41,24 @@ def condition_number(model, z):
     return float(scgeom.geometry.anisotropy(model.decoder_.metric(nodes)).square().mean())
 
 
+def fit(name, method):
+    x = load(name)[0]
+    if method == "densMAP":
+        return {"z": peers.densmap(x)}
+    model = estimator(name, method)
+    result = {"z": (z := model.fit_transform(x))}
+    if hasattr(model, "inverse_transform"):
+        rows = slice(-10_000, None)
+        result["mse"] = np.square(model.inverse_transform(z[rows]) - x[rows]).mean()
+        result["condition"] = condition_number(model, z) if hasattr(model, "decoder_") else 1
+    return result
+
+
 def fitted(name, method):
     path = CACHE / f"map_{name}_{method.replace(' ', '_')}.npz"
     if not path.exists():
-        x, model = load(name)[0], estimator(name, method)
-        result = {"z": (z := model.fit_transform(x))}
-        if hasattr(model, "inverse_transform"):
-            rows = slice(-10_000, None)
-            result["mse"] = np.square(model.inverse_transform(z[rows]) - x[rows]).mean()
-            result["condition"] = condition_number(model, z) if hasattr(model, "decoder_") else 1
+        seconds, result = timed(fit, name, method)
+        echo({"data": name, "method": method, "seconds": seconds})
         CACHE.mkdir(exist_ok=True)
         np.savez(path.with_suffix(".part.npz"), **result)
         path.with_suffix(".part.npz").rename(path)
@@ -80,31 +90,30 @@ def ranks(scores):
     table("Mean rank among seven methods, and the others' means", rows)
 
 
-def figure(name):
+def with_maps(name):
+    """The data with the maps that the manual shows side by side, and those maps' names."""
     x, labels = load(name)
     adata = as_adata(x)
-    adata.obs["label"] = pd.Categorical(labels)
-    shown = [DEFAULT, "Geom AE", "Vanilla AE", "Topo AE", "UMAP", "t-SNE"]
-    adata.obsm.update({method: fitted(name, method)["z"] for method in shown})
-    if name in CELLS:
-        import umap
+    adata.obs["label"] = read(name).obs["cell_type"].array if name in CELLS else pd.Categorical(labels)
+    methods = [DEFAULT, "Geom AE", "Vanilla AE", "Topo AE", "UMAP", "t-SNE", *["densMAP"] * (name in CELLS)]
+    adata.obsm.update({method: fitted(name, method)["z"] for method in methods})
+    return adata, methods
 
-        scgeom.tl.embed(adata, umap.UMAP(densmap=True, random_state=0), key_added="densMAP")
-        shown.append("densMAP")
-        quality = scgeom.tl.quality(adata, shown, labels="label")
-        table(f"{name}, with labels", quality.drop(columns=["stress", "kl_100"]).reset_index().to_dict("records"))
-    scgeom.pl.compare(adata, shown, color="label", legend_loc=None, refit=True, show=False)
-    plt.savefig(IMAGES / f"compare_{name}.png", dpi=65, bbox_inches="tight")
+
+def with_labels(name):
+    quality = scgeom.tl.quality(*with_maps(name), labels="label")
+    table(f"{name}, with labels", quality.drop(columns=["stress", "kl_100"]).reset_index().to_dict("records"))
 
 
 def epoch_time():
-    rows, fit = [], yardstick("paper_recipe").fit
+    rows = []
     for name in ("kang", "mnist"):
         x = load(name)[0][:25_000]
-        fit(x[:250], epochs=1)
-        theirs = timed(fit, x, epochs=4)[0] - timed(fit, x, epochs=1)[0]
+        paper_recipe.fit(x[:250], epochs=1)
+        theirs = timed(paper_recipe.fit, x, epochs=4)[0] - timed(paper_recipe.fit, x, epochs=1)[0]
         once, more = (timed(scgeom.GeometricAutoencoder(preset="paper", n_epochs=n).fit, x)[0] for n in (1, 4))
         rows.append({"data": name, "share of the baseline's time": (more - once) / theirs})
+        echo(rows[-1])
     table('An epoch of preset="paper"', rows)
 
 
@@ -114,6 +123,6 @@ def main(*only):
         return epoch_time()
     scores = {name: compare(name) for name in only or [*CELLS, *PICTURES]}
     ranks(scores)
-    for name in {"kang", "mnist"} & set(scores):
-        figure(name)
+    if "kang" in scores:
+        with_labels("kang")
     return None if only else epoch_time()

@@ -9,7 +9,8 @@ from scipy.spatial import KDTree
 
 import scgeom
 
-from .common import REFERENCE, SEEDS, table
+from .common import SEEDS, echo, table
+from .data import read
 
 BEND = 0.8 * np.pi  # the trajectory runs this far round a unit circle, to either side of its middle
 
@@ -38,13 +39,14 @@ def bend():
                 for prefer in (False, True):
                     length = scgeom.tl.geodesic(adata, 0, 1, basis=basis, prefer_dense=prefer).length
                     rows[-1][f"prefer_dense={prefer}"] = length / (2 * BEND)
+                echo(rows[-1])
     table("A bent trajectory: the geodesic's length over the arc's", rows)
 
 
 def _real():
-    paul = ad.read_h5ad(REFERENCE / "data" / "paul2015.h5ad")
+    paul = read("paul")
     scgeom.pp.recipe_pbmc(paul)
-    return {"paul": paul, "flowsom": ad.read_h5ad(REFERENCE / "data" / "flowsom_flow_cytometry.h5ad")}
+    return {"paul": paul, "flowsom": read("flow")}
 
 
 def real():
@@ -61,6 +63,7 @@ def real():
             room = np.concatenate([cells.query(model.inverse_transform(path.path), [20])[0] for path in paths])
             rows.append({"data": name, "prefer_dense": prefer, "connected": len(paths)})
             rows[-1] |= {"mean length": np.mean([path.length for path in paths]), "sparse": np.mean(room > 2 * usual)}
+            echo(rows[-1])
     table("15 random pairs: the share of the way with over twice the median spacing", rows)
 
 
@@ -83,6 +86,7 @@ def curvature():
             rows[-1]["least rank correlation"] = min(a.corr(b, method="spearman") for a, b in pairs)
             rows[-1]["given"] = np.mean([column.notna().mean() for column in columns])
             rows[-1]["given by both"] = np.mean([(a + b).notna().mean() for a, b in pairs])
+            echo(rows[-1])
     table("Curvature on paul, between three seeds", rows)
 
 

@@ -5,7 +5,10 @@ import numpy as np
 import scgeom
 
 from .autoencoder import baseline_quality
-from .common import SEEDS, as_adata, cached, combine, load, median_seconds, score, table, timed, yardstick
+from .common import SEEDS, as_adata, cached, combine, echo, median_seconds, table, timed
+from .data import load
+from .yardsticks import peers
+from .yardsticks.scores import score
 
 DATA = ["pbmc3k", "paul", "worm", "kang"]
 RIVALS = ["pca", "scanpy_umap", "umap_new_layout", "pacmap", "opentsne"]
@@ -31,6 +34,7 @@ def speed():
                 "largest relative gap": gap,
             }
         )
+        echo(rows[-1])
     table("tl.quality", rows)
 
 
@@ -42,20 +46,15 @@ def rivals():
         def measure(make, x=x, labels=labels):
             return scgeom.quality.score(x, np.asarray(make(x)), labels=labels)
 
-        rivals = {
-            peer: cached(f"{peer}_{name}_labelled", lambda p=peer: measure(getattr(yardstick("peers"), p)))
-            for peer in RIVALS
-        }
+        rivals = {peer: cached(f"{peer}_{name}_labelled", lambda p=peer: measure(getattr(peers, p))) for peer in RIVALS}
         rivals["paper_recipe"] = cached(f"paper_recipe_{name}", lambda x=x: baseline_quality(x))
         ours = combine(
             [measure(scgeom.GeometricAutoencoder(random_state=seed).fit_transform) for seed in SEEDS], np.median
         )
         bar = {key: best(row[key] for row in rivals.values()) for key, best in BEST.items()}
         bar |= {key: rivals["scanpy_umap"][key] for key in ("knn15", "knn_accuracy")}
-        rows += [
-            {"data": name, "map": "best rival"} | bar,
-            {"data": name, "map": "tl.geom_ae"} | {key: ours[key] for key in bar},
-        ]
+        rows.append(echo({"data": name, "map": "best rival"} | bar))
+        rows.append(echo({"data": name, "map": "tl.geom_ae"} | {key: ours[key] for key in bar}))
     table("The default map (median of 3 seeds); knn15 and accuracy are scanpy's UMAP's", rows)
 
 

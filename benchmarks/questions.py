@@ -2,17 +2,14 @@
 
 import warnings
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import scanpy as sc
 from scipy.spatial import KDTree
 
 import scgeom
 
-from .common import IMAGES, REFERENCE, table
+from .common import echo, table
 from .earth import N, thinned
-from .ingest import kang_split
 
 
 def earth_map(adata, name):
@@ -39,13 +36,15 @@ def over_land(adata, count=30):
     return pairs
 
 
-def earth():
+def main():
+    warnings.simplefilter("ignore")
     whole, areas, paths = scgeom.datasets.earth(N), [], []
     for name in ("mercator", "vanilla", "tsne", "geom_ae"):
         for thin in ("none", "Africa", "Europe"):
             earth_map(adata := thinned(whole, thin), name)
             shares = scgeom.tl.areas(adata, "continent", name)["decoded"] / pd.Series(whole.uns["land_share"])
             areas.append({"map": name, "thinned": thin} | shares.round(2).to_dict())
+            echo(areas[-1])
             if thin == "none":
                 scgeom.tl.curvature(adata, name)
                 errors = [
@@ -57,36 +56,6 @@ def earth():
                     "median error of length": np.median(errors),
                     "paths within 5%": np.mean(np.array(errors) < 0.05),
                 }
+                echo(paths[-1])
     table("Earth: decoded share over share of the land", areas)
     table("Earth: curvature, and 30 geodesics over land", paths)
-
-
-def figure():
-    adata = sc.read_h5ad(REFERENCE / "data" / "paul2015.h5ad")
-    scgeom.pp.recipe_pbmc(adata)
-    scgeom.tl.umap_torch(adata)
-    ends = [adata.obs["cell_type"].str.contains(name).to_numpy() for name in ("2Ery", "16Neu")]
-    path = scgeom.tl.geodesic(adata, *ends, basis="umap")
-    _, axes = plt.subplots(1, 3, figsize=(14, 4.4), layout="compressed")
-    options = {"size": 10, "show": False}
-    scgeom.pl.geodesic(
-        adata, "umap", path=path, color="cell_type", legend_loc=None, title="geodesic", ax=axes[0], **options
-    )
-    scgeom.pl.gene_gradient(
-        adata, "umap", gene=scgeom.get.changing_genes(adata, path, "umap").index[0], ax=axes[1], **options
-    )
-    scgeom.pl.grid(adata, "umap", title="grid", ax=axes[2], **options)
-    plt.savefig(IMAGES / "questions.png", dpi=75)
-    reference = kang_split()[0]
-    scgeom.pp.recipe_pbmc(reference)
-    scgeom.tl.umap_torch(reference)
-    scgeom.pl.areas(reference, "cell_type", "umap", return_fig=True).savefig(
-        IMAGES / "areas.png", dpi=75, bbox_inches="tight"
-    )
-
-
-def main(*only):
-    warnings.simplefilter("ignore")
-    for part in (earth, figure):
-        if not only or part.__name__ in only:
-            part()

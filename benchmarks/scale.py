@@ -1,6 +1,6 @@
 """A million synthetic cells. Each call runs in a process of its own, for its peak memory.
 
-The cells are `tile`d from fashion50, with one in a thousand replaced by a type of their own.
+The cells are upsampled from fashion50, with one in a thousand replaced by a type of their own.
 """
 
 import json
@@ -16,7 +16,11 @@ from scipy.spatial import KDTree
 
 import scgeom
 
-from .common import CACHE, REFERENCE, as_adata, cached, load, memory, table, timed, yardstick
+from .common import CACHE, as_adata, cached, echo, memory, table, timed
+from .data import load, read
+from .yardsticks import peers as peer_maps
+from .yardsticks import simulations
+from .yardsticks.scores import scored_rows
 
 TOOLS = {"geom_ae": {}, "umap_torch": {"min_dist": 0.1}, "tsne_torch": {}}
 MILLION = 10**6
@@ -27,7 +31,7 @@ def cells(n):
     path = CACHE / "million.npy"
     if not path.exists():
         x, labels = load("fashion50")
-        tiled, rng = yardstick("inputs").tile(x, MILLION), np.random.default_rng(0)
+        tiled, rng = simulations.upsampled(x, MILLION), np.random.default_rng(0)
         direction = rng.standard_normal(50)
         tiled[::1000] = x[labels == 1][:1000] + 10 * direction / np.linalg.norm(direction)
         CACHE.mkdir(exist_ok=True)
@@ -42,10 +46,10 @@ def one_map(name, n):
         seconds = timed(getattr(scgeom.tl, name), adata, key_added="map", progress=False, **TOOLS[name])[0]
         z = adata.obsm["map"]
     else:
-        getattr(yardstick("peers"), name)(x[: 250 if name == "opentsne" else 9000])
-        seconds, z = timed(getattr(yardstick("peers"), name), x)
+        getattr(peer_maps, name)(x[: 250 if name == "opentsne" else 9000])
+        seconds, z = timed(getattr(peer_maps, name), x)
     result = {"seconds": seconds, "peak GB": memory()}
-    rows = yardstick("score").subset(len(x))
+    rows = scored_rows(len(x))
     quality = scgeom.quality.score(x[rows], z[rows])
     rare = (KDTree(z).query(z[::1000], 11)[1][:, 1:] % 1000 == 0).mean()
     return result | {key: quality[key] for key in ("knn", "trust")} | {"rare type's neighbours of its kind": rare}
@@ -56,7 +60,7 @@ def write_counts(path):
     import anndata as ad
     import h5py
 
-    kang, rng = ad.read_h5ad(REFERENCE / "data" / "kang2018_ifnb.h5ad"), np.random.default_rng(0)
+    kang, rng = read("kang"), np.random.default_rng(0)
     x = kang.X[kang.obs["condition"].argsort().to_numpy()][:, np.sort(np.argsort(-kang.X.getnnz(0))[:3000])]
     source = np.arange(MILLION) * x.shape[0] // MILLION
     ad.AnnData(shape=(MILLION, 3000)).write_h5ad(path)
@@ -94,6 +98,7 @@ def plots():
     for name, call in (calls | {"det_heatmap": scgeom.pl.det_heatmap}).items():
         seconds = timed(lambda call=call: call(adata, "X_geom_ae", return_fig=True).savefig(path, dpi=300))[0]
         rows.append({"plot": name, "seconds": seconds, "MB": path.stat().st_size / 1e6})
+        echo(rows[-1])
     table("A million cells, drawn and saved as PDF at 300 dpi", rows)
 
 
@@ -106,7 +111,7 @@ def in_own_process(*arguments):
 def ours():
     cells(1)
     runs = [("geom_ae", 70_000), *((name, n) for name in TOOLS for n in (100_000, MILLION)), ("tsne_torch", 300_000)]
-    table("scgeom", [{"call": name, "cells": n} | in_own_process("one_map", name, n) for name, n in runs])
+    table("scgeom", [echo({"call": name, "cells": n} | in_own_process("one_map", name, n)) for name, n in runs])
 
 
 def peers():
@@ -114,7 +119,7 @@ def peers():
     table(
         "Peers",
         [
-            {"call": p, "cells": n} | cached(f"{p}_{n}", lambda p=p, n=n: in_own_process("one_map", p, n))
+            echo({"call": p, "cells": n} | cached(f"{p}_{n}", lambda p=p, n=n: in_own_process("one_map", p, n)))
             for p, n in runs
         ],
     )
@@ -123,7 +128,7 @@ def peers():
 def disk():
     if not (CACHE / "counts.h5ad").exists():
         write_counts(CACHE / "counts.h5ad")
-    rows = [in_own_process("from_disk", backed) for backed in ("yes", "no")]
+    rows = [echo(in_own_process("from_disk", backed)) for backed in ("yes", "no")]
     rows[0]["largest gap in the PCs"] = np.abs(np.load(CACHE / "pcs_yes.npy") - np.load(CACHE / "pcs_no.npy")).max()
     table("A million cells of sparse counts", rows)
 

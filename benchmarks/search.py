@@ -6,36 +6,27 @@ rinnd has umap-learn's settings. It only searches, while the other two also make
 import warnings
 from functools import partial
 
-import anndata as ad
 import numpy as np
-import scanpy as sc
-from pynndescent import PyNNDescentTransformer
 from rinnd import RINND
-from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from scgeom import pp
 
-from .common import REFERENCE, as_adata, best_of, capped, load, table
+from .common import as_adata, best_of, capped, echo, table
+from .data import load, read
 from .everything import simulated
+from .yardsticks import peers
 
 K = 14
 PATIENCE = 2  # scanpy is stopped at this multiple of our time, or after a few seconds if that is longer
 INPUTS = {
     "pbmc3k": lambda: load("pbmc3k")[0],
     "kang": lambda: load("kang")[0],
-    "flow": lambda: ad.read_h5ad(REFERENCE / "data" / "flowsom_flow_cytometry.h5ad").X,
+    "flow": lambda: read("flow").X,
     "fashion50": lambda: load("fashion50")[0],
     "plane": lambda: np.random.default_rng(0).standard_normal((100_000, 2)),
     "noisy": lambda: pp.recipe_pbmc(simulated(200_000), copy=True).obsm["X_pca"],
 }
-
-
-class AsMatrix(PyNNDescentTransformer):
-    """scanpy's default from 8,192 cells, which itself crashes with pynndescent 0.8."""
-
-    def fit_transform(self, x, y=None):
-        return sparse.csr_matrix(super().fit_transform(x))
 
 
 def ours(x):
@@ -45,9 +36,8 @@ def ours(x):
 
 
 def by_scanpy(x):
-    adata, search = as_adata(x), AsMatrix(n_neighbors=K + 1, n_jobs=-1) if len(x) >= 8192 else None
-    sc.pp.neighbors(adata, K + 1, use_rep="X_pca", transformer=search)
-    return np.split(adata.obsp["distances"].indices, adata.obsp["distances"].indptr[1:-1])
+    distances = peers.scanpy_neighbors(x).obsp["distances"]
+    return np.split(distances.indices, distances.indptr[1:-1])
 
 
 def by_rinnd(x):
@@ -81,4 +71,5 @@ def main(*only):
         theirs, finished, found = capped(partial(by_scanpy, x), max(4, PATIENCE * seconds))
         row["times scanpy"] = f"{'' if finished else '> '}{theirs / seconds:.2g}"
         rows.append(row | ({"scanpy's recall": recall(exact, found)} if finished else {}))
+        echo(rows[-1])
     table("The 15 nearest neighbours", rows)

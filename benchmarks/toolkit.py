@@ -14,7 +14,9 @@ import torch
 
 import scgeom
 
-from .common import best_of, cached, capped, load, score, table
+from .common import best_of, cached, capped, echo, table
+from .data import load
+from .yardsticks.scores import score
 
 DATA = ["pbmc3k", "kang"]
 QUADRATIC = ["SNE", "TSNE", "TSNEkhorn", "PHATE"]  # in TorchDR
@@ -92,6 +94,7 @@ def methods(names, sets):
         if not short:
             ours, other = quality(x, z), peer_quality(data, name, peer, options)
             rows[-1] |= {key: f"{ours[key]:.3f} / {other[key]:.3f}" for key in ours}
+        echo(rows[-1])
     table("Methods; quality is ours / the peer's", rows)
 
 
@@ -113,6 +116,7 @@ def affinities(names, sets):
             seconds = best_of(partial(affinity.sparse, x, SPARSE[name]) if name in SPARSE else partial(affinity, x))[0]
             peer = theirs()
             rows.append({"data": data, "affinity": name, "times faster": peer / seconds, "seconds": seconds})
+            echo(rows[-1])
     table("Affinities", rows)
 
 
@@ -122,14 +126,15 @@ def memory():
         "AffinityMatcher": "sg.AffinityMatcher(max_iter=5, n_neighbors=90, keops=K).fit(x)",
         "SinkhornAffinity": "sg.SinkhornAffinity(1e3, max_iter=5, tol=1e-9, keops=K).lazy(x)",
     }
-    start = "import scgeom as sg; from benchmarks.common import load, memory; x = load('fashion50')[0][:50_000, :10]"
+    start = "import scgeom as sg; from benchmarks import common, data; x = data.load('fashion50')[0][:50_000, :10]"
     rows = []
     for name, call in calls.items():
         rows.append({"call": name})
         for keops in (False, True):
-            code = f"{start}; K = {keops}; {call}; print(memory())"
+            code = f"{start}; K = {keops}; {call}; print(common.memory())"
             peak = float(subprocess.check_output([sys.executable, "-W", "ignore", "-c", code]).split()[-1])
             rows[-1]["KeOps" if keops else "tiles"] = peak
+        echo(rows[-1])
     table("Peak GB for 5 iterations on 50,000 cells of 10 features", rows)
 
 

@@ -1,23 +1,21 @@
-"""Does a map draw populations at their true size? Judged by the reference yardsticks, which use no decoder."""
+"""Does a map draw populations at their true size? Judged by the yardsticks, which use no decoder."""
 
 import warnings
 from functools import partial
 
-import anndata as ad
 import numpy as np
 from scipy.stats import spearmanr
 
 import scgeom
 
-from .common import as_adata, best_of, cached, load, table, yardstick
+from .common import as_adata, best_of, cached, echo, table
+from .data import load, read
+from .yardsticks import simulations, sizes
+from .yardsticks.peers import densmap
+from .yardsticks.sizes import across, measurable, size
 
 DATA = ["pbmc3k", "kang", "paul", "worm"]
-
-
-def densmap(x):
-    import umap
-
-    return umap.UMAP(densmap=True, random_state=0).fit_transform(x)
+MOST_CELLS = 6000  # each report makes ten maps
 
 
 MAPS = {
@@ -30,21 +28,22 @@ MAPS = {
 
 
 def cells(name, space):
-    """The yardstick's cells, as scanpy's scaled PCs or as the recipe's."""
-    x, labels = yardstick("sizes").cells(name)
+    """Some cells, as scanpy's scaled PCs or the recipe's, and their populations: in kang, by type and condition."""
+    x, labels = load(name)
+    if name == "kang":
+        labels = 2 * labels + read(name).obs["condition"].cat.codes.to_numpy()
     if space == "recipe":
-        inputs = yardstick("inputs")
-        adata = scgeom.pp.recipe_pbmc(ad.read_h5ad(inputs.DATA / inputs.COUNTS[name]), copy=True)
-        x = adata.obsm["X_pca"][np.sort(np.random.default_rng(0).permutation(adata.n_obs)[: len(x)])]
-    return x, labels
+        x = scgeom.pp.recipe_pbmc(read(name), copy=True).obsm["X_pca"]
+    rows = np.sort(np.random.default_rng(0).permutation(len(x))[:MOST_CELLS])
+    return x[rows], labels[rows]
 
 
 def report(name, space, method):
     def measure():
-        return yardstick("sizes").report(*cells(name, space), MAPS[method])
+        return sizes.report(*cells(name, space), MAPS[method])
 
     scores = measure() if method == "tl.geom_ae" else cached(f"sizes_{method}_{name}_{space}", measure)
-    return {"data": name, "PCs": space, "map": method} | scores
+    return echo({"data": name, "PCs": space, "map": method} | scores)
 
 
 def default():
@@ -56,9 +55,9 @@ def peers():
 
 
 def discs():
-    rows, size = [], yardstick("sizes").size
+    rows = []
     for count, apart in [(10, 15), (60, 15), (150, 15), (10, 150), (60, 150), (150, 150)]:
-        x, labels, exact, true = yardstick("atlas").discs(10_000, count, apart)
+        x, labels, exact, true = simulations.discs(10_000, count, apart)
         adata = as_adata(x)
         adata.obsm["exact"], adata.obs["disc"] = exact, labels
         scgeom.tl.geom_ae(adata, progress=False), scgeom.tl.geometry(adata, "exact"), scgeom.tl.umap_torch(adata)
@@ -69,38 +68,39 @@ def discs():
         row["exact: worst area"] = np.exp(by_disc["exact_logdet"].abs().max() / 2)
         row["exact: worst anisotropy"] = by_disc["exact_anisotropy"].max()
         row["UMAP: rank correlation"] = spearmanr(scgeom.tl.areas(adata, "disc", "umap")["decoded"], true)[0]
-        rows.append(row)
+        rows.append(echo(row))
     table("Flat discs", rows)
 
 
 def types():
-    atlas, rows = yardstick("atlas"), []
+    rows = []
     for count, features in [(40, 10), (100, 10), (40, 30), (100, 30)]:
-        x, labels = atlas.types(15_000, count, features)
-        scores = {name: atlas.accuracy_by_type(MAPS[name](x), labels).mean() for name in ("tl.geom_ae", "UMAP")}
+        x, labels = simulations.types(15_000, count, features)
+        scores = {name: simulations.accuracy_by_type(MAPS[name](x), labels).mean() for name in ("tl.geom_ae", "UMAP")}
         rows.append({"types": count, "features": features} | scores)
+        echo(rows[-1])
     table("Mean accuracy by type", rows)
 
 
 def heat():
-    rows, size = [], yardstick("sizes").size
+    rows = []
     for space in ("scaled", "recipe"):
         row = {"PCs": space}
         for name in DATA:
             x, labels = cells(name, space)
             adata = scgeom.tl.umap_torch(as_adata(x), copy=True)
             z, logdet = adata.obsm["X_umap"], adata.obs["umap_logdet"].to_numpy()
-            groups = [labels == group for group in np.flatnonzero(np.bincount(labels) >= 50)]
+            groups = [labels == group for group in measurable(labels)]
             gaps = np.array([logdet[rows].mean() / 2 + np.log(size(z[rows]) / size(x[rows])) for rows in groups])
             row[name] = np.exp(np.abs(gaps - np.median(gaps)).mean())
-        rows.append(row)
+        rows.append(echo(row))
     table("A UMAP's heat map against its populations' sizes: the typical factor", rows)
 
 
 def _sets():
     yield from ((name, *cells(name, "scaled")) for name in DATA)
-    yield "40 types", *yardstick("atlas").types(15_000, 40, 10)
-    yield "100 types", *yardstick("atlas").types(15_000, 100, 30)
+    yield "40 types", *simulations.types(15_000, 40, 10)
+    yield "100 types", *simulations.types(15_000, 100, 30)
 
 
 def _labelled_umap(x, labels, **options):
@@ -110,9 +110,9 @@ def _labelled_umap(x, labels, **options):
 
 
 def areas():
-    rows, size, rng = [], yardstick("sizes").size, np.random.default_rng(0)
+    rows, rng = [], np.random.default_rng(0)
     for name, x, labels in _sets():
-        adata, large = _labelled_umap(x, labels, geometry=False), np.flatnonzero(np.bincount(labels) >= 50)
+        adata, large = _labelled_umap(x, labels, geometry=False), measurable(labels)
         whole = scgeom.tl.areas(adata, "type", "umap")
         plain = [size(adata.obsm["X_umap"][labels == group]) / size(x[labels == group]) for group in large]
         gaps = np.log(whole.loc[large, "ratio"] / plain)
@@ -128,12 +128,12 @@ def areas():
             true = whole.loc[large, column]
             covered = [true.between(*(draw.loc[large, column + end] for end in ("_low", "_high"))) for draw in draws]
             row[f"{column} covered"] = np.mean(covered)
-        rows.append(row)
+        rows.append(echo(row))
     table("tl.areas on a UMAP", rows)
 
 
 def resize():
-    rows, across = [], yardstick("sizes").across
+    rows = []
     for name, x, labels in _sets():
         adata = _labelled_umap(x, labels)
         for groupby in ("type", None):
@@ -144,6 +144,7 @@ def resize():
             rows.append(
                 row | {f"{key}, after over before": after[key] / before[key] for key in ("knn15", "anisotropy")}
             )
+            echo(rows[-1])
     table("tl.resize of a UMAP", rows)
     adata = _labelled_umap(*load("fashion50"), geometry=False)
     seconds = {

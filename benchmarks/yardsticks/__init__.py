@@ -1,0 +1,1 @@
+"""The measures, simulations and baselines that scgeom is judged by. None of them imports scgeom."""
