@@ -90,18 +90,17 @@ def ranks(scores):
     table("Mean rank among seven methods, and the others' means", rows)
 
 
-def with_maps(name):
-    """The data with the maps that the manual shows side by side, and those maps' names."""
+def with_maps(name, methods):
     x, labels = load(name)
     adata = as_adata(x)
     adata.obs["label"] = read(name).obs["cell_type"].array if name in CELLS else pd.Categorical(labels)
-    methods = [DEFAULT, "Geom AE", "Vanilla AE", "Topo AE", "UMAP", "t-SNE", *["densMAP"] * (name in CELLS)]
     adata.obsm.update({method: fitted(name, method)["z"] for method in methods})
-    return adata, methods
+    return adata
 
 
 def with_labels(name):
-    quality = scgeom.tl.quality(*with_maps(name), labels="label")
+    methods = [DEFAULT, "Geom AE", "Vanilla AE", "Topo AE", "UMAP", "t-SNE", "densMAP"]
+    quality = scgeom.tl.quality(with_maps(name, methods), methods, labels="label")
     table(f"{name}, with labels", quality.drop(columns=["stress", "kl_100"]).reset_index().to_dict("records"))
 
 

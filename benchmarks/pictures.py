@@ -60,21 +60,19 @@ def areas():
     return pl.areas(adata, "cell_type", "umap", return_fig=True)
 
 
-def comparison(name):
-    adata, methods = with_maps(name)
-    titles = [f"{method} (paper's recipe)" if method == "Geom AE" else method for method in methods]
-    titles[methods.index(DEFAULT)] = "tl.geom_ae"
-    figure = pl.compare(adata, methods, color="label", title=titles, refit=True, return_fig=True)
-    figure.set_dpi(70)
+def comparison(name, methods):
+    titles = ["tl.geom_ae" if method == DEFAULT else method for method in methods]
+    figure = pl.compare(with_maps(name, methods), methods, color="label", title=titles, refit=True, return_fig=True)
+    figure.set_dpi(80)
     return figure
 
 
 def compare_kang():
-    return comparison("kang")
+    return comparison("kang", [DEFAULT, "Vanilla AE", "UMAP", "t-SNE", "densMAP"])
 
 
 def compare_mnist():
-    return comparison("mnist")
+    return comparison("mnist", [DEFAULT, "Geom AE", "Vanilla AE", "Topo AE", "UMAP", "t-SNE"])
 
 
 QUICK = [overview, earth, questions, areas, compare_kang]
