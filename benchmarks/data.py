@@ -116,8 +116,10 @@ def scaled_pcs(name):
     sc.pp.normalize_total(adata)
     sc.pp.log1p(adata)
     sc.pp.highly_variable_genes(adata, n_top_genes=2000, subset=True)
-    scaled = sc.pp.scale(adata.X.toarray(), max_value=10)
-    return sc.pp.pca(scaled, n_comps=50, random_state=0), adata.obs["cell_type"].cat.codes.to_numpy()
+    adata.X = adata.X.toarray()
+    sc.pp.scale(adata, max_value=10)
+    sc.pp.pca(adata, n_comps=50, random_state=0)
+    return adata.obsm["X_pca"], adata.obs["cell_type"].cat.codes.to_numpy()
 
 
 def pixels(name):

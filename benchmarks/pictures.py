@@ -33,22 +33,24 @@ def overview():
 
 def earth():
     adata = scgeom.datasets.earth(N)
-    figure, axes = plt.subplots(2, 2, figsize=(11.5, 9), dpi=90, layout="compressed")
+    figure, axes = plt.subplots(2, 2, figsize=(11.5, 8), dpi=90, layout="compressed")
+    plain = {"caption": False, "frameon": False, "show": False}
     for (method, options), top, bottom in zip(METHODS.items(), *axes):
         tl.geom_ae(adata, key_added=method, progress=False, **options)
         labels = {"title": f"{method} autoencoder", "legend_loc": "right margin" if top is axes[0, -1] else None}
-        pl.indicatrices(adata, method, color="continent", caption=False, ax=top, show=False, **labels)
-        pl.det_heatmap(adata, method, ax=bottom, show=False)
+        pl.indicatrices(adata, method, color="continent", ax=top, **labels, **plain)
+        pl.det_heatmap(adata, method, ax=bottom, **plain)
     return figure
 
 
 def questions():
     tl.umap_torch(adata := prepared("paul"), progress=False)
+    adata.obs_names = [f"{kind} cell {row}" for row, kind in enumerate(adata.obs["cell_type"])]  # for the path's key
     ends = [(adata.obs["cell_type"] == name).to_numpy() for name in ("2Ery", "16Neu")]
     path = tl.geodesic(adata, *ends, basis="umap")
     gene = scgeom.get.changing_genes(adata, path, "umap").index[0]
-    figure, axes = plt.subplots(1, 3, figsize=(14, 4.4), dpi=90, layout="compressed")
-    options = {"size": 10, "show": False}
+    figure, axes = plt.subplots(1, 3, figsize=(14, 4.4), dpi=90, sharex=True, sharey=True, layout="compressed")
+    options = {"size": 10, "frameon": False, "show": False}
     pl.geodesic(adata, "umap", path=path, color="cell_type", legend_loc=None, title="geodesic", ax=axes[0], **options)
     pl.gene_gradient(adata, "umap", gene=gene, ax=axes[1], **options)
     pl.grid(adata, "umap", title="grid", ax=axes[2], **options)
