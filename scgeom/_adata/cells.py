@@ -1,4 +1,4 @@
-"""How a cell is named."""
+"""Finding the cell that a name, a position, a group or a mask refers to."""
 
 from numbers import Integral
 from typing import Any
@@ -10,9 +10,11 @@ from pandas.api.types import is_list_like
 from ..ops.validation.checks import check_count
 from .options import obs_column, unknown
 
+MEDOID_SAMPLE = 500  # a group's central cell is found among at most this many, since all their pairs are measured
+
 
 def find_cell(adata: AnnData, z: np.ndarray, which: Any, groupby: str | None) -> int:
-    """The position of a cell, or of the cell in the thick of a group or a mask."""
+    """The position of a cell, or of the most central cell of a group or a mask."""
     if np.ndim(which):
         members = np.asarray(which)
         if members.dtype != bool or members.shape != (adata.n_obs,) or not members.any():
@@ -22,13 +24,13 @@ def find_cell(adata: AnnData, z: np.ndarray, which: Any, groupby: str | None) ->
     else:
         members = _named(adata, which, groupby)
     rows = np.flatnonzero(members)
-    rows = rows[:: -(-len(rows) // 500)]
+    rows = rows[:: -(-len(rows) // MEDOID_SAMPLE)]
     # The median distance ignores a smaller part of the group on another island.
     return int(rows[np.median(np.linalg.norm(z[rows, None] - z[rows], axis=2), axis=1).argmin()])
 
 
 def as_stops(via: Any) -> list[Any]:
-    """None, one way to name a cell, or a sequence of them, as a list. A sequence of booleans is one mask."""
+    """`via` as a list of cells or groups. A sequence of booleans is a single mask."""
     if via is None:
         return []
     if not is_list_like(via):

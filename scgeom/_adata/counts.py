@@ -1,4 +1,4 @@
-"""Finding the counts for a recipe, and keeping them safe."""
+"""Finding the counts for a recipe, and making sure that they are never overwritten."""
 
 from typing import Any, NamedTuple
 
@@ -55,11 +55,11 @@ def read_counts(adata: AnnData, layer: str | None, batch_key: str | None, mask_v
     if not summary.library_sizes.any():
         raise ValueError(f"{name} has no counts at all. Check the input, or pass layer=.")
     if named_as_transposed(adata.obs_names, adata.var_names):
-        warn(f"{name} seems transposed: its columns are named as cells are. If so, use adata.T.")
+        warn(f"{name} seems transposed: its column names look like those of cells. If so, use adata.T.")
     if kind != "counts" and (share := values.share_logged_among_counts):
         warn(
-            f"About {share:.0%} of the cells in {name} hold logged values among the others' counts, so they will lie "
-            "apart. scgeom.tl.artefacts(adata) names them and gives the fix."
+            f"About {share:.0%} of the cells in {name} hold logged values among the others' counts, so they will form "
+            "their own cluster. scgeom.tl.artefacts(adata) names them and gives the fix."
         )
     return Counts(x, counted, summary, mask[counted])
 
@@ -132,7 +132,7 @@ def log_base(adata: AnnData) -> float:
         return 2
     base = float(adata.uns.get("log1p", {}).get("base") or np.e)
     if base != 2:
-        logger.warning(f"Taking logs to the base {base:.3g}, which scanpy reads for the logs in adata.raw too.")
+        logger.warning(f"Taking logs to the base {base:.3g}, as in adata.raw, since scanpy assumes one base for both.")
     return base
 
 

@@ -16,10 +16,10 @@ from ..preprocessing.history import UNKNOWN
 from .options import obs_column
 from .writer import own_columns
 
-MOST_LEVELS = 200
-CELLS_PER_LEVEL = 5  # with fewer, a column names cells and not groups
-MOST_NUMBERED_LEVELS = 20  # so few whole numbers may be batches, and more are likelier a measurement
-# What scanpy, Seurat and Signac call these.
+MAX_LEVELS = 200  # a column with more categories is not used as a covariate by default
+CELLS_PER_LEVEL = 5  # with fewer on average, a column identifies single cells rather than groups
+MAX_INTEGER_LEVELS = 20  # up to this many distinct integers may number batches; more suggest a measurement
+# The names of these columns in scanpy, Seurat and Signac.
 QC_COLUMNS = {
     DEPTH: ("total_counts", "n_counts", "nCount_RNA", "nCount_ATAC", "nCount_peaks"),
     DETECTED: ("n_genes_by_counts", "n_genes", "nFeature_RNA"),
@@ -28,15 +28,15 @@ QC_COLUMNS = {
 SAMPLE_NAME = re.compile(
     r"(?i)batch|sample|donor|patient|subject|condition|treatment|data_?set|study|library|orig.ident|replicate"
 )
-# Types crossed with samples look just like samples crossed with types, so only the name can tell them apart.
+# The values of a column cannot show whether it holds cell types or samples, so its name has to decide.
 LABEL_NAME = re.compile(
     r"(?i)(^|[^a-z]|cell|sub)(type|class|state)|cluster|leiden|louvain|_res\.|annot|lineage|ontology|predicted|"
     r"(bulk|cell)_label|phase|doublet"
 )
 
 
-def fullest_counts(matrices: Iterable[Expression | None]) -> Counts | None:
-    """Of the matrix with the most genes whose counts can be read off; failing that, of any that shows its zeros."""
+def most_complete_counts(matrices: Iterable[Expression | None]) -> Counts | None:
+    """The counts of the matrix with the most genes that allows recovering them, or else of one that keeps its zeros."""
     fallback = None
     for matrix in sorted(filter(None, matrices), key=lambda matrix: -len(matrix.genes)):
         if matrix.is_sequencing and matrix.history is not None:
@@ -48,7 +48,7 @@ def fullest_counts(matrices: Iterable[Expression | None]) -> Counts | None:
 
 
 def measured_covariates(adata: AnnData, counts: Counts | None) -> pd.DataFrame:
-    """Those that the counts give. Where their genes are gone, a column of quality control stands in."""
+    """The covariates computed from the counts. A quality-control column in `obs` replaces any that cannot be."""
     table = pd.DataFrame(index=range(adata.n_obs)) if counts is None else counts.covariates(_score)
     for name, candidates in QC_COLUMNS.items():
         for column in adata.obs.select_dtypes("number").columns.intersection(candidates)[:1]:
@@ -81,7 +81,7 @@ def as_covariate(column: pd.Series) -> pd.Series:
 
 def usable_columns(adata: AnnData) -> pd.DataFrame:
     """The user's `obs` columns that vary, apart from those that name single cells."""
-    own, most = set(own_columns(adata)), min(MOST_LEVELS, max(2, adata.n_obs // CELLS_PER_LEVEL))
+    own, most = set(own_columns(adata)), min(MAX_LEVELS, max(2, adata.n_obs // CELLS_PER_LEVEL))
     columns = {str(name): as_covariate(column) for name, column in adata.obs.items() if name not in own}
     kept = {
         name: column
@@ -92,12 +92,12 @@ def usable_columns(adata: AnnData) -> pd.DataFrame:
 
 
 def possible_samples(adata: AnnData, batch_key: str | None) -> dict[str, Samples]:
-    """The columns that may name samples. `batch_key` goes before all others."""
+    """The columns that may name samples. `batch_key` takes precedence over all others."""
     found = {}
     for name, column in usable_columns(adata).items():
         named = SAMPLE_NAME.search(name) is not None
-        numbered = column.dtype == float and (named or column.nunique() <= MOST_NUMBERED_LEVELS)
-        if numbered and column.nunique() <= MOST_LEVELS and (column.dropna().round() == column.dropna()).all():
+        numbered = column.dtype == float and (named or column.nunique() <= MAX_INTEGER_LEVELS)
+        if numbered and column.nunique() <= MAX_LEVELS and (column.dropna().round() == column.dropna()).all():
             column = column.astype("category")
         if column.dtype != float and not LABEL_NAME.search(name) and name in adata.obs:
             found[name] = Samples(column.cat.codes.to_numpy(dtype=int), named and batch_key is None)

@@ -16,7 +16,7 @@ from .source import Source, columns
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """For each cell, a hash of its row of the input beside its row of the result.
+    """For each cell, a hash of its row of the input, paired with its row of the result.
 
     Pairs are looked up in any order, so cells may be dropped, reordered or renamed. Any changed value is noticed.
     """
@@ -35,7 +35,7 @@ class Fingerprint:
         return cls(source, _short_hashes(x), results, features)
 
     def read_input(self, adata: AnnData) -> Matrix | None:
-        """The present input, with its genes in the order of then. None if it, or some of its genes, are gone."""
+        """The current input, with its genes in the recorded order. None if it, or some of its genes, are gone."""
         whole = self.source.whole
         if not whole.exists_in(adata):
             return None

@@ -14,11 +14,12 @@ from .fingerprint import Fingerprint
 from .keys import GEOMETRY_COLUMNS, STORE, key_of, read_coordinates
 from .source import Source
 
+CHECKED_CELLS = 256  # the stored residuals are recomputed for this many cells
 AUTHORS = {"curvature": "curvature", "geodesic": "geodesic", "novelty": "ingest", "recall": "quality"}
 
 
 def unlisted_slots(adata: AnnData) -> Iterator[tuple[str, str, str, str]]:
-    """What scgeom evidently wrote in an AnnData without a list: each slot's part and name, its step and its map.
+    """Infer which slots scgeom wrote, if the list of them is missing. Yields the part, name, step and map of each.
 
     The list is also missing after `anndata.concat`.
     """
@@ -38,7 +39,7 @@ def unlisted_slots(adata: AnnData) -> Iterator[tuple[str, str, str, str]]:
 
 
 def upgrade_map(adata: AnnData, slot: str, record: Mapping[str, Any]) -> dict[str, Any]:
-    """The record in format 2. Its fingerprint is that of the present data, as far as the old record bears it out."""
+    """The record in format 2. Its fingerprint is that of the present data, if the old record is consistent with it."""
     source, z = Source.from_record(record["input"]), read_coordinates(adata, slot, allow_nan=True)
     decoder = Decoder.from_arrays(record["decoder"]) if "decoder" in record else None
     fingerprint = Fingerprint(source, np.zeros(len(z), np.uint32), z, None)
@@ -63,8 +64,8 @@ def upgrade_map(adata: AnnData, slot: str, record: Mapping[str, Any]) -> dict[st
 def _residuals_match(adata: AnnData, key: str, decoder: Decoder, x: Matrix, z: np.ndarray) -> bool:
     if (x.shape[1], z.shape[1]) != (decoder.n_features, decoder.n_components) or f"{key}_residual" not in adata.obs:
         return False
-    rows = spread_rows(len(z), 256)
+    rows = spread_rows(len(z), CHECKED_CELLS)
     cells = to_numpy(take_rows(x, rows), np.float64)
     residual = np.linalg.norm(cells - decoder.inverse_transform(np.nan_to_num(z[rows])), axis=1)
-    slack = 1e-3 * (residual + decoder.frame.scale) + 1e-6 * np.linalg.norm(cells, axis=1)
-    return bool((np.abs(residual - adata.obs[f"{key}_residual"].to_numpy()[rows]) <= slack).all())
+    tolerance = 1e-3 * (residual + decoder.frame.scale) + 1e-6 * np.linalg.norm(cells, axis=1)
+    return bool((np.abs(residual - adata.obs[f"{key}_residual"].to_numpy()[rows]) <= tolerance).all())

@@ -1,4 +1,4 @@
-"""Genes on a map: through the PCA where that can be shown to hold, and otherwise fitted."""
+"""Gene expression on a map: from the decoder and the PCA loadings if those are valid, and else by regression."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,7 +16,8 @@ from .options import unknown
 from .source import Source, classified, columns, expression, obsm_matrix
 from .steps import stored_pca
 
-FITTED_CELLS = 15_000
+FITTED_CELLS = 15_000  # genes are regressed on at most this many cells
+MAX_IDENTITY_GENES = 2000  # a decoder of genes gets an identity matrix as loadings, whose memory is quadratic
 
 
 class Genes(NamedTuple):
@@ -71,9 +72,13 @@ def observed_genes(
 
 
 def _loadings(adata: AnnData, stored: StoredMap, layer: str | None) -> np.ndarray:
-    """From the decoder's output to the genes; no columns if there is no such way."""
+    """The matrix that takes the decoder's output to the genes. It has no columns if none is known."""
     source, width, features = stored.source, stored.decoder.n_features, stored.fingerprint.features
-    if source == Source(layer=layer) and adata.n_vars == width <= 2000 and stored.unchanged_input(adata) is not None:
+    if (
+        source == Source(layer=layer)
+        and adata.n_vars == width <= MAX_IDENTITY_GENES
+        and stored.unchanged_input(adata) is not None
+    ):
         position = np.arange(width) if features is None else match_names(adata.var_names, features)
         return np.eye(width)[position if position.min() >= 0 else slice(None)]
     if source.use_rep == "X_pca" and stored.unchanged_input(adata) is not None:
@@ -92,7 +97,7 @@ def gene_names(var: pd.DataFrame, gene_symbols: str | None) -> pd.Index:
 
 
 def symbol_hint(var: pd.DataFrame, gene: str) -> str:
-    """Advice for a gene that is no row's name, but stands in a column of symbols."""
+    """Advice for a gene that is not in `var_names`, but is in a column of symbols."""
     found = [column for column in var.select_dtypes(["category", "object", "string"]) if var[column].isin([gene]).any()]
     return f' It is in var["{found[0]}"]: pass gene_symbols="{found[0]}".' if found else ""
 

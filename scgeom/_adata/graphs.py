@@ -22,9 +22,9 @@ PLAIN_PARAMS = {"n_neighbors", "method", "random_state", "metric", "use_rep", "l
 
 
 class GraphFault(NamedTuple):
-    """Why a graph no longer describes the data. It is `replaceable` if a fresh kNN graph would be its like."""
+    """Why a graph no longer describes the data. It is `replaceable` if scgeom can build the same kind of graph."""
 
-    cut: bool = False
+    cells_dropped: bool = False
     input_changed: bool = False
     replaceable: bool = True
 
@@ -93,7 +93,7 @@ def graph_source(adata: AnnData, neighbors_key: str | None = None) -> Source | N
     usual = scanpy_source(adata, params)
     if params.get("use_rep") or params.get("layer") or (measured := _measured(adata, entry)) is None:
         return usual
-    # Beside X_pca, another entry that fits may be its copy from before a correction, which is no longer the data.
+    # If X_pca exists, another entry that fits the distances may be an outdated copy of it from before a correction.
     others = [] if "X_pca" in adata.obsm else [Source(key) for key, values in adata.obsm.items() if _is_numeric(values)]
     for source in (usual, Source(), *others):
         wide_enough = source.exists_in(adata) and source.whole.read(adata).shape[1] >= (source.n_pcs or 1)
@@ -110,30 +110,30 @@ def read_graph(adata: AnnData, neighbors_key: str | None, source: Source, x: Mat
             raise KeyError(unknown("obsp entry", name, adata.obsp))
         return None
     fault = graph_fault(adata, neighbors_key, source, x)
-    if not (fault.cut or fault.input_changed):
+    if not (fault.cells_dropped or fault.input_changed):
         return adata.obsp[name]
-    cause = "Cells were dropped" if fault.cut else f"{source} has changed"
+    cause = "Cells were dropped" if fault.cells_dropped else f"{source} has changed"
     if fault.replaceable:
         logger.warning(f"{cause} since the neighbour graph was built: building a fresh one for this map.")
         return None
-    if fault.cut:
+    if fault.cells_dropped:
         logger.warning("The neighbour graph is laid out as it is. If cells were dropped since, build it again.")
     else:
         warn(
-            f"{cause} since the neighbour graph was built. scgeom cannot build its like, so it is laid out as it is; "
-            "build it again with the tool that made it."
+            f"{cause} since the neighbour graph was built. scgeom cannot rebuild this kind of graph, so it is laid "
+            "out as it is; build it again with the tool that made it."
         )
     return adata.obsp[name]
 
 
 def graph_fault(adata: AnnData, neighbors_key: str | None, source: Source, x: Matrix) -> GraphFault:
-    """Our own graphs have a fingerprint. For those of other tools, the stored distances serve as one."""
+    """Check a graph against the data: by its fingerprint if scgeom built it, and else by its stored distances."""
     entry = graph_entry(adata, neighbors_key)
     distances = _distances(adata, entry)
     if RECORD in entry:
         fingerprint = Fingerprint.from_record(source, entry[RECORD]["fingerprint"])
         if adata.n_obs != len(fingerprint.inputs):
-            return GraphFault(cut=True)
+            return GraphFault(cells_dropped=True)
         edges = None if distances is None else longest_edges(distances)
         if edges is None or fingerprint.has_results(edges):
             present = fingerprint.read_input(adata)
@@ -146,7 +146,7 @@ def graph_fault(adata: AnnData, neighbors_key: str | None, source: Source, x: Ma
         # Another tool's distances, as over several modalities, need not be those of any one matrix.
         return GraphFault(input_changed=as_scanpy or "use_rep" in plain(params), replaceable=as_scanpy and ours)
     if short_rows(measured[0], int(np.ravel(params["n_neighbors"])[0]), x):
-        return GraphFault(cut=True, replaceable=not ours or joins_the_nearest(*measured, x))
+        return GraphFault(cells_dropped=True, replaceable=not ours or joins_the_nearest(*measured, x))
     return GraphFault()
 
 

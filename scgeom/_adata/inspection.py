@@ -23,7 +23,8 @@ FINDINGS = "scgeom_artefacts"
 EVIDENCE = "scgeom_artefacts_evidence"
 FLAG = "artefact_"
 CHECKED = "checked"
-FEWEST_GENES = 200  # beside which a name like an antibody's is one; fewer may all be the markers of a cytometry panel
+# Antibodies are recognised by name only among at least this many genes. Fewer features may be a cytometry panel.
+MIN_GENES = 200
 
 
 def _examined(adata: AnnData, name: str, x: Matrix, owner: Any, gene_symbols: str | None) -> Expression:
@@ -34,7 +35,7 @@ def _examined(adata: AnnData, name: str, x: Matrix, owner: Any, gene_symbols: st
     selected = var["highly_variable"].to_numpy(dtype=bool) if "highly_variable" in var else None
     selected = selected if selected is not None and selected.any() else None
     symbols, genes = _symbols(var, gene_symbols), is_gene(owner)
-    if genes.all() and (named_as_genes := ~matching(ANTIBODY, symbols)).sum() >= max(FEWEST_GENES, len(var) / 2):
+    if genes.all() and (named_as_genes := ~matching(ANTIBODY, symbols)).sum() >= max(MIN_GENES, len(var) / 2):
         genes = named_as_genes
     scaling = classified(x, var).noted_scaling
     return Expression(x, scaling, name=name, genes=list(var.index), symbols=symbols, is_gene=genes, selected=selected)
@@ -64,7 +65,7 @@ def read_expression(
 
 
 def read_all_genes(adata: AnnData, gene_symbols: str | None = None) -> Expression | None:
-    """`raw`, if it has genes that were cut from `adata`, and no missing values."""
+    """`raw`, if it has genes that were removed from `adata`, and no missing values."""
     if adata.raw is None or adata.raw.n_vars <= adata.n_vars:
         return None
     try:
@@ -74,8 +75,10 @@ def read_all_genes(adata: AnnData, gene_symbols: str | None = None) -> Expressio
 
 
 def counts_layer(adata: AnnData) -> str | None:
-    """The layer named "counts" if some of its cells hold any, else the first of whole numbers that is not a part of
-    the counts."""
+    """The layer "counts" if any of its cells hold counts, else the first other layer of complete counts.
+
+    Spliced, unspliced and ambiguous counts, and the backups that a fix makes, are skipped.
+    """
     for name in sorted(layer_names(adata), key=lambda name: (name != "counts", "count" not in name.lower())):
         values = classified(expression(adata, name))
         kind = values.kind
@@ -130,7 +133,7 @@ def covariate_column(adata: AnnData, name: str) -> str:
 def write_findings(
     adata: AnnData, table: pd.DataFrame, findings: Sequence[Finding], evidence: Mapping[str, Any]
 ) -> None:
-    """Flags of the last examination go, so that a mended fault leaves none."""
+    """The `obs` flags of the previous run are dropped, so that a fixed problem leaves none behind."""
     drop_columns(adata, "artefacts")
     flags: dict[str, np.ndarray] = {}
     for finding in findings:

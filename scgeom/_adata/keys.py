@@ -56,13 +56,13 @@ def claim_slot(adata: AnnData, default: str, key_added: str | None, source: Sour
     width = adata.obsm[slot].shape[-1] if slot in adata.obsm else 0
     if width > 3 and key_of(slot) not in adata.uns.get(STORE, {}):
         raise ValueError(
-            f'obsm["{slot}"] has {width} columns, so it is no map, and would be lost. Pass another key_added.'
+            f'obsm["{slot}"] has {width} columns, so it is not a map, and would be lost. Pass another key_added.'
         )
     return slot
 
 
 def claim_uns(adata: AnnData, key: str) -> None:
-    """As in scanpy, a map's parameters go to `uns[key]`, which must not cost the user anything else."""
+    """As in scanpy, a map's parameters go to `uns[key]`, which must not hold anything else."""
     taken = adata.uns.get(key, {})
     if key.startswith(STORE) or not isinstance(taken, Mapping) or not set(taken) <= {"params", "kl_divergence"}:
         raise ValueError(f'uns["{key}"] holds something else, which would be lost. Pass another key_added.')

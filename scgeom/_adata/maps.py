@@ -1,4 +1,4 @@
-"""Writing a map with its geometry, and reading it back only while it is still true."""
+"""Writing a map with its geometry, and reading it back only while it is still valid."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ from .source import Source
 from .writer import claim, drop_columns, put
 
 FORMAT_VERSION = 2
-CHECKED_CELLS = 256
+CHECKED_CELLS = 256  # the stored geometry is recomputed for this many cells whenever it is read
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def replace_map(adata: AnnData, slot: str, z: np.ndarray, by: str) -> None:
 
 
 def read_record(adata: AnnData, slot: str) -> Mapping[str, Any] | None:
-    """What scgeom stored about a map, if anything, in today's format."""
+    """What scgeom stored about a map, if anything, in the current format."""
     key, store = key_of(slot), adata.uns.get(STORE, {})
     with reading(key):
         record = store.get(key)
@@ -105,7 +105,7 @@ def read_fingerprint(record: Mapping[str, Any]) -> Fingerprint:
 
 
 def input_changed(adata: AnnData, fingerprint: Fingerprint, z: np.ndarray) -> bool:
-    """A deleted input changes nothing, and X may be on disk or cut to a few genes for plotting."""
+    """Whether the input's values have changed. A deleted input, a backed X, or a subset of genes does not count."""
     if adata.isbacked and fingerprint.source.whole == Source():
         return False
     x = fingerprint.read_input(adata)
@@ -188,7 +188,9 @@ def read_map(adata: AnnData, basis: str, *, check_input: bool = True) -> StoredM
     columns = {column: adata.obs[f"{key}_{column}"].to_numpy(dtype=np.float32) for column in GEOMETRY_COLUMNS}
     stored = StoredMap(slot, z, record, decoder, summary, read_fingerprint(record), columns)
     if not (stored.fingerprint.has_results(z) and _columns_match(stored)):
-        raise ValueError(f'The geometry of "{basis}" is stale: obsm["{slot}"] has changed since its fit. {refresh}')
+        raise ValueError(
+            f'The geometry of "{basis}" is stale: obsm["{slot}"] has changed since it was fitted. {refresh}'
+        )
     if check_input and stored.input_changed(adata):
         warn(changed_input_message(stored.source, slot))
     return stored

@@ -15,7 +15,7 @@ def is_mudata(value: Any) -> bool:
 
 
 def call_on_joint_slots(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    """Call a tool with an AnnData for each MuData, and hand the first argument what the tool wrote."""
+    """Call a tool with an AnnData for each MuData, and copy what the tool wrote to the first argument."""
     given = {id(value): value for value in (*args, *keywords.values()) if is_mudata(value)}
     joint = {key: _joint(mdata) for key, mdata in given.items()}
     first = id(args[0] if args else keywords["adata"])
@@ -61,7 +61,7 @@ def _write_back(mdata: Any, before: dict[str, dict[str, Any]], after: dict[str, 
     if mdata.is_view:
         if all(slot == "uns" for slot, _ in dropped + written):
             return mdata  # a plot's palette is not worth a copy of all modalities
-        mdata.uns = dict(mdata.uns)  # setting a slot makes a view an object of its own
+        mdata.uns = dict(mdata.uns)  # setting a slot turns a view into an actual MuData
     for slot, key in dropped:
         del getattr(mdata, slot)[key]
     for slot, key in written:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
+from copy import deepcopy
 from difflib import get_close_matches
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
@@ -11,6 +12,7 @@ from anndata import AnnData
 from ..ops.runtime.docstrings import explained
 from ..ops.runtime.entry import public_call
 from ..ops.runtime.report import listing
+from ..ops.validation.checks import make_rng
 from .multimodal import call_on_joint_slots, is_mudata
 
 P = ParamSpec("P")
@@ -31,8 +33,18 @@ def check_keywords(function: str, given: Collection[str], known: Collection[str]
             raise TypeError(f"{function}: {unknown('keyword', name, known)}")
 
 
+def _check_seed(random_state: Any) -> None:
+    """Reject an invalid seed even in a call that draws no random numbers. A generator is not advanced."""
+    try:
+        make_rng(deepcopy(random_state))
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            f"random_state must be a non-negative integer, a NumPy generator or None, not {random_state!r}."
+        ) from error
+
+
 def tool(function: Callable[P, R]) -> Callable[P, R]:
-    """Make a public function of one that takes an AnnData.
+    """Decorate a public function whose first argument is an AnnData.
 
     It accepts a MuData and scanpy 1.13's `use=`, `out=` and `rng=`, and answers a misspelt keyword with the list of
     real ones. A function with `**kwargs` checks those itself. Its help gets the shared keywords that it leaves out.
@@ -53,6 +65,8 @@ def tool(function: Callable[P, R]) -> Callable[P, R]:
             keywords[name] = value
         if not takes_any:
             check_keywords(function.__name__, keywords, known)
+        if "random_state" in keywords:
+            _check_seed(keywords["random_state"])
         adata = args[0] if args else keywords.get("adata")
         if not (isinstance(adata, AnnData) or is_mudata(adata)):
             raise TypeError(
@@ -85,7 +99,7 @@ def _translate(alias: str, value: Any, known: Collection[str]) -> tuple[str, Any
 
 
 def writable(adata: AnnData, *, copy: bool) -> AnnData:
-    """The object to write a finished result to. A view becomes an object of its own, as in scanpy."""
+    """The object to write a finished result to. A view is turned into an actual AnnData, as in scanpy."""
     if copy:
         return adata.to_memory(copy=True) if adata.isbacked else adata.copy()
     if adata.is_view:
@@ -108,7 +122,7 @@ def obs_column(adata: AnnData, name: str) -> Any:
 def obs_groups(adata: AnnData, name: str) -> Any:
     column = obs_column(adata, name)
     if column.dtype.kind == "f" and (column.dropna() % 1).any():
-        raise TypeError(f'obs["{name}"] holds measurements, not groups. Bin it first, as with pandas.cut.')
+        raise TypeError(f'obs["{name}"] holds continuous values, not groups. Bin it first, as with pandas.cut.')
     return column
 
 

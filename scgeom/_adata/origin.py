@@ -27,7 +27,7 @@ from .representation import Representation, choose
 from .source import Source, scanpy_source
 from .writer import drop_columns
 
-MOVED_ONLY = 0.01  # the share of a map's variance that a flip, turn or rescaling may leave unexplained
+MAX_AFFINE_RESIDUAL = 0.01  # the share of a map's variance that a flip, rotation or rescaling may leave unexplained
 
 
 def current_record(adata: AnnData, slot: str, *, strict: bool = False) -> Mapping[str, Any] | None:
@@ -82,14 +82,14 @@ def recorded_source(adata: AnnData, slot: str) -> Source | None:
 
 
 def _was_only_moved(adata: AnnData, slot: str, fingerprint: Fingerprint) -> bool:
-    """Whether the map is the recorded one, but flipped, turned, shifted or rescaled."""
+    """Whether the map is the recorded one, but flipped, rotated, shifted or rescaled."""
     x = fingerprint.read_input(adata)
     before = None if x is None else fingerprint.earlier_results(x)
     if before is None:
         return False
     before, now = (z - z.mean(0, dtype=np.float64) for z in (before, read_coordinates(adata, slot)))
     left = now - before @ np.linalg.lstsq(before, now, rcond=None)[0]
-    return bool(np.square(left).sum() < MOVED_ONLY * np.square(now).sum())
+    return bool(np.square(left).sum() < MAX_AFFINE_RESIDUAL * np.square(now).sum())
 
 
 def shared_source(adata: AnnData, slots: list[str]) -> Source | None:
@@ -126,7 +126,7 @@ def read_origin(adata: AnnData, slot: str, use_rep: str | None) -> tuple[Represe
     if use_rep not in (None, source.use_rep) and use_rep in adata.obsm:
         raise ValueError(f'The map was made from {source}, not "{use_rep}". Make it again with that use_rep.')
     if x is None:
-        raise KeyError(f"The map was made from {source}, which the reference no longer has whole. Make the map again.")
+        raise KeyError(f"The map was made from {source}, which is gone or incomplete in the reference. Make it again.")
     if not fingerprint.matches(x, read_coordinates(adata, slot)):
         raise ValueError(changed_input_message(source, slot))
     return Representation(by_rows(x), source), record

@@ -14,9 +14,9 @@ from .representation import Representation
 from .source import Source, layer_names
 from .steps import Expression, Origin, read_steps, recorded_scaling, shared_scaling
 
-SHARED = "Put both data sets in one space, as with scVI or Harmony, map that, and pass it with use_rep=."
+SHARED_SPACE_ADVICE = "Put both data sets in one space, as with scVI or Harmony, map that, and pass it with use_rep=."
 FEW_FEATURES = 200  # cytometry has fewer; in wider data, negative values come from a step that was fitted to the cells
-FEW_CELLS = 50  # fewer show too little to tell scaled values from counts that are not whole
+FEW_CELLS = 50  # with fewer cells, scaled values cannot be distinguished from fractional counts
 
 
 def read_query(
@@ -27,7 +27,7 @@ def read_query(
     use_rep: str | None,
     layer: str | None,
 ) -> tuple[Alike, SharedGenes | None]:
-    """The cells of `adata` beside the reference's `data`, and the counts of both if those are at hand.
+    """The cells of `adata` in the same space as the reference's `data`, and the counts of both if available.
 
     `features` names the columns of `data`, if they are genes.
     """
@@ -45,12 +45,13 @@ def read_query(
         alike = prepare_alike(origin.steps, new, old, data.matrix)
     elif source.use_rep == "X_pca":
         raise ValueError(
-            f'The reference\'s X and varm["PCs"] do not reproduce its X_pca, so new cells cannot follow. {SHARED}'
+            f'The reference\'s X and varm["PCs"] do not reproduce its X_pca, so new cells cannot be projected. '
+            f"{SHARED_SPACE_ADVICE}"
         )
     else:
         raise ValueError(
             f"The map was made from {source}, which scgeom cannot compute for new cells. If they are like some batch "
-            f"of the reference, pass uncorrected=True, which matches them in its X_pca. If not: {SHARED}"
+            f"of the reference, pass uncorrected=True, which matches them in its X_pca. If not: {SHARED_SPACE_ADVICE}"
         )
     check_finite(alike.embedded, "The query", adata.obs_names)
     if (found := alike.embedded.shape[1]) != (wanted := data.matrix.shape[1]):
@@ -116,7 +117,7 @@ def _query_cells(adata: AnnData, reference: AnnData, layer: str | None, origin: 
     negative = values.unscaled is None
     if values.kind == "logged" or (values.kind == "scaled" and (adata.n_obs >= FEW_CELLS or negative)):
         raise ValueError(
-            f"{name} holds {values.kind} values, from which its counts cannot be read. Pass its counts with layer=; "
+            f"{name} holds {values.kind} values, from which counts cannot be recovered. Pass them with layer=; "
             f"the layers are {layer_names(adata)}."
         )
     return found.cells(None)
@@ -131,15 +132,15 @@ def _check_same_treatment(query: Expression, origin: Origin) -> None:
     if query.scaling is not None and scaling is not None:
         position = match_names(query.features, origin.steps.features)
         if np.allclose(query.scaling.scale[position >= 0], scaling.scale[position[position >= 0]]):
-            return  # both were cut from one data set
+            return  # both are subsets of one data set
     if theirs.unscaled is None and (origin.steps.pca is not None or query.values.unscaled is not None):
         raise ValueError(
             f"The reference's {origin.source} has been through a step that was fitted to its own cells, such as "
             "sc.pp.regress_out, ComBat or Pearson residuals, which cannot be repeated on new ones. Make its PCA and "
-            f"map without that step, as scgeom.pp.recipe_pbmc does from counts. Or: {SHARED}"
+            f"map without that step, as scgeom.pp.recipe_pbmc does from counts. Or: {SHARED_SPACE_ADVICE}"
         )
     if theirs.unscaled is not None and query.values.sample.shape[0] >= FEW_CELLS and theirs.kind != query.values.kind:
         raise ValueError(
             f"The reference's {origin.source} holds {theirs.kind} values, and the query {query.values.kind} ones. "
-            "Process both alike, or make the reference with scgeom.pp.recipe_pbmc and pass counts."
+            "Process both in the same way, or make the reference with scgeom.pp.recipe_pbmc and pass counts."
         )

@@ -1,4 +1,4 @@
-"""Noticing that a representation was made from scaled genes, and saying so once."""
+"""Detecting that a representation was made from scaled genes, and warning about it once."""
 
 from weakref import WeakValueDictionary
 
@@ -14,7 +14,7 @@ from .source import Source, classified, expression, layer_names, obsm_matrix
 from .steps import STANDARDIZE, stored_pca
 
 UNSCALED = "X_unscaled"
-_told: WeakValueDictionary[int, AnnData] = WeakValueDictionary()
+_already_warned: WeakValueDictionary[int, AnnData] = WeakValueDictionary()
 
 
 def scaled_input(adata: AnnData, source: Source) -> Source | None:
@@ -38,13 +38,13 @@ def _is_scaled(adata: AnnData, layer: str | None) -> bool:
         return classified(x).kind == "scaled"
     if not isinstance(x, np.ndarray) or not (x[:10] < 0).any() or not np.isfinite(x[:10]).all():
         return False
-    # Without a record, as from Seurat: no gene varies more than 1, and clipping takes a little from rare ones.
+    # Without a record, as from Seurat: no gene has a variance above 1, and clipping lowers that of rare genes.
     variance = column_moments(x)[1]
     return bool(variance.max() < 1.05 and np.quantile(variance, 0.75) > 0.9)
 
 
 def unscaled_call(adata: AnnData, scaled: Source) -> str:
-    """Code that makes a PCA of the genes as they were, and has the tools use it."""
+    """Code that makes a PCA of the unscaled genes, and makes it the tools' default input."""
     chosen = 'adata.var["highly_variable"].to_numpy()' if "highly_variable" in adata.var else ":"
     if "counts" in adata.layers and classified(expression(adata, "counts")).is_counts and not adata.isbacked:
         return 'scgeom.pp.recipe_pbmc(adata, layer="counts"); scgeom.pp.neighbors(adata, use_rep="X_pca")'
@@ -64,9 +64,9 @@ def unscaled_call(adata: AnnData, scaled: Source) -> str:
 
 
 def mention_scaled_genes(adata: AnnData, source: Source) -> None:
-    """For the tools that draw or measure sizes. It is said once for each AnnData."""
-    if id(adata) not in _told and (scaled := scaled_input(adata, source)) is not None:
-        _told[id(adata)] = adata
+    """For the tools that draw or measure sizes. It warns once for each AnnData."""
+    if id(adata) not in _already_warned and (scaled := scaled_input(adata, source)) is not None:
+        _already_warned[id(adata)] = adata
         logger.warning(
             f"Sizes refer to {source}, where {SCALED_GENES}. To avoid that, run this and make the map again: "
             f"{unscaled_call(adata, scaled)}"

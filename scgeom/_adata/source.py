@@ -1,4 +1,4 @@
-"""Where a matrix lies in an AnnData, and reading it from there."""
+"""Where a matrix is stored in an AnnData, and reading it from there."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

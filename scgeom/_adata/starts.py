@@ -1,4 +1,4 @@
-"""What `init_pos` can name."""
+"""The initial positions that `init_pos` can name."""
 
 from typing import Any
 
@@ -11,9 +11,11 @@ from ..ops.arrays.matrix import to_numpy
 from .options import obs_column, unknown
 from .source import obsm_matrix
 
+PAGA_JITTER = 0.05  # the cells' scatter around their group's node, relative to the spacing of the nodes
+
 
 def read_start(adata: AnnData, init_pos: Any, n_components: int) -> Any:
-    """A start that the estimators know, or coordinates."""
+    """The name of an initialisation that the estimators know, or coordinates."""
     if not isinstance(init_pos, str):
         return init_pos
     if init_pos in adata.obsm:
@@ -37,4 +39,4 @@ def _paga_start(adata: AnnData, n_components: int) -> np.ndarray:
         )
     nodes = np.pad(nodes, ((0, 0), (0, n_components)))[:, :n_components]
     jitter = np.random.default_rng(0).standard_normal((adata.n_obs, n_components))
-    return nodes[groups.codes] + 0.05 * (np.ptp(nodes) or 1) / np.sqrt(len(nodes)) * jitter
+    return nodes[groups.codes] + PAGA_JITTER * (np.ptp(nodes) or 1) / np.sqrt(len(nodes)) * jitter

@@ -1,6 +1,6 @@
 """The record of the steps from counts to an embedded matrix.
 
-The recipe and `pp.standardize` write their own steps. Those that other tools took are read off the data.
+The recipe and `pp.standardize` write their own steps. Those of other tools are inferred from the data.
 """
 
 from collections.abc import Iterator, Mapping
@@ -27,7 +27,7 @@ STANDARDIZE = "scgeom_standardize"
 
 
 def record_recipe(adata: AnnData, layer: str | None, normalization: Normalization, pca: GenePCA) -> None:
-    """Whole in `uns`, so that it survives when genes are cut or reordered."""
+    """Everything is stored in `uns`, so that it survives when genes are dropped or reordered."""
     counted = np.arange(adata.n_vars) if normalization.counted is None else normalization.counted
     adata.uns[RECIPE] = {
         "format_version": RECIPE_VERSION,
@@ -74,7 +74,7 @@ def recorded_scaling(adata: AnnData, source: Source) -> Standardized | None:
 
 
 def shared_scaling(adata: AnnData, reference: AnnData, layer: str | None) -> Scaling | None:
-    """The reference's scaling, if the cells of `adata` had it too, before the two were parted."""
+    """The reference's scaling, if the cells of `adata` had it too, before the data set was split."""
     record = reference.uns.get(STANDARDIZE, {}).get(layer or "X", {})
     if "fingerprint" not in record:
         return None
@@ -86,7 +86,7 @@ def shared_scaling(adata: AnnData, reference: AnnData, layer: str | None) -> Sca
 
 
 class Expression(NamedTuple):
-    """X or a layer: the scaling that it has had, and the classifier's reading of what came before."""
+    """X or a layer: the scaling that it has had, and what kind of values it held before that."""
 
     x: Matrix
     features: pd.Index
@@ -107,13 +107,13 @@ class Expression(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """The `steps` to a matrix, the `cells` that they start from if those are at hand, and the slot that had them."""
+    """The `steps` to a matrix, the `cells` that they start from if available, and the slot that had them."""
 
     steps: Steps
     cells: Cells | None
     source: Source
     values: Classified | None = None
-    """Set if the first steps were read off these values, and not from a record."""
+    """Set if the first steps were inferred from these values, and not read from a record."""
     other_counts: bool = False
     """Whether the layer named "counts" holds other counts than those that the steps began with."""
 

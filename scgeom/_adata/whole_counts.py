@@ -14,7 +14,7 @@ from ..preprocessing.values import as_csr
 from .counts import holds_recipe_logs
 from .source import Source, available, classified, columns, expression, is_gene
 
-GOLDEN = (5**0.5 - 1) / 2  # its multiples spread most evenly between 0 and 1
+GOLDEN = (5**0.5 - 1) / 2  # the multiples of the golden ratio, modulo 1, are spread most evenly
 
 
 class WholeCounts(NamedTuple):
@@ -27,16 +27,16 @@ class WholeCounts(NamedTuple):
 
 def find_counts(adata: AnnData, layer: str | None) -> WholeCounts | None:
     """From `layer`, or else from the first of `layers["counts"]`, `X` and `raw` that holds counts."""
-    for name, matrix, holder in _places(adata, layer):
+    for name, matrix, owner in _places(adata, layer):
         check_size(matrix.shape, name)
-        genes = np.flatnonzero(is_gene(holder))
+        genes = np.flatnonzero(is_gene(owner))
         x = by_rows(columns(matrix, genes, len(genes)))
         check_finite(x, name, adata.obs_names)
         if classified(x).is_counts:
             whole = Mapped(x, _rounded, len(genes))
             totals = np.concatenate(list(map_blocks(lambda block, _: np.asarray(block.sum(1)).ravel(), whole)))
             if totals.any():
-                return WholeCounts(whole, totals, holder.var.iloc[genes], name)
+                return WholeCounts(whole, totals, owner.var.iloc[genes], name)
         if layer is not None:
             raise ValueError(f"{name} holds no counts. Pass the layer that does, or use_rep=. {available(adata)}")
     return None
@@ -56,7 +56,7 @@ def _places(adata: AnnData, layer: str | None) -> Iterator[tuple[str, Matrix, An
 
 
 def _rounded(block: Matrix) -> sparse.csr_matrix:
-    """Estimated counts go up or down by a threshold that differs by gene and cell, and is the same at every read."""
+    """Round fractional counts by a pseudo-random threshold for each gene and cell, which is the same at every read."""
     block = as_csr(block)
     values = block.data.clip(0)
     if (values != np.floor(values)).any():

@@ -1,6 +1,6 @@
 """The one writer of `obs`, `var` and `obsm`. It keeps a list of what it wrote, and never loses anything else.
 
-A slot is scgeom's while its values are among those written. Subsetting and saving keep that so; editing it does not.
+A slot counts as scgeom's while its values match the recorded hashes: after subsetting or saving, but not editing.
 """
 
 from collections.abc import Mapping
@@ -57,7 +57,7 @@ def put(adata: AnnData, part: Part, name: str, values: Any, by: str, *, of_map: 
     """Write a slot whose name is fixed. If it holds something of the user's, that moves to "{name}_old"."""
     slots, entries = getattr(adata, part), _entries(adata)
     if name in slots and author(adata, part, name) is None:
-        _set_aside(slots, part, name, values)
+        _back_up(slots, part, name, values)
     slots[name] = values
     entry = {"by": by, "map": of_map, "hashes": _hashes(slots[name])}
     # New dicts: subsets and shallow copies may share the old ones.
@@ -100,7 +100,7 @@ def _is_geometry_column(adata: AnnData, name: str) -> bool:
 
 
 def _hashes(values: Any) -> np.ndarray:
-    """Of each row. Labels repeat, so they are hashed with their cell's name, which shows any that the user edits."""
+    """A hash of each row. Labels repeat, so each is hashed with its cell's name, which reveals any edit."""
     if isinstance(values, pd.Series) and values.dtype.kind != "f":
         names = pd.util.hash_array(values.index.astype(str).to_numpy(object), categorize=False)
         codes, labels = pd.factorize(values, use_na_sentinel=False)
@@ -112,16 +112,16 @@ def _hashes(values: Any) -> np.ndarray:
     return row_hashes(values).astype(np.uint32)
 
 
-def _set_aside(slots: Any, part: Part, name: str, new: Any) -> None:
-    """Nothing moves if the same values are about to be written, or were set aside before."""
+def _back_up(slots: Any, part: Part, name: str, new: Any) -> None:
+    """Keep the user's values as "{name}_old", unless they equal the new ones or have such a backup already."""
     old = slots[name]
     hashes = _hashes(old)
     if np.array_equal(hashes, _hashes(new if part == "obsm" else pd.Series(new, index=old.index))):
         return
-    for aside in chain([f"{name}_old"], (f"{name}_old_{number}" for number in count(1))):
-        if aside not in slots:
-            logger.warning(f'The earlier {part}["{name}"] is kept as {part}["{aside}"].')
-            slots[aside] = old
+    for backup in chain([f"{name}_old"], (f"{name}_old_{number}" for number in count(1))):
+        if backup not in slots:
+            logger.warning(f'The earlier {part}["{name}"] is kept as {part}["{backup}"].')
+            slots[backup] = old
             return
-        if np.array_equal(_hashes(slots[aside]), hashes):
+        if np.array_equal(_hashes(slots[backup]), hashes):
             return

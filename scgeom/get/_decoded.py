@@ -9,7 +9,10 @@ from .._adata.genes import read_genes
 from .._adata.maps import read_map
 from .._adata.options import tool
 from ..ops.arrays.matrix import to_numpy
+from ..ops.runtime.docstrings import explained
 from ..ops.runtime.report import logger
+
+FAR_OUTSIDE = 0.7  # a point is reported beyond this distance from the map's centre, in lengths of its longest side
 
 
 @tool
@@ -22,24 +25,53 @@ def decoded(
     layer: str | None = None,
     gene_symbols: str | None = None,
 ) -> pd.DataFrame:
-    """What is here? Expression at any points of a map, as a points x genes DataFrame.
+    """Predict the gene expression at any points of a map.
 
-    Genes of the PCA come from the decoder, if expression and loadings are seen to reproduce the scores. All other
-    genes, and all after Harmony or scVI, are fitted on the map. Values far from any cell mean nothing.
+    Genes that went into the PCA come from the map's decoder, provided that the expression and the loadings reproduce
+    the principal components. All other genes, and all genes after Harmony or scVI, are regressed on the map. Values
+    far from any cell are not meaningful.
 
-    `attrs["units"]` states the units, which are those of `X` or `layer`. For each gene, `attrs["r2"]` holds the
-    share of its variance over the cells that this explains, and `attrs["route"]` "decoder" or "fitted".
-    `gene_symbols` is a `var` column that names the genes, instead of `var_names`.
+    Parameters
+    ----------
+    points
+        Coordinates on the map: one point, or an array with a row for each point.
+    basis
+        The map: `obsm[basis]`, else `obsm["X_" + basis]`. It must have a :func:`scgeom.tl.geometry`.
+    genes
+        A gene, or a list of genes. The default is all.
+    layer
+        The layer of expression values. The default is the layer that the map was made from, or else `X`.
+
+    Returns
+    -------
+    A :class:`pandas.DataFrame` with a row for each point and a column for each gene. Its `attrs` hold:
+
+    `units`
+        The units of the values, which are those of `X` or the layer.
+    `r2`
+        For each gene, the share of its variance over the cells that the prediction explains.
+    `route`
+        For each gene, "decoder" or "fitted" (regressed on the map).
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scgeom.tl.geometry(adata, "umap")
+    >>> centre = adata[adata.obs["bulk_labels"] == "CD56+ NK"].obsm["X_umap"].mean(axis=0)
+    >>> print(scgeom.get.decoded(adata, centre, "umap", genes=["NKG7", "CST3"]))
     """
     stored = read_map(adata, basis)
     z = stored.decoder.checked(np.atleast_2d(to_numpy(points))).numpy()
     low, high = stored.coordinates.min(0), stored.coordinates.max(0)
-    if (beyond := (np.abs(z - (low + high) / 2) > 0.7 * (high - low).max()).any(1)).any():
-        logger.warning(f"{beyond.sum():,} of the points lie far outside the map, where values mean nothing.")
+    if (beyond := (np.abs(z - (low + high) / 2) > FAR_OUTSIDE * (high - low).max()).any(1)).any():
+        logger.warning(f"{beyond.sum():,} of the points lie far outside the map, where predictions are unreliable.")
     return read_genes(adata, stored, genes, layer, gene_symbols).frame(z)
 
 
 @tool
+@explained(decoded)
 def changing_genes(
     adata: AnnData,
     points: Any,
@@ -50,27 +82,48 @@ def changing_genes(
     layer: str | None = None,
     gene_symbols: str | None = None,
 ) -> pd.DataFrame:
-    """Rank the genes by how much they change along a path, or in a direction.
+    """Rank the genes by how much they change along a path on a map, or in a direction.
+
+    The expression is that which :func:`decoded` predicts.
 
     Parameters
     ----------
     points
-        A path on the map, or the result of :func:`scgeom.tl.geodesic`. With `direction`, one point or several.
+        The result of :func:`scgeom.tl.geodesic`, or the coordinates of a path, with a row for each point. With
+        `direction`, the point or points at which to measure.
     direction
-        A vector on the map.
-    genes, layer, gene_symbols
-        As in :func:`decoded`.
+        A vector on the map, such as `[1, 0]` for left to right.
+    genes
+        The genes to rank. The default is all.
 
     Returns
     -------
-    A row for each gene, the largest first, with its `r2`. For a path: `change` from start to end, and `range`,
-    by which they are ranked, so that passing peaks count. For a direction: `slope`, the mean change for each unit
-    of distance in the data.
+    A :class:`pandas.DataFrame` with a row for each gene, the largest change first. `attrs["units"]` gives the units.
+
+    `change`, `range`
+        For a path: the end minus the start, and the maximum minus the minimum. Genes are ranked by `range`, so that
+        those which peak along the way count too.
+    `slope`
+        For a direction: the mean change per unit of distance in the data.
+    `r2`
+        The share of the gene's variance over the cells that the prediction explains.
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scgeom.tl.geometry(adata, "umap")
+    >>> path = scgeom.tl.geodesic(adata, "CD14+ Monocyte", "Dendritic", basis="umap")
+    >>> print(scgeom.get.changing_genes(adata, path, "umap").head())
     """
     stored = read_map(adata, basis)
     z = stored.decoder.checked(np.atleast_2d(to_numpy(getattr(points, "path", points)))).numpy()
     if len(z) < (2 if direction is None else 1):
-        raise ValueError("A path needs two points or more, and islands have none between them. Or pass direction=.")
+        raise ValueError(
+            "A path needs two points or more; a geodesic between separate islands has none. For a single point, "
+            "pass direction=."
+        )
     found = read_genes(adata, stored, genes, layer, gene_symbols)
     if direction is None:
         values = found.model(z)

@@ -30,24 +30,52 @@ def neighbors(
     progress: bool = True,
     copy: bool = False,
 ) -> AnnData | None:
-    """Build the neighbour graph that `sc.pp.neighbors` builds, for `sc.tl.leiden`, `paga`, `diffmap` and UMAP.
+    """Compute the nearest-neighbour graph of the cells, as `scanpy.pp.neighbors` does.
 
-    Sets `obsp["distances"]`, `obsp["connectivities"]` and `uns["neighbors"]`; with `key_added="k"`,
-    `obsp["k_distances"]`, `obsp["k_connectivities"]` and `uns["k"]`.
+    The graph is stored in scanpy's slots, so `sc.tl.leiden`, `sc.tl.paga`, `sc.tl.diffmap` and `sc.tl.umap` can use
+    it. scgeom's tools take the data that the graph was built on as their default input.
 
     Parameters
     ----------
     n_neighbors
-        Size of a neighbourhood, the cell itself included: 15, or all cells if those are fewer.
-    use_rep, layer, n_pcs
-        The data. As in scanpy, the default is `X` if it has at most 50 columns, else `X_pca`.
+        The size of a neighbourhood, including the cell itself. Larger values give a more global view of the data.
+        The default is 15, or the number of cells if that is smaller.
+    use_rep
+        The data: a key of `obsm`, or "X". As in scanpy, the default is `X` if it has at most 50 columns, and
+        otherwise `X_pca`, which is computed if it is missing.
     metric
-        "euclidean", "cosine", "correlation" or "manhattan".
+        The distance between cells: "euclidean", "cosine", "correlation" or "manhattan".
     exact
-        Above 8,192 cells the search misses about 1% of the neighbours, unless this is set. Above 100,000 its
-        time for each cell is bounded, so very noisy data may lose more, which it then reports.
-    knn, method
-        Only scanpy's defaults are offered.
+        Always search exactly. By default, the search is approximate above 8,192 cells and misses about 1% of the
+        neighbours. Above 100,000 cells it can miss more in very noisy data, and then says so.
+    knn
+        Must be True. It is accepted so that calls written for scanpy work.
+    method
+        Must be "umap", which is how the connectivities are computed. It is accepted for the same reason.
+    key_added
+        Store the graph in `uns[key_added]`, `obsp["{key_added}_distances"]` and `obsp["{key_added}_connectivities"]`.
+        Other tools then take this name as `neighbors_key`.
+    random_state
+        The seed of the approximate search. An exact search does not depend on it.
+
+    Returns
+    -------
+    `None`, or the changed copy if `copy=True`. Sets:
+
+    `obsp["distances"]`
+        The distances from each cell to its neighbours, as a sparse matrix.
+    `obsp["connectivities"]`
+        The weighted, symmetric adjacency matrix.
+    `uns["neighbors"]`
+        The parameters, and a record of the data that the graph was built on.
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scgeom.pp.neighbors(adata, n_neighbors=20, n_pcs=30)
+    >>> sc.tl.diffmap(adata)
     """
     check_writable(adata, copy=copy)
     claim_graph(adata, key_added)

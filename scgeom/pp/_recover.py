@@ -10,15 +10,33 @@ from ..ops.validation.checks import check_finite, check_size
 
 @tool
 def recover_counts(adata: AnnData, *, layer: str | None = None, copy: bool = False) -> AnnData | None:
-    """Get the counts back from normalised or logged values, into `layers["counts"]`.
+    """Recover the counts from normalised or log-transformed values.
 
-    Each cell is undone on its own, so cells may have been treated differently. Its smallest value is taken for one
-    count, unless the others show otherwise. An error is raised unless whole numbers result.
+    Each cell is treated separately, so cells may have been normalised in different ways. A cell's smallest non-zero
+    value is taken to be one count, unless its other values show otherwise. If the result is not whole numbers, as
+    after scaling, rounding or batch correction, an error is raised.
 
     Parameters
     ----------
     layer
-        Where the values are, if not in `X`.
+        The layer that holds the normalised values, if `X` does not.
+
+    Returns
+    -------
+    `None`, or the changed copy if `copy=True`. Sets `layers["counts"]`, which must not exist yet, to a sparse matrix.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> counts = np.random.default_rng(0).poisson(1, (300, 500)).astype("float32")
+    >>> adata = sc.AnnData(counts.copy())
+    >>> sc.pp.normalize_total(adata, target_sum=1e4)
+    >>> sc.pp.log1p(adata)
+    >>> scgeom.pp.recover_counts(adata)
+    >>> np.array_equal(adata.layers["counts"].toarray(), counts)
+    True
     """
     check_writable(adata, copy=copy)
     x, name = by_rows(expression(adata, layer)), str(Source(layer=layer))
@@ -30,8 +48,8 @@ def recover_counts(adata: AnnData, *, layer: str | None = None, copy: bool = Fal
     history = values.history if values.unscaled is values.x else None
     if history is None or not history.gives_counts(x):
         raise ValueError(
-            f"The counts cannot be read off {name}: it was scaled, rounded or corrected, or they never were whole "
-            "numbers. Load the counts again."
+            f"The counts cannot be recovered from {name}: it was scaled, rounded or corrected, or the counts were not "
+            "whole numbers. Load the original counts."
         )
     counts = sparse.vstack(list(map_blocks(history.counts, x, densifies=False)), format="csr")
     np.rint(counts.data, out=counts.data)

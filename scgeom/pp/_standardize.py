@@ -23,21 +23,38 @@ def standardize(
     key_added: str | None = None,
     copy: bool = False,
 ) -> AnnData | None:
-    """Give each feature mean 0 and deviation 1, for data that a few features dominate.
+    """Scale each feature to mean 0 and standard deviation 1.
 
-    By default this changes, in place, what the tools would embed: `X_pca` after the recipe, else `X`.
-    A sparse matrix is scaled but not centred, which keeps it sparse and gives the same distances.
-    Constant features are not scaled. Counts in `X` move to `layers["counts"]`.
-
-    Sets `uns["scgeom_standardize"]` to the `mean` and `scale` that undo it, also after several calls.
-    :func:`scgeom.tl.ingest` gives new cells the same scaling.
+    Use it when a few features have most of the variance and would dominate the map, as can happen in cytometry.
+    A sparse matrix is scaled but not centred, which keeps it sparse and gives the same distances. Constant features
+    are not scaled. :func:`scgeom.tl.ingest` applies the same scaling to new cells.
 
     Parameters
     ----------
-    use_rep, layer
-        An `obsm` key or "X"; or a layer.
+    use_rep
+        The data to scale: a key of `obsm`, or "X". The default is what the tools would embed: what the neighbour
+        graph was built on; else `X_pca` if it exists and `X` has over 50 columns; else `X`.
+    layer
+        Scale `layers[layer]` instead.
     key_added
-        Write the result to this `obsm` key, and leave the input as it is.
+        Write the result to `obsm[key_added]` and leave the input unchanged. By default the input is replaced.
+
+    Returns
+    -------
+    `None`, or the changed copy if `copy=True`. Sets:
+
+    The input, or `obsm[key_added]`
+        The scaled values. If they replace counts in `X`, those are kept in `layers["counts"]`.
+    `uns["scgeom_standardize"]`
+        For each scaled matrix, the `mean` and `scale` that undo the scaling, even after several calls.
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scgeom.pp.standardize(adata, use_rep="X_pca", key_added="X_pca_scaled")
+    >>> scgeom.pp.neighbors(adata, use_rep="X_pca_scaled")
     """
     check_writable(adata, copy=copy)
     source = choose_source(adata, use_rep, layer, None, graph_source(adata))
@@ -62,7 +79,7 @@ def standardize(
         kept = counts_to_keep(adata, None)
     scaling = Scaling.fit(x)
     result = scaling(x)
-    # A second scaling joins the first, so that the record still leads back to the input.
+    # A second scaling is composed with the first, so that the record still undoes both.
     step = Standardized(source, scaling) if earlier is None else earlier._replace(scaling=earlier.scaling.then(scaling))
     logger.info(f"Standardising {source}.")
 

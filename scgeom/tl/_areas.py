@@ -34,41 +34,51 @@ def areas(
     n_pcs: int | None = None,
     random_state: RandomState = 0,
 ) -> pd.DataFrame:
-    """Is this cluster really that large? Each group's size on a map, beside its size in the data.
+    """Compare each group's size on a map with its size in the data: is this cluster really that large?
 
-    A group's size is the typical area of a triangle of three of its cells, without its outermost tenth. It does not
-    depend on the number of cells, nor on other groups that overlap it. A group that falls into separate parts is
-    measured part by part. Sizes do depend on the space that they are measured in, and on sequencing depth; to compare
-    conditions free of both, use :func:`heterogeneity`.
+    A group's size is the typical area of a triangle between three of its cells, leaving out the outermost tenth of
+    the cells. It does not depend on the number of cells, nor on other groups that overlap it. A group with separate
+    parts is measured part by part. Sizes do depend on the representation and on sequencing depth; to compare
+    conditions free of both, use :func:`heterogeneity`. :func:`scgeom.pl.areas` plots the result.
 
     Parameters
     ----------
     groupby
-        The `obs` column of the groups, or a list of columns.
+        The `obs` column of the groups, such as cell types, or a list of columns.
     basis
-        The 2-D map: `obsm[basis]`, else `obsm["X_" + basis]`. It needs no geometry.
+        The 2-D map: `obsm[basis]`, else `obsm["X_" + basis]`. It needs no :func:`geometry`.
     split_by
-        Another `obs` column, such as the condition: a row for each group at each of its levels.
-    use_rep, layer, n_pcs
-        The data that sizes refer to. The default is what the map was made from.
+        Another `obs` column, such as the condition. Each group then gets a row for each of its levels.
+    use_rep
+        The data in which sizes are measured: a key of `obsm`, or "X". The default is what the map was made from.
     random_state
-        For the intervals, and for the sample of a group that has over 10,000 cells.
+        The seed for the confidence intervals, and for subsampling groups of over 10,000 cells.
 
     Returns
     -------
-    A row for each group, and one named "NA" for cells without a group; `attrs["space"]` names the data. `cells`,
-    `shown` (size on the map) and `size` (in the data, free of any map) are shares that sum to 1. `ratio` is shown
-    over size, relative to the average cell as in the heat map: above 1, the map draws the group too large. Groups
-    under 10 cells get NaN. `{column}_low` and `{column}_high` are 95% intervals for other cells of the same samples
-    on this same map.
+    A :class:`pandas.DataFrame` with a row for each group, and a row "NA" for unlabelled cells. Groups of under 10
+    cells get NaN. `attrs["space"]` names the data, and `adata` is not changed. The columns are:
 
-    If the map has a geometry, `decoded` is the share of area on the decoder's surface. That is the true area only
-    where the data is a thin sheet, which `variance_explained` within the group shows. In a noisy cloud it grows with
-    the number of cells and differs between maps, and its interval holds for this decoder alone.
+    `cells`, `shown`, `size`
+        The group's share of the cells, of the size on the map, and of the size in the data. Each sums to 1.
+    `ratio`
+        `shown` over `size`, relative to the average cell. Above 1, the map draws the group too large.
+    `decoded`
+        The group's share of the area on the decoder's surface; NaN if the map has no geometry. This is the true
+        area only where the data is a thin sheet. In noisy data it grows with the number of cells and differs
+        between maps, and its interval holds only for this decoder.
+    `variance_explained`
+        The share of the group's variance that the decoder explains. Near 1, the data is a thin sheet there.
+    `{column}_low`, `{column}_high`
+        95% confidence intervals, for other cells of the same samples on the same map.
 
     Examples
     --------
-    >>> scgeom.tl.areas(adata, "cell_type", "umap")[["cells", "shown", "size", "ratio"]]
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> table = scgeom.tl.areas(adata, "bulk_labels", "umap")
+    >>> too_large = table[table["ratio_low"] > 1]
     """
     slot, groups, rng = find_slot(adata, basis), read_groups(adata, groupby, split_by), make_rng(random_state)
     fitted = "summary" in (read_record(adata, slot) or {}) or f"{key_of(slot)}_logdet" in adata.obs
@@ -77,7 +87,7 @@ def areas(
         raise ValueError(f'Areas need a 2-D map, but "{key_of(slot)}" is {z.shape[1]}-D. Use scgeom.pl.det_heatmap.')
     check_size(z.shape, "The map")
     if stored is not None and use_rep is None and layer is None and stored.fingerprint.read_input(adata) is None:
-        logger.warning(f"{stored.source} is gone or cut, so sizes in the data are unknown. Pass use_rep=.")
+        logger.warning(f"{stored.source} is gone or has lost genes, so sizes in the data are unknown. Pass use_rep=.")
         x, source = None, stored.source
     else:
         data = choose(adata, use_rep=use_rep, layer=layer, n_pcs=n_pcs, recorded=recorded_source(adata, slot))

@@ -6,7 +6,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._adata import inspection
-from .._adata.covariates import fullest_counts, measured_covariates, possible_samples
+from .._adata.covariates import measured_covariates, most_complete_counts, possible_samples
 from .._adata.options import check_writable, obs_column, tool, writable
 from .._adata.scaled import scaled_input
 from .._adata.source import Source
@@ -19,7 +19,10 @@ from ..ops.runtime.threads import one_thread
 from ._findings import Findings
 from ._fixes import Fixes
 
-ELSEWHERE = "Ambient RNA and doublets of one type are for other tools, such as SoupX and Scrublet."
+OUT_OF_SCOPE = "For ambient RNA and doublets of one cell type, use other tools, such as SoupX and Scrublet."
+WORST_SAMPLE_RATIO = 5  # a sample is named unless a finding is over this many times as common in the worst sample
+N_BINS = 80  # of the histogram of a finding's evidence
+LOG_AXIS_RANGE = 30  # its axis is logarithmic only if the values span more than this factor
 
 
 @tool
@@ -31,35 +34,46 @@ def artefacts(
     use_rep: str | None = None,
     batch_key: str | None = None,
 ) -> pd.DataFrame:
-    """Why does my map look odd? Find faults of preprocessing and other common causes, and give the fix for each.
+    """Find preprocessing errors and other common causes of an odd-looking map, and give the code that fixes each.
 
-    Examines the expression matrix, the counts if a layer has them, the representation that gets embedded, and the
-    stored maps, and changes none of them. Copies and empty cells are judged on `raw` if that has more genes.
-    Samples, depth, dying cells, the cell cycle and doublets are reported where they shape the representation. What
-    can be biology is a note, and what cannot is a problem. :func:`scgeom.pl.artefacts` draws the findings.
+    It examines the expression matrix, the counts if a layer has them, the representation that gets embedded, and
+    the stored maps, and changes none of them. Duplicate and empty cells are looked for in `raw` if that has more
+    genes. Batch effects, sequencing depth, dying cells, the cell cycle and doublets are reported if they shape the
+    representation. A finding that could be biology is a "note", and any other is a "problem".
+    :func:`scgeom.pl.artefacts` plots the findings.
 
     Parameters
     ----------
-    layer, use_raw
-        The expression matrix, if not `X`.
+    layer
+        Examine `layers[layer]` in place of `X`.
+    use_raw
+        Examine `raw` in place of `X`.
     use_rep
-        The representation, if not the one that the other tools would take.
+        The key of `obsm` to examine. The default is the representation that the other tools would use.
     batch_key
-        An `obs` column of samples. A finding then names those that it concerns. Without it, every column that
-        may name samples is tried for `batch_effect` and `over_integrated`.
+        The `obs` column of the samples. Each finding then names the samples that it affects. By default, every
+        column that could name samples is tested for `batch_effect` and `over_integrated`.
 
     Returns
     -------
-    A row for each finding: `kind`, `severity` ("problem" or "note"), `n_cells`, `matrix`, `samples`, `evidence`
-    and `fix`. The last row, of kind "not_checked", lists what could not be examined, and `attrs["checked"]` what was.
+    A :class:`pandas.DataFrame` with a row for each finding, and the columns `kind`, `severity`, `n_cells`, `matrix`,
+    `samples`, `evidence` and `fix`. The last row, of kind "not_checked", lists what could not be examined, and
+    `attrs["checked"]` lists what was. Also sets:
 
-    Sets `uns["scgeom_artefacts"]`, `obs["artefact_{kind}"]` for the cells concerned, and what a fix needs:
-    `obs["scgeom_{covariate}"]` and `var["artefact_non_gene_features"]`.
+    `uns["scgeom_artefacts"]`, `uns["scgeom_artefacts_evidence"]`
+        The table, and the histograms for its plot.
+    `obs["artefact_{kind}"]`
+        True for the cells that a finding affects.
+    `obs["scgeom_{covariate}"]`, `var["artefact_non_gene_features"]`
+        Only if the code of a fix uses them.
 
     Examples
     --------
+    >>> import scanpy as sc
+    >>> import scgeom
     >>> adata = sc.datasets.pbmc68k_reduced()
-    >>> print(scgeom.tl.artefacts(adata))
+    >>> findings = scgeom.tl.artefacts(adata)
+    >>> print(findings)
     """
     check_writable(adata, copy=False)
     samples = None if batch_key is None else pd.Categorical(obs_column(adata, batch_key).astype(str))
@@ -81,10 +95,10 @@ def artefacts(
             cell_names=list(adata.obs_names),
             all_genes=all_genes,
         )
-        fullest = fullest_counts([counts, expression, all_genes])
+        most_complete = most_complete_counts([counts, expression, all_genes])
         context = Context(
-            fullest,
-            lambda: measured_covariates(adata, fullest),
+            most_complete,
+            lambda: measured_covariates(adata, most_complete),
             possible_samples(adata, batch_key),
             inspection.read_unintegrated(adata, points),
             scaled is not None,
@@ -102,7 +116,7 @@ def artefacts(
             "problem" if finding.problem else "note",
             int(mask.sum()),
             matrix,
-            _concerned(samples, mask),
+            _affected_samples(samples, mask),
             finding.evidence,
             fixes(finding),
         ]
@@ -111,32 +125,32 @@ def artefacts(
     rows.append(["not_checked", "note", 0, "", "", _not_checked(report), ""])
     table = Findings(rows, columns=["kind", "severity", "n_cells", "matrix", "samples", "evidence", "fix"])
     table.attrs["checked"] = report.checked()
-    evidence: dict[str, Any] = {str(row): _to_draw(adata, finding) for row, finding in enumerate(findings)}
+    evidence: dict[str, Any] = {str(row): _plot_data(adata, finding) for row, finding in enumerate(findings)}
     evidence[inspection.CHECKED] = ", ".join(report.checked())
 
     inspection.write_findings(writable(adata, copy=False), table, findings, evidence)
     return table
 
 
-def _concerned(samples: pd.Categorical | None, cells: np.ndarray) -> str:
-    """The samples in which the finding is at least a fifth as common as in the worst."""
+def _affected_samples(samples: pd.Categorical | None, cells: np.ndarray) -> str:
+    """The names of the samples in which the flagged `cells` are common."""
     if samples is None or cells.all():
         return "" if samples is None else "all"
     shares = np.bincount(samples.codes, cells) / np.bincount(samples.codes)
-    return listing(samples.categories[shares >= shares.max() / 5], 10)
+    return listing(samples.categories[shares >= shares.max() / WORST_SAMPLE_RATIO], 10)
 
 
 def _not_checked(report: Report) -> str:
-    return " ".join([*(f"{', '.join(kinds)}: {reason}." for reason, kinds in report.skipped.items()), ELSEWHERE])
+    return " ".join([*(f"{', '.join(kinds)}: {reason}." for reason, kinds in report.skipped.items()), OUT_OF_SCOPE])
 
 
-def _to_draw(adata: AnnData, finding: Finding) -> dict[str, Any]:
-    """The histogram of the evidence, and any map that the finding is about, and any column to colour it by."""
+def _plot_data(adata: AnnData, finding: Finding) -> dict[str, Any]:
+    """What `pl.artefacts` draws for a finding: a histogram, and the names of the map and the column to colour by."""
     name, values, log, highlighted = finding.measure
     shown = np.isfinite(values) & (values > 0 if log else True)
     low, high = values[shown].min(), values[shown].max()
-    log = bool(log and high > 30 * low)
-    edges = np.geomspace(low / 1.05, high * 1.05, 81) if log else np.histogram_bin_edges(values[shown], 80)
+    log = bool(log and high > LOG_AXIS_RANGE * low)
+    edges = np.geomspace(low / 1.05, high * 1.05, N_BINS + 1) if log else np.histogram_bin_edges(values[shown], N_BINS)
     flagged = shown & (finding.mask(len(values)) if highlighted is None else highlighted)
     counts = {"all": np.histogram(values[shown], edges)[0], "flagged": np.histogram(values[flagged], edges)[0]}
     own_map = finding.obsm_key if finding.kind in MAP_KINDS else ""

@@ -1,4 +1,4 @@
-"""The code that removes a cause from a map. What may be biology stays in reach, under `before` or its old key."""
+"""Suggested code that removes an effect from a map. It may be biology, so the code keeps the original data."""
 
 from dataclasses import dataclass
 from itertools import chain, count
@@ -47,13 +47,13 @@ class CauseFixes:
             again = f"{new_pca}; " * (finding.obsm_key == "X_pca" or "X_pca" not in self.adata.obsm)
             return f'{again}scgeom.pp.neighbors(adata, use_rep="X_pca")  # then map that, or integrate more gently'
         if finding.column is not None:
-            key = self._spare("X_integrated")
+            key = self._unused_key("X_integrated")
             return (
                 self._regress(f'[[{_quoted(finding.column)}]].astype(str).astype("category")', key)
-                + f'; scgeom.tl.umap_torch(adata, key_added="{self._spare("X_umap_integrated")}")'
+                + f'; scgeom.tl.umap_torch(adata, key_added="{self._unused_key("X_umap_integrated")}")'
                 + "  # a second map; if the samples hold different types, integrate with Harmony or scVI instead"
             )
-        key = self._spare("X_without_cycle" if kind == "cell_cycle" else "X_without_depth")
+        key = self._unused_key("X_without_cycle" if kind == "cell_cycle" else "X_without_depth")
         if finding.component is not None:
             assert self.points is not None
             kept = f"[i for i in range({self.points.values.shape[1]}) if i != {finding.component}]"
@@ -85,9 +85,9 @@ class CauseFixes:
 
     @staticmethod
     def _use(values: str, key: str) -> str:
-        """The tools follow the representation of the neighbour graph."""
+        """Code that stores `values` and builds the neighbour graph on them, which makes them the default input."""
         return f'adata.obsm["{key}"] = {values}; scgeom.pp.neighbors(adata, use_rep="{key}")'
 
-    def _spare(self, key: str) -> str:
+    def _unused_key(self, key: str) -> str:
         names = chain([key], (f"{key}_{number}" for number in count(2)))
         return next(name for name in names if not {name, name.removeprefix("X_")} & set(self.adata.obsm))

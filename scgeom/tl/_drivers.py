@@ -6,7 +6,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._adata import inspection
-from .._adata.covariates import as_covariate, fullest_counts, measured_covariates, usable_columns
+from .._adata.covariates import as_covariate, measured_covariates, most_complete_counts, usable_columns
 from .._adata.keys import find_slot, key_of, read_coordinates
 from .._adata.options import check_writable, tool, unknown, writable
 from .._adata.origin import recorded_source
@@ -44,47 +44,60 @@ def drivers(
     gene_symbols: str | None = None,
     random_state: RandomState = 0,
 ) -> pd.DataFrame:
-    """What shapes this map? How much of it follows each covariate, and what sets each of its regions apart.
+    """Find what shapes a map: how much of it each covariate explains, and what distinguishes its regions.
 
-    A covariate that follows the map need not cause it: cell types differ in depth, for example. One that does so
-    *within* populations, or that alone parts two regions, deserves a look. Up to 5,000 cells are measured.
+    A covariate that follows the map need not be its cause: cell types differ in sequencing depth, for example. Look
+    closer at one that follows the map *within* populations, or that alone separates two regions. Up to 5,000 cells
+    are measured. :func:`scgeom.pl.drivers` plots the result.
 
     Parameters
     ----------
     basis
-        The map: `obsm[basis]`, else `obsm["X_" + basis]`. It needs no geometry.
+        The map: `obsm[basis]`, else `obsm["X_" + basis]`. It needs no :func:`geometry`.
     covariates
         `obs` columns, or any of "depth", "detected_genes", "mito_share", "ribo_share", "S_score" and "G2M_score",
-        which are computed from the counts if human or mouse genes allow. The default is all of those, and every
-        `obs` column of yours that varies and has at most 200 categories.
+        which are computed from the counts (the last four need human or mouse genes). The default is all of these,
+        and each of your `obs` columns that varies and has at most 200 categories.
     groupby
-        The `obs` column of the populations, such as cell types. By default they are found in the data.
+        The `obs` column of the populations, such as cell types. By default they are found by clustering the data.
     use_rep
         The data in which populations are found and compared. The default is what the map was made from.
     layer
-        The expression matrix. The default is whichever of `raw`, the counts and `X` has the most genes.
+        The layer of expression values. The default is whichever of `raw`, the counts and `X` has the most genes.
     gene_symbols
-        The `var` column of symbols. By default it is found.
+        The `var` column of gene symbols. By default it is detected.
     random_state
-        For the sample of cells, and the shuffles.
+        The seed for subsampling the cells, and for the permutations.
 
     Returns
     -------
-    A row for each covariate, the strongest first. `explained` is the share of the map's variance that it explains,
-    `between` that of the populations' centres, and `within` that around those centres. `chance`, `chance_between`
-    and `chance_within` are what a shuffled covariate exceeds once in 20 times. `neighbors` is how far neighbours on
-    the map agree in it: 0 by chance, and 1 at most.
+    A :class:`pandas.DataFrame` with a row for each covariate, the strongest first:
 
-    The table's `.splits` has a row for each region, which is one population's part of an island: its `n_cells`, the
-    region most like it (`versus`; for an island's largest, on another island), the
-    `covariate` that parts the two with its `separation` (0 to 1) and typical
-    values `here` and `there`, and `genes_up` and `genes_down`. Sets `obs["{key}_region"]`.
+    `explained`, `between`, `within`
+        The share of the map's variance that the covariate explains: in total, between the populations' centres,
+        and within populations.
+    `chance`, `chance_between`, `chance_within`
+        The values that a permuted covariate exceeds once in 20 times.
+    `neighbors`
+        How well neighbours on the map agree in the covariate: 0 by chance, and 1 at most.
+
+    Sets `obs["{basis}_region"]`. A region is the part of one population that lies on one island, which is a separate
+    patch of the map. The table's attribute `splits` has a row for each region:
+
+    `n_cells`, `versus`
+        Its number of cells, and the most similar region. An island's largest region is compared with another island.
+    `covariate`, `separation`, `here`, `there`
+        The covariate that separates the two, how well (0 to 1), and its typical value in each.
+    `genes_up`, `genes_down`
+        The genes that are higher and lower in this region.
 
     Examples
     --------
+    >>> import scanpy as sc
+    >>> import scgeom
     >>> adata = sc.datasets.pbmc68k_reduced()
-    >>> table = scgeom.tl.drivers(adata, "umap")
-    >>> table.splits[["covariate", "genes_up"]]
+    >>> table = scgeom.tl.drivers(adata, "umap", groupby="bulk_labels")
+    >>> print(table.splits[["versus", "covariate", "genes_up"]])
     """
     check_writable(adata, copy=False)
     slot = find_slot(adata, basis)
@@ -130,11 +143,11 @@ def find_drivers(
 def _read_counts(adata: AnnData, layer: str | None, gene_symbols: str | None) -> Counts | None:
     layers = [layer] if layer is not None else dict.fromkeys([inspection.counts_layer(adata), None])
     matrices = [inspection.read_expression(adata, name, use_raw=False, gene_symbols=gene_symbols) for name in layers]
-    return fullest_counts([*matrices, None if layer else inspection.read_all_genes(adata, gene_symbols)])
+    return most_complete_counts([*matrices, None if layer else inspection.read_all_genes(adata, gene_symbols)])
 
 
 def _read_covariates(adata: AnnData, counts: Counts | None, names: Sequence[str] | None) -> pd.DataFrame:
-    """A column of the user's goes before a computed one of the same name."""
+    """An `obs` column takes precedence over a computed covariate of the same name."""
     if names is None:
         computed = measured_covariates(adata, counts)
         return computed.loc[:, computed.nunique() > 1].assign(**usable_columns(adata))

@@ -25,19 +25,37 @@ def embed(
     progress: bool = True,
     copy: bool = False,
 ) -> AnnData | None:
-    """Map the cells with any object that has `fit_transform`, ours or another library's, and fit the geometry.
-
-    Sets `obsm["X_{key}"]` and the slots of :func:`geometry`. The key is the estimator's class name in lower
-    case, such as "pacmap". The estimator is fitted in place.
+    """Embed the cells with any estimator, from scgeom or another library, and compute the map's geometry.
 
     Parameters
     ----------
-    use_rep, layer, n_pcs, key_added
-        As in :func:`geom_ae`.
+    estimator
+        An object with a `fit_transform` method, such as `scgeom.PaCMAP()` or `sklearn.manifold.Isomap()`. It is
+        fitted in place.
     geometry
-        False skips the decoder, and with it the diagnostic plots.
-    random_state, device, progress
-        For the decoder; the estimator has its own.
+        Also run :func:`geometry`, which the plots of distortion need. The decoder of an autoencoder with scgeom's
+        own networks is stored either way.
+    random_state
+        The seed for fitting the decoder. The estimator has its own.
+    device
+        Where the decoder's distortion at each cell is computed: "auto", "cpu", "cuda", "cuda:N" or "mps". The
+        estimator has its own.
+    progress
+        Show a progress bar if computing that distortion takes over three seconds.
+
+    Returns
+    -------
+    `None`, or the changed copy if `copy=True`. Sets `obsm["X_{name}"]`, and the slots of :func:`geometry`. The name
+    is the estimator's class in lower case, such as "pacmap", or "geom_ae" for a geometric autoencoder.
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> from sklearn.manifold import Isomap
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scgeom.tl.embed(adata, Isomap(n_neighbors=15))
+    >>> scgeom.pl.det_heatmap(adata, "isomap")
     """
     if isinstance(estimator, type) or not hasattr(estimator, "fit_transform"):
         raise TypeError(f"embed takes an estimator with fit_transform, such as scgeom.PaCMAP(), not {estimator!r}.")

@@ -22,7 +22,7 @@ RELOAD = f"# load the counts again, with all genes, then: {RECIPE}"
 
 @dataclass
 class Fixes:
-    """The code that mends a finding, given where this AnnData still has counts. None of it overwrites counts."""
+    """Suggests code that fixes a finding, from wherever this AnnData has counts. The code never overwrites them."""
 
     adata: AnnData
     findings: Sequence[Finding]
@@ -53,16 +53,16 @@ class Fixes:
         if kind == "dominant_features" and finding.obsm_key is not None:
             return f'scgeom.pp.standardize(adata, use_rep="{finding.obsm_key}")'
         if kind == "dominant_features" and not (self.counts_layer or self._raw_has_counts):
-            return self._standardise()
+            return self._standardize()
         return self._redo(recover=kind not in ("quantized", "smoothed")) * finding.problem
 
-    def _standardise(self) -> str:
+    def _standardize(self) -> str:
         which = f'layer="{self.layer}"' if self.layer else 'use_rep="X"'
         again = f"; sc.pp.pca(adata{', ' + which if self.layer else ''})" if "X_pca" in self.adata.obsm else ""
         return f"scgeom.pp.standardize(adata, {which}){again}"
 
     def _transpose(self) -> str:
-        """Start again from the counts, since all that was computed took genes for cells."""
+        """Start again from the counts, since every result so far treated genes as cells."""
         start = "before = adata.to_memory(); " if self.adata.isbacked else "before = adata; "
         history = self.expression.history if self.expression else None
         if self.counts_layer:
@@ -72,7 +72,7 @@ class Fixes:
         elif self._raw_has_counts:
             counts, columns = "before.raw.X", "before.raw.var"
         elif history is None or np.mean(history.whole & ((history.n_logs > 0) | (abs(history.unit - 1) > 1e-3))) < 0.5:
-            # The rows show no sign of processing, so any was done while they were columns.
+            # The rows were not normalised or logged, so any processing was done before the matrix was transposed.
             return f"{start}adata = before.copy().T"
         elif self._can_recover:
             start += f"scgeom.pp.recover_counts(before{self._layer_argument}); "
@@ -84,32 +84,32 @@ class Fixes:
         return f"{start}adata = sc.AnnData({counts}.T.copy(), obs={obs}, var={var}); {RECIPE}"
 
     def _redo(self, *, recover: bool) -> str:
-        """Process the counts again, from wherever they can be had."""
-        kind, spare = self._kind_of_x, self._spare_layers()
+        """Process the counts again, from wherever they are stored or can be recovered."""
+        kind, unused = self._kind_of_x, self._unused_layers()
         # The recipe refuses to overwrite what may be other counts.
-        keep = f'adata.layers["{next(spare)}"] = adata.X; ' if kind in ("counts", "fractional counts") else ""
+        keep = f'adata.layers["{next(unused)}"] = adata.X; ' if kind in ("counts", "fractional counts") else ""
         if self.counts_layer and not any(finding.in_counts for finding in self.findings):
             return f'{keep}scgeom.pp.recipe_pbmc(adata, layer="{self.counts_layer}")'
         # Whole numbers are not all counts if some cells were multiplied.
-        as_it_is = recover and self.layer is None and all(finding.kind != "mixed_scales" for finding in self.findings)
-        as_it_is &= "counts" not in self.adata.layers
-        if as_it_is and kind == "counts":
+        from_x = recover and self.layer is None and all(finding.kind != "mixed_scales" for finding in self.findings)
+        from_x &= "counts" not in self.adata.layers
+        if from_x and kind == "counts":
             return RECIPE
-        moved = next(spare)
-        make_room = f'adata.layers["{moved}"] = adata.layers.pop("counts"); ' * ("counts" in self.adata.layers)
+        moved = next(unused)
+        rename_counts = f'adata.layers["{moved}"] = adata.layers.pop("counts"); ' * ("counts" in self.adata.layers)
         if self._raw_has_counts and self._raw_has_these_genes:
             copied = 'adata.layers["counts"] = adata.raw[:, adata.var_names].X.copy(); '
-            return f"{make_room}{copied}{keep}{RECIPE_FROM_LAYER}"
+            return f"{rename_counts}{copied}{keep}{RECIPE_FROM_LAYER}"
         if self.counts and _gives_counts(self.counts):
             source = moved if self.counts_layer == "counts" else self.counts_layer
-            return f'{make_room}scgeom.pp.recover_counts(adata, layer="{source}"); {keep}{RECIPE_FROM_LAYER}'
+            return f'{rename_counts}scgeom.pp.recover_counts(adata, layer="{source}"); {keep}{RECIPE_FROM_LAYER}'
         if recover and self._can_recover:
             return f"scgeom.pp.recover_counts(adata{self._layer_argument}); {keep}{RECIPE_FROM_LAYER}"
-        # Logs that were normalised again can pass for fractional counts.
+        # Logs that were normalised again can be mistaken for fractional counts.
         logged = any(finding.kind == "logged_twice" for finding in self.findings)
-        return RECIPE if as_it_is and kind == "fractional counts" and not logged else RELOAD
+        return RECIPE if from_x and kind == "fractional counts" and not logged else RELOAD
 
-    def _spare_layers(self) -> Iterator[str]:
+    def _unused_layers(self) -> Iterator[str]:
         """Names under which to keep a matrix that a fix replaces."""
         names = (f"{number}_before" if number > 1 else "before" for number in count(1))
         return (name for name in names if name not in self.adata.layers)

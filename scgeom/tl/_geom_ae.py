@@ -7,11 +7,13 @@ from .._adata.options import check_writable, tool
 from .._adata.representation import choose
 from ..autoencoder import GeometricAutoencoder, Term
 from ..ops.runtime.device import DeviceLike
+from ..ops.runtime.docstrings import explained
 from ..ops.validation.checks import RandomState
 from ._make_map import make_map
 
 
 @tool
+@explained(GeometricAutoencoder)
 def geom_ae(
     adata: AnnData,
     *,
@@ -35,20 +37,44 @@ def geom_ae(
     progress: bool = True,
     copy: bool = False,
 ) -> AnnData | None:
-    """Map the cells with a geometric autoencoder, which draws each population at its size in the data.
+    """Embed the cells with a geometric autoencoder, which draws each population at its size in the data.
 
-    Sets `obsm["X_geom_ae"]`; `obs["geom_ae_logdet"]`, `obs["geom_ae_anisotropy"]` and
-    `obs["geom_ae_residual"]`; and the model in `uns["scgeom"]["geom_ae"]`.
-    :class:`scgeom.GeometricAutoencoder` explains the keywords of the fit. A file never holds code, so with your own
-    networks or a function as `output_metric` the stored decoder is one that :func:`geometry` fits afterwards.
+    On a UMAP or t-SNE, a cluster's area mostly reflects its number of cells. On this map, it reflects how much the
+    cells vary. The method extends that of Nazari, Damrich & Hamprecht (2023). Start from principal components, such
+    as those of :func:`scgeom.pp.recipe_pbmc`; the other keywords rarely need changing.
+
+    Code is never stored in `adata`. So with your own networks, or a function as `output_metric`, the stored decoder
+    is one that :func:`geometry` fits afterwards. For arrays, use :class:`scgeom.GeometricAutoencoder`.
 
     Parameters
     ----------
-    use_rep, layer, n_pcs
-        The data: an `obsm` key or "X"; a layer; its first columns. The default is what the neighbour
-        graph was built on, else `X` if it has at most 50 columns, else `X_pca`.
-    key_added
-        The map goes to `obsm[key_added]`, and the other slots take that name.
+    n_epochs
+        The number of passes over the cells in training. The default depends on the preset and the number of cells.
+    batch_size
+        The number of cells in a training step. The default is the preset's.
+    learning_rate
+        The optimiser's step size. The default is the preset's.
+
+    Returns
+    -------
+    `None`, or the changed copy if `copy=True`. Sets:
+
+    `obsm["X_geom_ae"]`
+        The map.
+    `obs["geom_ae_logdet"]`, `obs["geom_ae_anisotropy"]`, `obs["geom_ae_residual"]`
+        The distortion of areas and of shapes at each cell, and its reconstruction error; see :func:`geometry`.
+    `uns["scgeom"]["geom_ae"]`
+        The trained model, which :func:`ingest` and :func:`scgeom.get.model` use.
+
+    Examples
+    --------
+    A few epochs keep this example quick. For a real analysis, leave out `n_epochs`.
+
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scgeom.tl.geom_ae(adata, n_epochs=10)
+    >>> scgeom.pl.embedding(adata, "geom_ae", color="bulk_labels")
     """
     check_writable(adata, copy=copy)
     data = choose(adata, use_rep=use_rep, layer=layer, n_pcs=n_pcs)

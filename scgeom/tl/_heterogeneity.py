@@ -33,51 +33,71 @@ def heterogeneity(
     gene_symbols: str | None = None,
     random_state: RandomState = 0,
 ) -> pd.DataFrame:
-    """Does a group vary more than another, or more under one condition?
+    """Test whether a group of cells varies more than another, or more under one condition.
 
-    Cells are downsampled to one depth and their counts are split in two. The variance that both halves share is free
-    of counting noise. The method and its limits are in :doc:`/heterogeneity`.
+    Cells are downsampled to the same sequencing depth, and their counts are split into two halves. The variance that
+    the halves share is free of counting noise. No map is needed. :doc:`/heterogeneity` describes the method and its
+    limits, and :func:`scgeom.pl.heterogeneity` plots the result.
 
     Parameters
     ----------
     groupby
-        The `obs` column of the groups, such as cell types. Cells without a label are left out.
+        The `obs` column of the groups, such as cell types. Unlabelled cells are left out.
     split_by
         An `obs` column, such as the condition, whose levels are compared within each group.
     reference
-        The level to compare with; by default the first. Without `split_by`, a group; by default the median group.
+        The level of `split_by` to compare with; by default the first. Without `split_by`, the group to compare with;
+        by default the one with the median variance.
     sample_key
-        The `obs` column of the donors or replicates. Variance is then measured within each, and intervals are over
-        them. A name that occurs on both sides of a ratio is taken for the same donor. Without it, intervals are over
-        cells, and say nothing about other donors.
+        The `obs` column of the donors or replicates. Variance is then measured within each, and the intervals are
+        over samples. A name that occurs on both sides of a ratio is treated as the same donor. Without it, the
+        intervals are over cells, and say nothing about other donors.
     layer
-        The layer of counts. By default, the first of `layers["counts"]`, `X` and `raw` that holds counts.
-    use_rep, n_pcs
-        An `obsm` key or `"X"`, and how many of its columns, to measure in place of counts. Depth and counting noise
-        are then not corrected. Without counts, the usual representation is taken.
+        The layer of counts. The default is the first of `layers["counts"]`, `X` and `raw` that holds counts.
+    use_rep
+        Measure this key of `obsm`, or "X", in place of the counts. Depth and counting noise are then not corrected.
+        If there are no counts, the default is the representation that the other tools would use.
+    n_pcs
+        Measure this many of the first columns of the representation, in place of the counts.
     n_genes
-        How many genes to name for a difference.
-    gene_symbols
-        A `var` column that names the genes.
+        The number of genes to report for each difference.
     random_state
-        Seeds the choice of cells and their folds.
+        The seed for subsampling the cells and assigning them to folds.
 
     Returns
     -------
-    A row for each group, or each (group, level). One with under 20 cells has NaN.
+    A :class:`pandas.DataFrame` with a row for each group, or each group and level. Groups of under 20 cells get NaN.
+    `adata` is not changed. The columns are:
 
-    - `ratio`: its `variance` over the reference's; `ratio_low` and `ratio_high`: the 95% interval.
-    - `n_cells`, `n_samples` (with `sample_key`) and `depth`: what was measured, and at how many counts a cell.
-    - `genes`: those that add most to the difference, where the interval excludes 1; not for groups below the median
-      group. `genes_share`: their part of the difference, which exceeds 1 if other genes change the other way.
-    - `interval_over`: "cells" or "samples".
+    `ratio`, `ratio_low`, `ratio_high`
+        The group's variance over that of the reference, and its 95% confidence interval.
+    `variance`, `n_cells`, `n_samples`, `depth`
+        The variance; the cells and (with `sample_key`) samples that it was measured in; and the counts per cell.
+    `genes`
+        The genes that add most to the difference, if the interval excludes 1. When groups are compared with the
+        median group, those below it get none.
+    `genes_share`
+        Those genes' share of the difference. It exceeds 1 if other genes change in the opposite direction.
+    `interval_over`
+        "cells" or "samples".
 
-    `attrs` has the `source` of the data, the `reference`, `interval_over`, and what was left `uncorrected`.
+    `attrs` holds the `source` of the data, the `reference`, `interval_over`, and what was left `uncorrected`.
 
     Examples
     --------
-    >>> table = scgeom.tl.heterogeneity(adata, "cell_type", split_by="condition", reference="control")
-    >>> table.loc[("CD14 Mono", "stimulated"), ["ratio", "ratio_low", "ratio_high", "genes"]]
+    Simulate counts in which 20 genes vary from cell to cell, but only after a treatment:
+
+    >>> import numpy as np
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> rng = np.random.default_rng(0)
+    >>> rates = np.full((400, 200), 3.0)
+    >>> rates[200:, :20] *= rng.gamma(2, 0.5, (200, 1))
+    >>> adata = sc.AnnData(rng.poisson(rates).astype("float32"))
+    >>> adata.obs["cell_type"] = "T cell"
+    >>> adata.obs["condition"] = ["control"] * 200 + ["treated"] * 200
+    >>> table = scgeom.tl.heterogeneity(adata, "cell_type", split_by="condition", reference="treated")
+    >>> print(table[["ratio", "ratio_low", "ratio_high", "genes"]])
     """
     check_size((adata.n_obs, 1), "adata")
     check_count("n_genes", n_genes, 0)
@@ -104,10 +124,10 @@ def heterogeneity(
         rows.append(_row(one, baseline, names, n_genes, is_reference=one is own))
     table = pd.DataFrame(rows, index=index, columns=COLUMNS)
     if position is None:
-        # The genes that a quiet group lacks would be those of whichever group happens to be the median.
+        # For a group that varies less than the median group, the genes would only describe that arbitrary group.
         table.loc[table["ratio"] < 1, ["genes", "genes_share"]] = "", np.nan
     table["interval_over"] = over = "cells" if samples is None else "samples"
-    _explain_gaps(table, sample_key)
+    _warn_about_missing_values(table, sample_key)
     table = table.drop(columns="n_samples") if samples is None else table
     table.attrs = {
         "source": source,
@@ -137,7 +157,7 @@ def _position(reference: Hashable | None, names: pd.Index, key: str, default: in
 def _read(
     adata: AnnData, layer: str | None, use_rep: str | None, n_pcs: int | None, gene_symbols: str | None
 ) -> tuple[Matrix, np.ndarray | None, pd.Index | None, str]:
-    """The matrix, its totals if it holds counts, its genes if its columns are genes, and where it lies."""
+    """The matrix, its totals if it holds counts, its genes if its columns are genes, and the name of its slot."""
     asked = use_rep is not None or n_pcs is not None
     if not asked and (counts := find_counts(adata, layer)) is not None:
         logger.info(f"Using the counts in {counts.name}.")
@@ -169,7 +189,7 @@ def _row(
     return row
 
 
-def _explain_gaps(table: pd.DataFrame, sample_key: str | None) -> None:
+def _warn_about_missing_values(table: pd.DataFrame, sample_key: str | None) -> None:
     if (small := table["n_cells"] == 0).any():
         logger.warning(
             f"Too few cells to measure, or to serve as a reference ({MIN_CELLS} are needed): "

@@ -18,6 +18,8 @@ from ..ops.runtime.device import DeviceLike, resolve_device
 from ..ops.runtime.report import logger, warn
 from ..ops.search.knn import METRICS
 
+MIN_CELLS_TO_WARN = 10  # the warning that most cells are novel is not given for a smaller query
+
 
 @tool
 def ingest(
@@ -34,63 +36,63 @@ def ingest(
     device: DeviceLike = "auto",
     copy: bool = False,
 ) -> AnnData | None:
-    """Place new cells on a reference's map, transfer its labels, and find the cells that it has no type for.
+    """Place new cells on a reference's map, transfer its labels, and flag cells of types that the reference lacks.
 
-    An autoencoder encodes each cell; on any other map a cell goes to where its nearest reference cells crowd.
-    Unless `integrate` is set, a cell's place and label do not depend on the other new cells. Novelty and confidence
-    do: they allow for a shift that the new populations share, as those of another study do.
-    The reference is not changed.
+    On a map from :func:`geom_ae`, the encoder places each cell. On any other map, a cell is placed where its nearest
+    reference cells are densest. Unless `integrate` is set, a cell's position and label do not depend on the other
+    new cells. Novelty and confidence do: they allow for a shift that all new populations share, such as the batch
+    effect between two studies.
 
     Parameters
     ----------
     adata
-        The new cells, or query. Pass each batch on its own if their shifts differ.
+        The new cells, or query. If batches differ from the reference in different ways, pass each separately.
     adata_ref
-        The reference, which has the map.
+        The reference, which holds the map. It is not changed.
     basis
-        The reference's map.
+        The reference's map: `obsm[basis]`, else `obsm["X_" + basis]`.
     obs
-        Columns of the reference to transfer.
+        The reference's `obs` column or columns to transfer, such as cell types.
     use_rep
-        The query's `obsm` key in the same space as the map's input, as from one scVI model. Without it, the query
-        is taken through the reference's steps: normalising, log, scaling and PCA. Genes are matched by name, and if
-        the query lacks some, the reference is cut alike.
+        A key of the query's `obsm` that is in the same space as the map's input, as from one scVI model. By default,
+        the reference's normalisation, log, scaling and PCA are applied to the query. Genes are matched by name, and
+        those that the query lacks are left out of both.
     layer
-        Where the query's counts or expression are. The default is the layer that the reference was made from;
-        after the recipe, else `layers["counts"]`; else `X`.
+        The layer of the query's counts or expression. The default is the layer that the reference was made from;
+        else `layers["counts"]`, if the reference was made by the recipe; else `X`.
     integrate
-        Remove the shift between the query and the reference before placing and labelling. It needs over 30 cells.
-        A shift may be biology, such as a treatment, and is removed all the same.
+        Remove the shift between the query and the reference before placing and labelling the cells. It needs over 30
+        cells. The shift is removed even if it is biological, such as the effect of a treatment.
     uncorrected
-        For a map that was made after Harmony or scVI: find the neighbours in the reference's `X_pca`, from before
-        the correction. This suits new cells that are like some batch of the reference.
+        For a map that was made after Harmony or scVI: find neighbours in the reference's `X_pca`, from before the
+        correction. This suits new cells that resemble one of the reference's batches.
     key_added
-        The places go to `obsm[key_added]`, as they must if the query has a map of its own under the usual name.
-    device
-        Where the neighbours are searched for.
+        Store the positions in `obsm[key_added]`. This is required if the query has its own map of the same name.
     copy
-        Return a copy of the query with the results, instead of writing to it.
+        Return a changed copy of the query, instead of changing it in place.
 
     Returns
     -------
-    `None`, or the copy. It replaces only its own earlier results, and sets:
+    `None`, or the changed copy if `copy=True`. It replaces only its own earlier results, and sets in the query:
 
-    `obsm["X_{key}"]`
-        The places.
-    `obs["{key}_novelty"]`
-        Above 1 for a cell that no type of the reference fits, and for 5 to 10% of the others.
+    `obsm["X_{basis}"]`
+        The positions on the reference's map.
+    `obs["{basis}_novelty"]`
+        Above 1 for cells that match no type in the reference, and for 5 to 10% of the others.
     `obs[label]`, `uns["{label}_colors"]`
-        Each label, and its colours if the reference has any. If the query has that column already, the name is
-        `{label}_transferred`.
+        Each transferred label, and its colours if the reference has them. If the query already has that column, the
+        name is `{label}_transferred`.
     `obs["{label}_confidence"]`
-        The share of the neighbours that agree, lowered towards 0 for a novel cell.
+        The share of the neighbours that have this label, lowered towards 0 for a novel cell.
 
     Examples
     --------
-    >>> cells = sc.datasets.pbmc68k_reduced()
-    >>> reference, query = cells[:500].copy(), cells[500:].copy()
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> reference, query = adata[:500].copy(), adata[500:].copy()
     >>> del query.obsm["X_umap"]
-    >>> scgeom.tl.ingest(query, reference, basis="umap", obs="bulk_labels", use_rep="X_pca", integrate=True)
+    >>> scgeom.tl.ingest(query, reference, basis="umap", obs="bulk_labels", use_rep="X_pca")
     >>> scgeom.pl.embedding(query, "umap", color="bulk_labels_transferred", reference=reference)
     """
     check_writable(adata, copy=copy)
@@ -108,7 +110,7 @@ def ingest(
     features = read_fingerprint(record).features if record else None
     alike, genes = read_query(adata, adata_ref, data, features, use_rep, layer)
     if integrate and adata.n_obs <= POOL:
-        raise ValueError(f"integrate=True needs over {POOL} new cells to find their shift, not {adata.n_obs}. Omit it.")
+        raise ValueError(f"integrate=True needs over {POOL} new cells to estimate a batch effect, not {adata.n_obs}.")
     metric = record.get("params", {}).get("metric")
     metric = metric if metric in METRICS else "euclidean"
     cells, reference = to_tensor(alike.query), to_tensor(alike.reference)
@@ -126,10 +128,10 @@ def ingest(
     else:
         z = placed.position(known)
     votes = {name: placed.vote(label.codes) for name, label in labels.items()}
-    if len(cells) >= 10 and (share := (novelty.score > 1).mean()) > 0.5:
+    if len(cells) >= MIN_CELLS_TO_WARN and (share := (novelty.score > 1).mean()) > 0.5:
         warn(
-            f"{share:.0%} of the new cells are unlike the reference. They are of other types, or too few or too much "
-            "of one type for a batch effect to be told from that. Their places and labels are unreliable."
+            f"{share:.0%} of the new cells are unlike the reference. Either they are other cell types, or the query "
+            "has too few cells or cell types to estimate its batch effect. Their positions and labels are unreliable."
         )
     elif shared > NOTABLE_SHIFT and not integrate:
         logger.warning(
@@ -142,8 +144,8 @@ def ingest(
     for name, (codes, agreement) in votes.items():
         column = free_column(adata, by, name, f"{name}_transferred")
         put(adata, "obs", column, pd.Categorical.from_codes(codes, dtype=labels[name].dtype), by)
-        beside = free_column(adata, by, f"{name}_confidence", f"{column}_confidence")
-        put(adata, "obs", beside, (agreement * novelty.fit).astype("float32"), by)
+        confidence = free_column(adata, by, f"{name}_confidence", f"{column}_confidence")
+        put(adata, "obs", confidence, (agreement * novelty.fit).astype("float32"), by)
         if f"{name}_colors" in adata_ref.uns:
             adata.uns[f"{column}_colors"] = list(adata_ref.uns[f"{name}_colors"])
     return adata if copy else None

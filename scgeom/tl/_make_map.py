@@ -1,4 +1,4 @@
-"""What all mapping tools do: fit an estimator, give its map a geometry, and write both."""
+"""What all mapping tools do: fit an estimator, compute its map's geometry, and write both."""
 
 from typing import Any
 
@@ -69,7 +69,7 @@ def make_map(
         if isinstance(model, TSNE):
             entry = {"params": entry["params"] | data.source.to_record(), "kl_divergence": model.kl_divergence_}
         adata.uns[key_added or method] = entry
-    if geometry or given.get("graph") is None:  # a given graph needs PCs only for its start
+    if geometry or given.get("graph") is None:  # with a given graph, the PCs served only for the initialisation
         data.store(adata)
     return adata if copy else None
 

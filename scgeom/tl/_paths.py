@@ -17,6 +17,8 @@ from ..ops.runtime.report import listing, logger
 from ..ops.runtime.threads import one_thread
 from ..ops.validation.checks import check_count, check_size
 
+MAX_POINTS = 2000  # bounds the size of a path and of its table of expression
+
 
 @dataclass(frozen=True)
 class Geodesic:
@@ -54,53 +56,75 @@ def geodesic(
     layer: str | None = None,
     gene_symbols: str | None = None,
 ) -> Geodesic | None:
-    """How far apart are these really? The shortest path that follows the cells, with the expression along it.
+    """Find the shortest path between two cells or groups, its length in the data, and the expression along it.
+
+    Distances on a map can mislead. This path follows the cells, and its length is measured through the map's decoder.
+    Without an `end`, it gives every cell's distance from `start`. :func:`scgeom.pl.geodesic` draws the path, and
+    :func:`scgeom.get.changing_genes` ranks the genes that change along it.
 
     Parameters
     ----------
     start, end
-        A cell's name or position, a group's name, or a mask. A group stands for the cell at its middle.
-        A stray cell is joined to the nearest island by one straight step, with a warning.
+        A cell's name or position, a group's name, or a boolean mask. A group is represented by its most central
+        cell. An isolated cell is joined to the nearest island (a connected patch of the map) by one straight step,
+        with a warning.
     basis
-        The map, which must have a geometry.
+        The map: `obsm[basis]`, else `obsm["X_" + basis]`. It must have a :func:`geometry`.
     via
-        A cell or group that the path must pass, or a list of them in order.
+        A cell or group that the path must pass through, or a list of them in order.
     groupby
-        The `obs` column of those groups, if more than one has them.
+        The `obs` column of the named groups. It is needed only if a name is ambiguous.
     prefer_dense
-        Go where cells are many, rather than over a few strays. The length is still that of the path taken.
-        False takes the shortest way over any cells.
+        Prefer densely populated regions to shortcuts over a few scattered cells. The length is still that of the
+        path taken. False takes the shortest path over any cells.
     on_cells
-        Paths stay where there are cells, and islands are infinitely far apart. False lets a path cross empty
-        space, where the decoder is only guessing, and ignores how many cells there are.
+        Keep the path where there are cells, so that separate islands are infinitely far apart. False lets it cross
+        empty space, where the decoder extrapolates, and ignores `prefer_dense`.
     n_points
-        How many points describe the path.
-    genes, layer
-        For the expression; all genes by default, and none for an empty list.
-    gene_symbols
-        A `var` column that names the genes, instead of `var_names`.
+        The number of points along the path, from 2 to 2,000.
+    genes
+        The genes to give along the path. The default is all, and an empty list gives none. Like `layer` and
+        `gene_symbols`, it is used only if there is an `end`.
 
     Returns
     -------
-    The path, with `.path`, `.length`, `.distances` and `.expression`. With no `end`, sets `obs["{key}_geodesic"]`
-    to every cell's distance from `start`, along steps between neighbouring cells, which makes it a few percent
-    long. It is infinite on other islands, and a warning says so if those hold most cells.
+    With an `end`, an object with these attributes:
+
+    `path`
+        The points of the path on the map. It is empty if no cells connect the ends.
+    `length`, `distances`
+        The length, and each point's distance from the start, in the units of the data.
+    `expression`
+        A table of points by genes, as from :func:`scgeom.get.decoded`.
+
+    Without an `end`, `None`. It then sets `obs["{basis}_geodesic"]` to each cell's distance from `start`. These are
+    summed over steps between neighbouring cells, so they are a few percent too long. They are infinite on other
+    islands, with a warning if those hold most of the cells.
 
     Examples
     --------
-    >>> path = scgeom.tl.geodesic(adata, "2Ery", "16Neu", via="7MEP")  # doctest: +SKIP
-    >>> path.expression["Mpo"].plot()  # doctest: +SKIP
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scgeom.tl.geometry(adata, "umap")
+    >>> path = scgeom.tl.geodesic(adata, "CD14+ Monocyte", "Dendritic", basis="umap", genes=["FCGR3A", "CST3"])
+    >>> path.expression.plot()
+
+    Colour the cells by their distance from the monocytes:
+
+    >>> scgeom.tl.geodesic(adata, "CD14+ Monocyte", basis="umap")
+    >>> scgeom.pl.embedding(adata, "umap", color="umap_geodesic")
     """
     stored = read_map(adata, basis)
     check_size(stored.coordinates.shape, "The map")
-    check_count("n_points", n_points, 2, 2000)
+    check_count("n_points", n_points, 2, MAX_POINTS)
     stops = as_stops(via)
     if end is None:
         check_writable(adata, copy=False)
         if not on_cells:
-            raise ValueError("Distances to all cells follow the cells. Pass an end, or leave on_cells=True.")
+            raise ValueError("on_cells=False needs an end: distances to all cells are always measured along the cells.")
         if stops:
-            raise ValueError("via= needs an end for the path to go on to.")
+            raise ValueError("via= needs an end. Pass end=, or leave out via=.")
     named = [start] if end is None else [start, *stops, end]
     cells = [find_cell(adata, stored.coordinates, which, groupby) for which in named]
     labels = [cell_label(adata, which, cell) for which, cell in zip(named, cells)]
@@ -111,8 +135,8 @@ def geodesic(
     if on_cells and len(routes.strays):
         strays = [label for label, cell in zip(labels, routes.ends) if cell in routes.strays]
         logger.warning(
-            f"Too few cells lie around {listing(strays)} to follow, so one straight step joins it to the nearest "
-            "island. A group's name stands for a cell in the thick of the group."
+            f"Too few cells lie around {listing(strays)}, so one straight step joins it to the nearest island of the "
+            "map. To use a central cell instead, pass the name of a group."
         )
     if end is None:
         with one_thread():
@@ -126,14 +150,14 @@ def geodesic(
         return None
     with one_thread():
         route = routes.path(n_points, on_cells=on_cells)
-    places = stored.coordinates[cells]
+    positions = stored.coordinates[cells]
     name = f"{labels[0]} to {labels[-1]}" + (f" via {', '.join(labels[1:-1])}" if stops else "")
     if route is None:
         logger.warning(f"No cells connect {name}, so they are infinitely far apart. on_cells=False crosses the gap.")
-        return Geodesic(places[:0], np.inf, np.empty(0), None, places[[0, -1]], places[1:-1], name)
+        return Geodesic(positions[:0], np.inf, np.empty(0), None, positions[[0, -1]], positions[1:-1], name)
     path, along = route
     expression = found and found.frame(path).set_axis(pd.Index(along, name="distance"))
-    return Geodesic(path, float(along[-1]), along, expression, places[[0, -1]], places[1:-1], name)
+    return Geodesic(path, float(along[-1]), along, expression, positions[[0, -1]], positions[1:-1], name)
 
 
 @tool
@@ -145,33 +169,36 @@ def curvature(
     pointwise: bool = False,
     copy: bool = False,
 ) -> AnnData | None:
-    """The Gaussian curvature of the surface that the cells lie around, where it can be told from zero.
+    """Estimate the Gaussian curvature of the surface that the cells lie around.
 
-    It is positive on a dome and negative on a saddle; no flat map of either keeps both areas and shapes.
-    It comes from a quadratic fitted to the observed cells of each neighbourhood on the decoded surface.
+    It is positive on a dome and negative on a saddle. Where it is not zero, no flat map can preserve both areas and
+    shapes. It is estimated by fitting a quadratic to the observed cells of each neighbourhood on the decoded surface.
 
     Parameters
     ----------
     basis
-        The map, which must have a geometry.
+        The 2-D map: `obsm[basis]`, else `obsm["X_" + basis]`. It must have a :func:`geometry`.
     n_neighbors
-        The cells in a neighbourhood, at least 60. More give values for more cells, and blur small features. The
-        default is a fifth of 3,000 cells, and 14% of 20,000 or more.
+        The number of cells in a neighbourhood, at least 60. Larger values detect weaker curvature, but blur small
+        features. The default falls from 20% of the cells for 3,000 cells to 14% for 20,000 or more.
     pointwise
-        Give the decoder's own curvature at every cell instead, untested. On noisy data it differs from seed to
-        seed. It needs only the decoder, and not the data that the map was made from.
-    copy
-        Return a copy instead of writing to `adata`.
+        Give the decoder's own curvature at every cell instead, without a significance test. On noisy data it depends
+        on the seed. It needs only the decoder, and not the data that the map was made from.
 
     Returns
     -------
-    Sets `obs["{key}_curvature"]`, in 1 / (units of the data)². It is NaN where it cannot be told from zero at a
-    false discovery rate of 5%, and on islands of under 60 cells.
+    `None`, or the changed copy if `copy=True`. Sets `obs["{basis}_curvature"]`, in 1 / (units of the data)². It is NaN
+    where it does not differ from zero at a false discovery rate of 5%, and on islands of under 60 cells.
 
     Examples
     --------
-    >>> scgeom.tl.curvature(adata, "umap")  # doctest: +SKIP
-    >>> scgeom.pl.embedding(adata, "umap", color="umap_curvature", cmap="RdBu_r", vcenter=0)  # doctest: +SKIP
+    Points on a sphere of radius 1, whose curvature is 1:
+
+    >>> import scgeom
+    >>> adata = scgeom.datasets.surface(1000, shape="sphere")
+    >>> scgeom.tl.geometry(adata, "warped")
+    >>> scgeom.tl.curvature(adata, "warped")
+    >>> print(adata.obs["warped_curvature"].median())
     """
     check_writable(adata, copy=copy)
     stored = read_map(adata, basis)
@@ -193,7 +220,7 @@ def curvature(
         else:
             values = regional_curvature(manifold, x, n_neighbors)
     if np.isnan(values).all():
-        logger.warning("The curvature cannot be told from zero at any cell. A larger n_neighbors finds gentler bends.")
+        logger.warning("No cell's curvature differs significantly from zero. A larger n_neighbors is more sensitive.")
     adata = writable(adata, copy=copy)
     put_column(adata, f"{stored.key}_curvature", values, "curvature", of_map=stored.key)
     return adata if copy else None

@@ -30,39 +30,41 @@ def resize(
     progress: bool = True,
     copy: bool = False,
 ) -> AnnData | None:
-    """Your own UMAP or t-SNE, with the same arrangement and neighbours, and each population at its size in the data.
+    """Redraw a UMAP or t-SNE so that each population has its size in the data, keeping the arrangement.
 
-    A population's size is that of :func:`areas`. Each island flows smoothly until its populations have their sizes,
-    and the islands are then placed so that they do not meet. Populations that lie on top of each other cannot be
-    given different sizes. Distances between islands mean no more than they did.
+    Sizes are those of :func:`areas`. Each island (a separate patch of the map) is deformed smoothly until its
+    populations have their sizes, and the islands are then moved so that they do not overlap. Populations that lie on
+    top of each other cannot be given different sizes. Distances between islands mean no more than they did before.
 
     Parameters
     ----------
     basis
-        The 2-D map: `obsm[basis]`, else `obsm["X_" + basis]`. It stays as it is.
+        The 2-D map: `obsm[basis]`, else `obsm["X_" + basis]`. It is not changed.
     groupby
-        The `obs` column of the populations, or a list of columns. By default they are found in the data.
-    use_rep, layer, n_pcs
-        The data that sizes refer to. The default is what the map was made from.
+        The `obs` column of the populations, or a list of columns. By default they are found by clustering the data.
+    use_rep
+        The data in which sizes are measured: a key of `obsm`, or "X". The default is what the map was made from.
     geometry
-        False skips the decoder, and with it the diagnostic plots.
-    key_added
-        The map goes to `obsm[key_added]`, and the other slots take that name.
+        Also run :func:`geometry` on the new map, which the plots of distortion need.
     random_state
-        For the samples of cells that are measured.
-    device, progress
-        Where the decoder examines the cells, and whether a bar shows if that takes long.
-    copy
-        Return a changed copy instead of working in place.
+        The seed for subsampling the cells, and for fitting the decoder.
+    device
+        Where :func:`geometry` computes the distortion at each cell: "auto", "cpu", "cuda", "cuda:N" or "mps". The
+        resizing itself runs on the CPU.
+    progress
+        Show a progress bar if computing that distortion takes over three seconds.
 
     Returns
     -------
-    None, or the copy. Sets `obsm["X_{key}_resized"]`, and the slots of :func:`geometry` for it.
+    `None`, or the changed copy if `copy=True`. Sets `obsm["X_{basis}_resized"]`, and the slots of :func:`geometry`.
 
     Examples
     --------
-    >>> scgeom.tl.resize(adata, "umap", groupby="cell_type")
-    >>> scgeom.pl.embedding(adata, "umap_resized", color="cell_type")
+    >>> import scanpy as sc
+    >>> import scgeom
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scgeom.tl.resize(adata, "umap", groupby="bulk_labels")
+    >>> scgeom.pl.embedding(adata, "umap_resized", color="bulk_labels")
     """
     check_writable(adata, copy=copy)
     where, original = resolve_device(device), find_slot(adata, basis)
