@@ -114,7 +114,7 @@ def changing_genes(
     >>> import scgeom
     >>> adata = sc.datasets.pbmc68k_reduced()
     >>> scgeom.tl.geometry(adata, "umap")
-    >>> path = scgeom.tl.geodesic(adata, "CD14+ Monocyte", "Dendritic", basis="umap")
+    >>> path = scgeom.tl.geodesic(adata, "CD4+/CD25 T Reg", "CD56+ NK", basis="umap")
     >>> print(scgeom.get.changing_genes(adata, path, "umap").head())
     """
     stored = read_map(adata, basis)

@@ -48,7 +48,7 @@ def recover_counts(adata: AnnData, *, layer: str | None = None, copy: bool = Fal
     history = values.history if values.unscaled is values.x else None
     if history is None or not history.gives_counts(x):
         raise ValueError(
-            f"The counts cannot be recovered from {name}: it was scaled, rounded or corrected, or the counts were not "
+            f"The counts cannot be read from {name}: it was scaled, rounded or corrected, or the counts were not "
             "whole numbers. Load the original counts."
         )
     counts = sparse.vstack(list(map_blocks(history.counts, x, densifies=False)), format="csr")

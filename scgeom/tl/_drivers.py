@@ -96,8 +96,8 @@ def drivers(
     >>> import scanpy as sc
     >>> import scgeom
     >>> adata = sc.datasets.pbmc68k_reduced()
-    >>> table = scgeom.tl.drivers(adata, "umap", groupby="bulk_labels")
-    >>> print(table.splits[["versus", "covariate", "genes_up"]])
+    >>> table = scgeom.tl.drivers(adata, "umap", covariates=["n_counts", "percent_mito", "phase"])
+    >>> print(table)
     """
     check_writable(adata, copy=False)
     slot = find_slot(adata, basis)

@@ -96,7 +96,7 @@ def heterogeneity(
     >>> adata = sc.AnnData(rng.poisson(rates).astype("float32"))
     >>> adata.obs["cell_type"] = "T cell"
     >>> adata.obs["condition"] = ["control"] * 200 + ["treated"] * 200
-    >>> table = scgeom.tl.heterogeneity(adata, "cell_type", split_by="condition", reference="treated")
+    >>> table = scgeom.tl.heterogeneity(adata, "cell_type", split_by="condition", reference="control")
     >>> print(table[["ratio", "ratio_low", "ratio_high", "genes"]])
     """
     check_size((adata.n_obs, 1), "adata")

@@ -107,13 +107,8 @@ def geodesic(
     >>> import scgeom
     >>> adata = sc.datasets.pbmc68k_reduced()
     >>> scgeom.tl.geometry(adata, "umap")
-    >>> path = scgeom.tl.geodesic(adata, "CD14+ Monocyte", "Dendritic", basis="umap", genes=["FCGR3A", "CST3"])
+    >>> path = scgeom.tl.geodesic(adata, "CD4+/CD25 T Reg", "CD56+ NK", basis="umap", genes=["CD3D", "NKG7"])
     >>> path.expression.plot()
-
-    Colour the cells by their distance from the monocytes:
-
-    >>> scgeom.tl.geodesic(adata, "CD14+ Monocyte", basis="umap")
-    >>> scgeom.pl.embedding(adata, "umap", color="umap_geodesic")
     """
     stored = read_map(adata, basis)
     check_size(stored.coordinates.shape, "The map")

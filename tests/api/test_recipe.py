@@ -53,6 +53,12 @@ def test_batches_and_masks_steer_the_selection():
         assert (adata.var["highly_variable"][:20].sum(), adata.var["highly_variable"].sum()) == (chosen, 100)
 
 
+@pytest.mark.parametrize(("seed", "error"), [("zero", TypeError), (-1, ValueError)])
+def test_an_invalid_seed_is_refused_although_none_is_used(seed, error):
+    with pytest.raises(error, match="random_state must be"):
+        scgeom.pp.recipe_pbmc(counts_adata(), random_state=seed)
+
+
 def test_redone_on_a_subset_equals_a_fresh_run(done):
     subset, fresh = done[::2], counts_adata()[::2].copy()
     before = snapshot(done)
