@@ -10,6 +10,7 @@ from scipy import sparse
 
 from ..ops.arrays.matrix import Mapped, Matrix, by_rows, map_blocks
 from ..ops.validation.checks import check_finite, check_size
+from ..preprocessing.classify import Classified
 from ..preprocessing.values import as_csr
 from .counts import holds_recipe_logs
 from .source import Source, available, classified, columns, expression, is_gene
@@ -26,20 +27,42 @@ class WholeCounts(NamedTuple):
 
 
 def find_counts(adata: AnnData, layer: str | None) -> WholeCounts | None:
-    """From `layer`, or else from the first of `layers["counts"]`, `X` and `raw` that holds counts."""
+    """From `layer`, or else from the first of `layers["counts"]`, `X` and `raw` that holds counts.
+
+    Failing that, they are recovered from the normalised, logged or scaled values of the most genes.
+    """
+    processed = []
     for name, matrix, owner in _places(adata, layer):
         check_size(matrix.shape, name)
         genes = np.flatnonzero(is_gene(owner))
-        x = by_rows(columns(matrix, genes, len(genes)))
+        x, var = by_rows(columns(matrix, genes, len(genes))), owner.var.iloc[genes]
         check_finite(x, name, adata.obs_names)
-        if classified(x).is_counts:
-            whole = Mapped(x, _rounded, len(genes))
-            totals = np.concatenate(list(map_blocks(lambda block, _: np.asarray(block.sum(1)).ravel(), whole)))
-            if totals.any():
-                return WholeCounts(whole, totals, owner.var.iloc[genes], name)
+        values = classified(x, var)
+        if not values.is_counts or (name == "X" and holds_recipe_logs(adata) and values.kind != "counts"):
+            processed.append((name, values, var))
+        elif counts := _whole(x, var, name):
+            return counts
         if layer is not None:
             raise ValueError(f"{name} holds no counts. Pass the layer that does, or use_rep=. {available(adata)}")
+    for name, values, var in sorted(processed, key=lambda place: -len(place[2])):
+        if (recovered := recovered_counts(values)) is not None:
+            return _whole(recovered, var, f"{name}, as recovered")
     return None
+
+
+def recovered_counts(values: Classified) -> sparse.csr_matrix | None:
+    """The counts behind processed values, if undoing each cell gives whole numbers. Clipped values become zeros."""
+    if values.history is None or not values.history.gives_counts(values.unscaled):
+        return None
+    counts = sparse.vstack(list(map_blocks(values.history.counts, values.unscaled, densifies=False)), format="csr")
+    np.rint(counts.data, out=counts.data)
+    return counts
+
+
+def _whole(x: Matrix, var: pd.DataFrame, name: str) -> WholeCounts | None:
+    whole = Mapped(x, _rounded, len(var))
+    totals = np.concatenate(list(map_blocks(lambda block, _: np.asarray(block.sum(1)).ravel(), whole)))
+    return WholeCounts(whole, totals, var, name) if totals.any() else None
 
 
 def _places(adata: AnnData, layer: str | None) -> Iterator[tuple[str, Matrix, Any]]:
@@ -49,7 +72,7 @@ def _places(adata: AnnData, layer: str | None) -> Iterator[tuple[str, Matrix, An
         return
     if Source(layer="counts").exists_in(adata):
         yield 'layers["counts"]', expression(adata, "counts"), adata
-    if Source().exists_in(adata) and (not holds_recipe_logs(adata) or classified(adata.X).kind == "counts"):
+    if Source().exists_in(adata):
         yield "X", expression(adata, None), adata
     if adata.raw is not None and adata.raw.n_vars:
         yield "raw.X", adata.raw.X, adata.raw

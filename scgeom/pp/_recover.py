@@ -4,6 +4,7 @@ from scipy import sparse
 
 from .._adata.options import check_writable, tool, writable
 from .._adata.source import Source, classified, expression
+from .._adata.whole_counts import recovered_counts
 from ..ops.arrays.matrix import by_rows, map_blocks
 from ..ops.validation.checks import check_finite, check_size
 
@@ -45,14 +46,12 @@ def recover_counts(adata: AnnData, *, layer: str | None = None, copy: bool = Fal
     check_size(x.shape, name)
     check_finite(x, name, adata.obs_names)
     values = classified(x)
-    history = values.history if values.unscaled is values.x else None
-    if history is None or not history.gives_counts(x):
+    counts = recovered_counts(values) if values.unscaled is values.x else None
+    if counts is None:
         raise ValueError(
             f"The counts cannot be read from {name}: it was scaled, rounded or corrected, or the counts were not "
             "whole numbers. Load the original counts."
         )
-    counts = sparse.vstack(list(map_blocks(history.counts, x, densifies=False)), format="csr")
-    np.rint(counts.data, out=counts.data)
 
     adata = writable(adata, copy=copy)
     adata.layers["counts"] = counts

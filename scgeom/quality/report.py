@@ -99,6 +99,8 @@ def score_maps(
     (500,)
     """
     check_size(x.shape)
+    if labels is not None and not all_cells:
+        raise ValueError("Labels are scored on the neighbours of all cells. Pass all_cells=True, or no labels.")
     n, points = x.shape[0], [to_tensor(part) for part in (x, *maps)]
     for name, part in zip(["The data", *["The map"] * len(maps)], points):
         if part.ndim != 2 or len(part) != n:

@@ -15,6 +15,7 @@ from ..ops.validation.checks import RandomState, check_count, check_size, make_r
 from ..populations.heterogeneity import MIN_CELLS, Design, Measured, compare, measure, middle
 
 COLUMNS = ["ratio", "ratio_low", "ratio_high", "variance", "n_cells", "n_samples", "depth", "genes", "genes_share"]
+MOST_MARKERS = 100  # more features are genes from sequencing, and not a panel of markers
 UNCORRECTED = "sequencing depth and counting noise"
 
 
@@ -54,9 +55,10 @@ def heterogeneity(
         intervals are over cells, and say nothing about other donors.
     layer
         The layer of counts. The default is the first of `layers["counts"]`, `X` and `raw` that holds counts.
+        Without one, the counts are recovered from normalised, logged or scaled values.
     use_rep
         Measure this key of `obsm`, or "X", in place of the counts. Depth and counting noise are then not corrected.
-        If there are no counts, the default is the representation that the other tools would use.
+        That is the default only for data without genes, such as cytometry.
     n_pcs
         Measure this many of the first columns of the representation, in place of the counts.
     n_genes
@@ -162,6 +164,11 @@ def _read(
     if not asked and (counts := find_counts(adata, layer)) is not None:
         logger.info(f"Using the counts in {counts.name}.")
         return counts.x, counts.totals, gene_names(counts.var, gene_symbols), counts.name
+    if not asked and any(matrix is not None and matrix.shape[1] > MOST_MARKERS for matrix in (adata.X, adata.raw)):
+        raise ValueError(
+            "There are no counts, and they cannot be recovered from X or raw. Pass the layer that holds them. Or "
+            f'compare a representation, as with use_rep="X_pca"; its {UNCORRECTED} can even reverse the answer.'
+        )
     data = choose(adata, use_rep=use_rep, layer=layer, n_pcs=n_pcs)
     logger.warning(
         f"{'Using' if asked else 'Found no counts, so using'} {data.source}: {UNCORRECTED} are not corrected, and "

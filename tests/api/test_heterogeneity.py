@@ -5,6 +5,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import scanpy as sc
 from scipy import sparse, stats
 
 import scgeom
@@ -152,7 +153,7 @@ def test_counts_are_found_wherever_they_are(tmp_path):
 def test_without_counts_a_representation_is_measured_and_the_result_says_so(caplog):
     adata = cells(np.ones(400))
     x = np.random.default_rng(0).normal(size=(400, 8)) * sides(1, 2, 200)[:, None] + 1e4
-    adata.X, adata.obsm["X_pca"] = adata.X.log1p(), x
+    adata = ad.AnnData(obs=adata.obs, obsm={"X_pca": x})
     table = scgeom.tl.heterogeneity(adata, "type", split_by="side")
     np.testing.assert_allclose(table["variance"], x.reshape(2, 200, 8).var(1, ddof=1).sum(1), rtol=1e-3)
     assert "depth" in table.attrs["uncorrected"] and "Found no counts" in caplog.text
@@ -186,3 +187,24 @@ def test_the_plot_shows_the_table():
     notes = [label.get_text() for label in axis.child_axes[0].get_yticklabels()]
     assert row["genes"].startswith(notes[0] + ", ") and notes[1] == "too few cells"
     assert "over cells" in axis.get_xlabel()
+
+
+@pytest.mark.filterwarnings("ignore:zero-centering a sparse")
+@pytest.mark.parametrize("kept", ["logs", "scaled, and logs in raw", "scaled"])
+def test_counts_that_scanpy_has_overwritten_give_the_same_answer(kept):
+    adata = cells(sides(0.5, 1, 200))
+    expected = scgeom.tl.heterogeneity(adata, "type", split_by="side")["ratio"]
+    sc.pp.normalize_total(adata)
+    sc.pp.log1p(adata)
+    if "raw" in kept:
+        adata.raw = adata.copy()
+    if "scaled" in kept:
+        sc.pp.scale(adata, max_value=10)
+    np.testing.assert_allclose(scgeom.tl.heterogeneity(adata, "type", split_by="side")["ratio"], expected, rtol=0.02)
+
+
+def test_genes_whose_counts_are_lost_are_refused():
+    adata = cells(np.ones(100))
+    adata.X = np.random.default_rng(0).normal(size=adata.shape)
+    with pytest.raises(ValueError, match="cannot be recovered.*use_rep"):
+        scgeom.tl.heterogeneity(adata, "type", split_by="side")
