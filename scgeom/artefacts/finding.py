@@ -1,5 +1,6 @@
 """What a check reports."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -77,6 +78,11 @@ MAP_KINDS: tuple[Kind, ...] = ("regular_structure", "distorted_map")
 
 def obsm_name(key: str) -> str:
     return f'obsm["{key}"]'
+
+
+def one_statement_per_line(fix: str) -> str:
+    """The code of a fix, broken at each semicolon that is not in a string or a comment."""
+    return re.sub(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|#.*)|; """, lambda match: match[1] or "\n", fix)
 
 
 def robust_spread(values: np.ndarray) -> float:

@@ -7,10 +7,12 @@ from ._det_heatmap import det_heatmap
 from ._drivers import drivers
 from ._embedding import embedding
 from ._explore import explore
+from ._gene_gradient import gene_gradient
+from ._geodesic import geodesic
+from ._grid import grid
 from ._heterogeneity import heterogeneity
 from ._indicatrices import indicatrices
 from ._loss import loss
-from ._overlays import gene_gradient, geodesic, grid
 from ._path_genes import path_genes
 
 __all__ = [

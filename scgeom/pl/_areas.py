@@ -8,8 +8,9 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
 from .. import tl
 from .._adata.options import tool
 from .._adata.populations import GroupBy
-from ._cells import map_name
+from ..ops.runtime.docstrings import explained
 from ._figure import Drawn, Save, as_text, finish, panels
+from ._lookup import map_name
 
 TOO_LARGE, TOO_SMALL, UNSURE = "#3f8fc5", "#e8663c", "#9e9e9e"
 GAP = "   "  # between the columns of shares
@@ -18,6 +19,7 @@ TALLEST = 14  # inches; more rows share that height
 
 
 @tool
+@explained(tl.areas)
 def areas(
     adata: AnnData,
     basis: str = "geom_ae",
@@ -38,21 +40,17 @@ def areas(
 
     Parameters
     ----------
-    basis, groupby, split_by, use_rep
-        The map, the `obs` columns of the groups and the data, as in :func:`scgeom.tl.areas`.
     title
-        By default the map's name.
-    ax, show, return_fig
-        As in scanpy.
-    save
-        The path of a file to write.
+        The title; by default the map's name.
 
     Returns
     -------
-    The axes if `show` is False, or the figure with `return_fig`.
+    The figure with `return_fig=True`, the axes with `show=False`, and otherwise `None`.
 
     Examples
     --------
+    >>> import scanpy as sc
+    >>> import scgeom
     >>> scgeom.pl.areas(sc.datasets.pbmc68k_reduced(), "umap", groupby="bulk_labels")
     """
     if not isinstance(basis, str) or (
@@ -80,7 +78,7 @@ def areas(
         axis.xaxis.set_major_formatter(FuncFormatter(lambda at, _: f"{2**at:g}×" if at >= 0 else f"1/{2**-at:g}"))
         axis.set_xlabel(as_text(f"size on the map, over size in {table.attrs['space']}"))
         axis.set_yticks(rows, [as_text(name) for name in names], fontsize=points)
-        axis.set_title(map_name(table.attrs["basis"]) if title is None else title)
+        axis.set_title(as_text(map_name(table.attrs["basis"])) if title is None else title)
         axis.spines[["top", "right"]].set_visible(False)
         shares = axis.secondary_yaxis("right")
         labels = [GAP.join(map(_percent, row)) for row in table[["cells", "shown", "size"]].to_numpy()]

@@ -7,12 +7,13 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .._adata.inspection import CHECKED, EVIDENCE, FINDINGS, FLAG, flag_column
+from .._adata.inspection import EVIDENCE, FINDINGS
 from .._adata.keys import find_slot, read_coordinates
 from .._adata.options import tool, unknown
 from ..artefacts.finding import MAP_KINDS, obsm_name
 from ._cells import draw_map
 from ._figure import Drawn, Save, as_text, check_save, finish, panels
+from ._lookup import flagged_cells, scope_of_findings
 
 FLAGGED, OTHER = "#d7301f", "#c8c8c8"
 FONT_SIZE, LETTERS_PER_INCH, LINE_HEIGHT = 8, 15, 0.14  # points; what fits at that size; inches
@@ -31,26 +32,26 @@ def artefacts(
 ) -> Drawn:
     """Draw each finding of :func:`scgeom.tl.artefacts`: its cells on the map, beside its evidence.
 
-    Below them stands what was and was not checked.
+    A note below the panels lists what was and was not checked.
 
     Parameters
     ----------
     basis
         The map. If there is no "geom_ae", the default is UMAP, t-SNE or PCA. A finding about a map is drawn on it.
     kind
-        Only findings of this kind.
-    show, return_fig, save
-        As in scanpy; `save` is the path of a file.
+        Draw only the findings of this kind, such as "doublets".
     **kwargs
-        As in :func:`embedding`. A finding that concerns all cells is coloured by `color`, if that is given. One about
-        samples or depth is coloured by those.
+        Other keywords of :func:`scgeom.pl.embedding`, for the maps. A finding that concerns all cells is coloured by
+        `color`, if that is given. A finding about samples or depth is coloured by those.
 
     Returns
     -------
-    The axes if the figure is not shown, or the figure with `return_fig=True`.
+    The figure with `return_fig=True`, the axes with `show=False`, and otherwise `None`.
 
     Examples
     --------
+    >>> import scanpy as sc
+    >>> import scgeom
     >>> adata = sc.datasets.pbmc68k_reduced()
     >>> scgeom.tl.artefacts(adata)
     >>> scgeom.pl.artefacts(adata)
@@ -87,12 +88,8 @@ def artefacts(
 
 def _write_scope(adata: AnnData, figure: Figure) -> None:
     """What was and was not checked, in room that is added below the panels."""
-    table, (width, height) = adata.uns[FINDINGS], figure.get_size_inches()
-    parts = {
-        "Checked": adata.uns.get(EVIDENCE, {}).get(CHECKED, ""),
-        "Not checked": " ".join(table.loc[table["kind"] == "not_checked", "evidence"]),
-    }
-    text = "\n".join(fill(f"{name}: {part}", int(LETTERS_PER_INCH * width)) for name, part in parts.items() if part)
+    width, height = figure.get_size_inches()
+    text = "\n".join(fill(line, int(LETTERS_PER_INCH * width)) for line in scope_of_findings(adata))
     figure.set_size_inches(width, height + LINE_HEIGHT * (1 + text.count("\n")))
     figure.supxlabel(as_text(text), x=0.01, ha="left", fontsize=FONT_SIZE)
 
@@ -103,11 +100,7 @@ def _map_of_older_finding(adata: AnnData, row: Any) -> str:
 
 
 def _draw_cells(adata: AnnData, slot: str, row: Any, cause: str, options: dict[str, Any]) -> None:
-    # A column that the user has edited, or whose cells were renamed, no longer counts as scgeom's.
-    column = next((name for name in (flag_column(adata, row.kind), FLAG + row.kind) if name in adata.obs), None)
-    if column is None:
-        raise KeyError(f'obs["{FLAG + row.kind}"] is gone. Run scgeom.tl.artefacts(adata) again.')
-    z, flagged = read_coordinates(adata, slot, allow_nan=True), adata.obs[column].to_numpy(dtype=bool)
+    z, flagged = read_coordinates(adata, slot, allow_nan=True), flagged_cells(adata, row.kind)
     options = {"title": f"{row.severity}: {row.kind}\n{flagged.sum():,} of {adata.n_obs:,} cells"} | options
     if cause in adata.obs:
         values = adata.obs[cause].astype("category") if row.kind == "batch_effect" else adata.obs[cause]

@@ -1,7 +1,7 @@
 """The scatter of cells that all map plots are drawn on."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -16,11 +16,11 @@ from matplotlib.collections import PathCollection
 from .._adata.keys import key_of
 from .._adata.maps import StoredMap, require_2d
 from .._adata.options import check_keywords
-from ..ops.validation.checks import check_finite
 from ._crowds import can_thin, dot_size, simplify_dots, uncovered
 from ._figure import Drawn, as_text, check_save, finish, is_shared, panels, trim
 from ._labels import label_groups, room_for_labels
 from ._legends import add_colour_bar, add_legend, legend_width
+from ._lookup import checked_map, map_name
 from ._notes import add_caption, add_scale_bar, keep_strip_free
 from ._panels import Panel, plan_panels
 
@@ -60,7 +60,7 @@ def draw_map(
         if stored is None or three_d or options.get("components") or options.get("dimensions"):
             raise ValueError("scale_bar needs a plot of one map with its geometry, on that map's own two axes.")
         require_2d(stored, "Scale bars")
-    z = _checked_map(z, slot, adata.obs_names)
+    z = checked_map(z, slot, adata.obs_names)
     cells, plan = plan_panels(adata, options, values)
     cells.obsm["map"] = z
     titles = [titles] if isinstance(titles, str) else list(titles or [])
@@ -106,15 +106,6 @@ def draw_map(
     if not adata.is_view:
         adata.uns.update({name: value for name, value in cells.uns.items() if name.endswith("_colors")})
     return finish(axes, **output)
-
-
-def _checked_map(z: np.ndarray, slot: str, names: Sequence[str]) -> np.ndarray:
-    """NaN in any coordinate marks a cell that the map leaves out."""
-    left_out = np.isnan(z).any(1, keepdims=True)
-    if left_out.all():
-        raise ValueError(f'obsm["{slot}"] has coordinates for 0 cells of these {len(z)}. Draw cells that it maps.')
-    check_finite(np.where(left_out, 0, z), f'obsm["{slot}"]', names)
-    return np.where(left_out, np.nan, z)
 
 
 def _check_keywords(options: Mapping[str, Any]) -> None:
@@ -189,15 +180,9 @@ def _is_coloured(artist: Any) -> bool:
     return isinstance(artist, PathCollection) and artist.get_array() is not None
 
 
-def map_name(key: str) -> str:
-    if key.endswith("_resized"):
-        return f"{map_name(key.removesuffix('_resized'))} (resized)"
-    return as_text({"umap": "UMAP", "tsne": "t-SNE", "pca": "PCA", "geom_ae": "Geometric AE"}.get(key, key))
-
-
 def _name_axes(ax: Axes, key: str) -> list[int]:
     """Name the axes and give them one scale. Returns the map's columns that scanpy drew on them."""
-    name, drawn = "PC" if key == "pca" else map_name(key), []
+    name, drawn = "PC" if key == "pca" else as_text(map_name(key)), []
     for axis in ("x", "y", "z")[: 3 if ax.name == "3d" else 2]:
         number = getattr(ax, f"get_{axis}label")().removeprefix("map")
         getattr(ax, f"set_{axis}label")(f"{name} {number}")

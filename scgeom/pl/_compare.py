@@ -15,13 +15,14 @@ from .._adata.representation import choose
 from .._adata.scaled import mention_scaled_genes
 from ..ops.runtime.report import warn
 from ..tl import geometry
-from ._cells import draw_map, map_name
+from ._cells import draw_map
 from ._crowds import dot_size
 from ._det_heatmap import AREA_COLOURS, add_area_bar, colour_limit, draw_heat
-from ._figure import Drawn, Save, check_save, finish, panels
+from ._figure import Drawn, Save, as_text, check_save, finish, panels
 from ._indicatrices import draw_ellipses
 from ._labels import room_for_labels
 from ._legends import legend_width
+from ._lookup import map_name
 
 ROWS = ("cells", "equal circles in the data", "area shown")
 
@@ -48,16 +49,18 @@ def compare(
     basis
         The maps, a column each. The default is all that scgeom has a record of.
     refit
-        Fit the same decoder recipe to every map, so that an autoencoder does not mark its own work. Maps without
-        a geometry always get one. Nothing is stored.
+        Fit the same kind of decoder to every map, so that no autoencoder is judged by its own decoder. Maps
+        without a geometry always get one. Nothing is stored.
     use_rep
         What those decoders are measured against; by default what the first map was made from.
     caption
         Say under each column how much of the data's variance that map's decoder explains.
     title
         A title for each map; by default its name.
-    color, **kwargs
-        As in :func:`embedding`, with one colour, for the top row.
+    color
+        One `obs` column or gene, which colours the top row.
+    **kwargs
+        Other keywords of :func:`scgeom.pl.embedding`, except `ax`, `split_by` and `ncols`.
 
     Returns
     -------
@@ -65,6 +68,8 @@ def compare(
 
     Examples
     --------
+    >>> import scanpy as sc
+    >>> import scgeom
     >>> adata = sc.datasets.pbmc68k_reduced()
     >>> scgeom.pl.compare(adata, ["umap", "pca"], color="bulk_labels")
     """
@@ -93,12 +98,12 @@ def compare(
         options = (
             {"size": dot_size(adata.n_obs, 12, 60_000), "frameon": False} | kwargs | {"color": color, "show": False}
         )
-        quiet = options | {"legend_loc": None, "colorbar_loc": None, "title": ""}
+        unlabelled = options | {"legend_loc": None, "colorbar_loc": None, "title": ""}
         # Ellipses are read best on plain cells. With `groups`, the colours say which cells are meant.
         plain = {} if kwargs.get("groups") is not None else {"color": None}
-        heat = {name: value for name, value in quiet.items() if name not in ("cmap", "color_map", "vmin", "vmax")}
+        heat = {name: value for name, value in unlabelled.items() if name not in ("cmap", "color_map", "vmin", "vmax")}
         for stored, middle, bottom in zip(maps, axes[len(maps) :], axes[2 * len(maps) :]):
-            draw_ellipses(adata, stored, quiet | plain | {"ax": middle})
+            draw_ellipses(adata, stored, unlabelled | plain | {"ax": middle})
             values = stored.columns["logdet"] - stored.summary.logdet_mean
             draw_heat(adata, stored, values, scale, heat | marked | {"ax": bottom, "caption": caption})
         for ax, label in zip(axes[:: len(maps)], ROWS):
@@ -106,8 +111,8 @@ def compare(
         add_area_bar(axes[-1], scale, "right", maps[0], brief=True)
         # The top row comes last, since labels on the data are placed for the layout as it stands.
         for column, stored in enumerate(maps):
-            first = options if on_data or column == len(maps) - 1 else quiet
-            name = titles[column] if column < len(titles) else map_name(stored.key)
+            first = options if on_data or column == len(maps) - 1 else unlabelled
+            name = titles[column] if column < len(titles) else as_text(map_name(stored.key))
             own = {"ax": axes[column], "scale_bar": scale_bar, "title": name}
             draw_map(adata, stored.slot, stored.coordinates, stored, first | own)
     return finish(axes, show=show, return_fig=return_fig, save=save)

@@ -8,16 +8,17 @@ from matplotlib.collections import Collection, PathCollection
 from matplotlib.path import Path
 from matplotlib.transforms import Affine2D
 
-MOST_DRAWN = 150_000
+MOST_DRAWN = 150_000  # with more cells, those that others hide are left out
 SQUARES = 450  # along the map's longer side
 COVERING_DOT = 4.0  # the size of a dot that covers a square
-SEE_THROUGH = ("alpha", "edges", "arrows", "components", "dimensions")
+# With any of these keywords, hidden cells can still change the picture.
+NEED_ALL_CELLS = ("alpha", "edges", "arrows", "components", "dimensions")
 SMALL_DOT = 25.0  # up to this size a dot is under 1 mm wide, and nobody can tell it from an octagon
 OCTAGON = Path.unit_regular_polygon(8).transformed(Affine2D().scale(0.2635))  # with the area of the marker "."
 
 
 def dot_size(n: int, largest: float, area: float = 120_000) -> float:
-    """scanpy's rule, up to a crowd."""
+    """scanpy's rule. With more than `MOST_DRAWN` cells, a size that lets `uncovered` leave out the hidden ones."""
     return min(area / n, largest) if n <= MOST_DRAWN else COVERING_DOT
 
 
@@ -30,14 +31,14 @@ def simplify_dots(artists: Iterable[Collection]) -> None:
 
 def can_thin(z: np.ndarray, options: Mapping[str, Any]) -> bool:
     per_cell = any(isinstance(value, Sized) and len(value) == len(z) for value in options.values())
-    special = any(options.get(name) for name in SEE_THROUGH) or options.get("projection") == "3d"
+    special = any(options.get(name) for name in NEED_ALL_CELLS) or options.get("projection") == "3d"
     return (
         len(z) > MOST_DRAWN and not (per_cell or special) and options.get("s", options.get("size", 0)) >= COVERING_DOT
     )
 
 
 def uncovered(z: np.ndarray, shown: np.ndarray, height: np.ndarray | None) -> np.ndarray:
-    """The rows of the cell on top in each square of a fine grid. On top is shown, then highest, then last."""
+    """The row of the top cell in each square of a fine grid. Cells rank by `shown`, then `height`, then order."""
     if not (mapped := ~np.isnan(z[:, 0])).all():
         rows = np.flatnonzero(mapped)
         return rows[uncovered(z[rows], shown[rows], None if height is None else height[rows])]

@@ -11,17 +11,21 @@ from .._adata.maps import StoredMap, read_map
 from .._adata.options import tool
 from .._adata.scaled import mention_scaled_genes
 from ..geometry.summary import Summary
+from ..ops.runtime.docstrings import explained
 from ..ops.validation.checks import check_choice
 from ._cells import draw_map
 from ._figure import Drawn, as_text
+from ._indicatrices import indicatrices
 from ._legends import add_colour_bar
 
 # Grey, not white, in the middle: cells of true size must stay visible.
 AREA_COLOURS = LinearSegmentedColormap.from_list("area", ["#08306b", "#3f8fc5", "#bdbdbd", "#e8663c", "#7f0000"])
 DOUBLING = 2 * np.log(2)  # the log-determinant of a twofold area
+LEAST_LIMIT = 2 * DOUBLING  # the colours span at least this either way, so that a map of even area looks flat
 
 
 @tool
+@explained(indicatrices)
 def det_heatmap(
     adata: AnnData,
     basis: str = "geom_ae",
@@ -35,18 +39,16 @@ def det_heatmap(
     """Colour the cells by how much the map enlarges (blue) or shrinks (red) areas there.
 
     The colours span the 5% to 95% quantiles of the whole fit, and at least a fourfold change of area either
-    way, so an honest map looks flat. Flat means even area; it does not mean that neighbours are right.
+    way, so an undistorted map looks flat. Flat means even area; it does not mean that the neighbours are right.
 
     Parameters
     ----------
     scale
         "centred" shows L - mean(L) for L = log det g. "paper" shows the paper's L / mean(L) - 1, which
         depends on the map's scale; a map with mean(L) = 0 is taken in its network's own coordinates.
-    caption
-        Say once, under the plot, how much of the data's variance the map's decoder explains.
-    split_by, mark_worst, **kwargs
-        As in :func:`embedding`. `color` only names the column that `groups` refers to. `vmin` and `vmax`
-        are on the chosen scale.
+    **kwargs
+        Other keywords of :func:`scgeom.pl.embedding`. `color` only names the column that `groups` refers to. `vmin` and
+        `vmax` are on the chosen scale.
 
     Returns
     -------
@@ -54,6 +56,8 @@ def det_heatmap(
 
     Examples
     --------
+    >>> import scanpy as sc
+    >>> import scgeom
     >>> adata = sc.datasets.pbmc68k_reduced()
     >>> scgeom.tl.geometry(adata, "umap")
     >>> scgeom.pl.det_heatmap(adata, "umap")
@@ -83,13 +87,13 @@ def det_heatmap(
 def draw_heat(
     adata: AnnData, stored: StoredMap, values: np.ndarray, scale: Any, keywords: dict[str, Any], add_key: Any = None
 ) -> Drawn:
-    # Drawing the highest values on top would make the map look more squeezed than it is.
+    # Drawing the highest values on top would make the map look more compressed than it is.
     keywords = {"sort_order": False} | keywords | {"norm": scale.norm, "cmap": scale.cmap, "colorbar_loc": None}
     return draw_map(adata, stored.slot, stored.coordinates, stored, keywords, values=values, add_key=add_key)
 
 
 def colour_limit(summary: Summary) -> float:
-    return max(summary.logdet_high - summary.logdet_mean, summary.logdet_mean - summary.logdet_low, 2 * DOUBLING)
+    return max(summary.logdet_high - summary.logdet_mean, summary.logdet_mean - summary.logdet_low, LEAST_LIMIT)
 
 
 def _centred(stored: StoredMap) -> tuple[np.ndarray, float]:

@@ -6,10 +6,12 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
+from .. import tl
 from .._adata.keys import find_slot, read_coordinates
 from .._adata.options import tool
 from .._adata.populations import GroupBy
 from ..drivers.shares import is_measured
+from ..ops.runtime.docstrings import explained
 from ..ops.validation.checks import RandomState, check_count
 from ..tl._drivers import Drivers, find_drivers
 from ._cells import draw_map
@@ -22,6 +24,7 @@ BARS = {"between": "#4575b4", "within": "#f46d43"}
 
 
 @tool
+@explained(tl.drivers)
 def drivers(
     adata: AnnData,
     basis: str = "geom_ae",
@@ -40,30 +43,30 @@ def drivers(
 ) -> Drawn:
     """Draw :func:`scgeom.tl.drivers`: the covariates against chance, the map's regions, and the map by covariate.
 
+    The 12 strongest covariates get bars.
+
     Parameters
     ----------
-    basis, covariates, groupby, use_rep, layer, gene_symbols, random_state
-        As in :func:`scgeom.tl.drivers`. The 12 strongest covariates get bars.
     n_maps
-        How many covariates to colour the map by: those that part regions, and then the strongest.
-    show, return_fig, save
-        As in scanpy; `save` is the path of a file.
+        How many covariates to colour the map by: first those that separate regions, and then the strongest.
     **kwargs
-        For the maps, as in :func:`embedding`.
+        Other keywords of :func:`scgeom.pl.embedding`, for the maps.
 
     Returns
     -------
-    The axes if the figure is not shown, or the figure with `return_fig=True`. Sets nothing.
+    The figure with `return_fig=True`, the axes with `show=False`, and otherwise `None`.
 
     Examples
     --------
+    >>> import scanpy as sc
+    >>> import scgeom
     >>> scgeom.pl.drivers(sc.datasets.pbmc68k_reduced(), "umap")
     """
     check_save(save)
     slot, n_maps = find_slot(adata, basis), check_count("n_maps", n_maps, 0)
     found = find_drivers(adata, slot, covariates, groupby, use_rep, layer, gene_symbols, random_state)
-    parting = set(found.table.splits["covariate"])
-    shown = sorted(found.table.index, key=lambda name: name not in parting)[:n_maps]
+    separating = set(found.table.splits["covariate"])
+    shown = sorted(found.table.index, key=lambda name: name not in separating)[:n_maps]
     z = read_coordinates(adata, slot)
 
     def draw(column: pd.Series, ax: Axes, style: dict[str, Any]) -> None:

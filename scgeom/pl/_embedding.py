@@ -34,12 +34,8 @@ def embedding(
 
     Parameters
     ----------
-    adata
-        The cells to draw.
-    basis
-        The map.
     color
-        `obs` columns or genes, a panel each.
+        The `obs` columns or genes that colour the cells, with a panel for each.
     split_by
         An `obs` column: a panel for each of its groups, on the same axes and colour scale.
     mark_worst
@@ -60,8 +56,12 @@ def embedding(
     -------
     The figure with `return_fig=True`, the axes with `show=False`, and otherwise `None`.
 
+    Sets `uns["{color}_colors"]` for categories, as scanpy does.
+
     Examples
     --------
+    >>> import scanpy as sc
+    >>> import scgeom
     >>> adata = sc.datasets.pbmc68k_reduced()
     >>> scgeom.pl.embedding(adata, "umap", color="bulk_labels")
     >>> scgeom.pl.embedding(adata[:100], "umap", color="bulk_labels", reference=adata[100:])

@@ -53,8 +53,9 @@ def explore(
         falling variance, at most 2,000, and as many as fit in 20 MB. `[]` gives none.
     findings
         List what :func:`scgeom.tl.artefacts` has found, if it was run. Its texts can name samples, columns and genes.
-    layer, use_raw, gene_symbols
-        Where the genes' values and names come from, as in :func:`embedding`.
+    use_raw
+        Take the genes from `raw`. By default they are if it exists and no `layer` is given, unless it holds counts and
+        `X` holds the logs that scgeom's recipe made.
     title
         The page's heading.
     max_cells
@@ -72,6 +73,8 @@ def explore(
 
     Examples
     --------
+    >>> import scanpy as sc
+    >>> import scgeom
     >>> adata = sc.datasets.pbmc68k_reduced()
     >>> scgeom.tl.geometry(adata, "umap")
     >>> scgeom.pl.explore(adata, "umap", color="bulk_labels", save="pbmc.html")

@@ -76,6 +76,10 @@ def check_save(save: Save) -> None:
         return
     if isinstance(save, bool) or (Path(save).name.startswith(".") and not Path(save).suffix):
         raise TypeError('save= takes the path of the file to write, such as save="map.pdf".')
+    check_folder(save)
+
+
+def check_folder(save: str | PathLike[str]) -> None:
     if not Path(save).parent.is_dir():
         raise ValueError(f"save={str(save)!r} is in a folder that does not exist. Create it first.")
 

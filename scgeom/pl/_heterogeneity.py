@@ -9,6 +9,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 
 from .. import tl
 from .._adata.options import tool
+from ..ops.runtime.docstrings import explained
 from ._figure import Drawn, Save, as_text, check_save, finish, panels
 
 GENES_SHOWN = 3
@@ -18,6 +19,7 @@ WIDEST = 30  # the axis ends at this ratio and at its inverse, since an interval
 
 
 @tool
+@explained(tl.heterogeneity)
 def heterogeneity(
     adata: AnnData,
     groupby: str,
@@ -38,21 +40,19 @@ def heterogeneity(
 
     Parameters
     ----------
-    groupby, split_by, reference, sample_key, **kwargs
-        As in :func:`scgeom.tl.heterogeneity`.
     title
-        By default, it names the data that was measured.
-    ax, show, return_fig
-        As in scanpy.
-    save
-        The path of a file to write.
+        The title; by default it names the data that was measured.
+    **kwargs
+        Other keywords of :func:`scgeom.tl.heterogeneity`, such as `layer` and `use_rep`.
 
     Returns
     -------
-    The figure with `return_fig=True`, the axes with `show=False`, and otherwise None.
+    The figure with `return_fig=True`, the axes with `show=False`, and otherwise `None`.
 
     Examples
     --------
+    >>> import scanpy as sc
+    >>> import scgeom
     >>> scgeom.pl.heterogeneity(sc.datasets.pbmc68k_reduced(), "bulk_labels")
     """
     check_save(save)

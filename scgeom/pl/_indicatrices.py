@@ -11,23 +11,22 @@ from matplotlib.patheffects import withStroke
 from .._adata.maps import StoredMap, read_map, require_2d
 from .._adata.options import tool
 from .._adata.scaled import mention_scaled_genes
-from ..geometry import indicatrix
-from ..ops.validation.checks import check_number
+from ..ops.runtime.docstrings import explained
 from ._cells import draw_map
 from ._crowds import dot_size
+from ._ellipses import EllipseLayout
+from ._embedding import embedding
 from ._figure import Drawn
 from ._notes import add_key, keep_strip_free
 
 PALE = "#cfcfcf"  # cells without a colour, under the ellipses
-APART = 2.6  # the distance between ellipses, in steps of the fit's grid: about 30 then cover the cells
-# The radius of an undistorted one, as a share of that distance: less is a speck, and more touches the next.
-SMALLEST, LARGEST = 0.26, 0.3
 # The halo draws the fill a second time. It sets an ellipse off from dark cells, and the edge keeps a tiny one visible.
 STYLE: Any = {"facecolor": (0.1, 0.13, 0.2, 0.3), "edgecolor": "0.1", "linewidth": 0.6}
 STYLE["path_effects"] = [withStroke(linewidth=1.6, foreground="white")]
 
 
 @tool
+@explained(embedding)
 def indicatrices(
     adata: AnnData,
     basis: str = "geom_ae",
@@ -43,7 +42,7 @@ def indicatrices(
 ) -> Drawn:
     """Draw, over the cells, what equal circles in the data look like on the map.
 
-    Equal circles mean a faithful map. A small ellipse means that the map squeezes there, and a long one
+    Equal circles mean a faithful map. A small ellipse means that the map shrinks the data there, and a long one
     that it stretches that way. The key shows an undistorted one, of the average cell's area. All ellipses of a fit
     share one scale, in subsets too.
 
@@ -55,11 +54,11 @@ def indicatrices(
         Size of the ellipses, relative to the default.
     hull
         Fill the convex hull with a grid of ellipses, as the paper does. By default each lies on a
-        cell, since the decoder has seen nothing else.
+        cell, since the decoder was fitted only where there are cells.
     caption
         Say once, under the plot, how much of the data's variance the map's decoder explains.
-    color, split_by, mark_worst, **kwargs
-        As in :func:`embedding`.
+    **kwargs
+        Other keywords of :func:`scgeom.pl.embedding`, such as `groups`, `palette`, `ax`, `show` and `save`.
 
     Returns
     -------
@@ -67,6 +66,8 @@ def indicatrices(
 
     Examples
     --------
+    >>> import scanpy as sc
+    >>> import scgeom
     >>> adata = sc.datasets.pbmc68k_reduced()
     >>> scgeom.tl.geometry(adata, "umap")
     >>> scgeom.pl.indicatrices(adata, "umap", color="bulk_labels")
@@ -87,30 +88,18 @@ def draw_ellipses(
     ellipse_scale: float = 1.0,
     hull: bool = False,
 ) -> Drawn:
-    summary, z = stored.summary, stored.coordinates
-    spacing = APART * summary.grid_spacing / check_number("density", density, positive=True)
-    average = np.exp(-summary.logdet_mean / 4)  # the radius on the map of a unit circle in the data
-    radius = spacing * np.clip(summary.ellipse_scale * average / summary.grid_spacing, SMALLEST, LARGEST)
-    radius *= check_number("ellipse_scale", ellipse_scale, positive=True)
-    size = radius / average
+    layout, z = EllipseLayout.of(stored, density, ellipse_scale), stored.coordinates
 
     def overlay(ax: Axes, shown: np.ndarray) -> None:
-        keep_strip_free(ax, z, 3 * radius)
+        keep_strip_free(ax, z, 3 * layout.radius)
         if not len(cells := z[shown]):
             return
-        in_hull = hull and len(cells) > 2
-        nodes = indicatrix.nodes_in_hull(cells, spacing) if in_hull else cells[indicatrix.central_cells(cells, spacing)]
-        long, short, angle = (part.numpy() for part in indicatrix.indicatrices(stored.decoder.metric(nodes)))
-        shape: Any = {
-            "widths": 2 * size * long,
-            "heights": 2 * size * short,
-            "angles": np.degrees(angle),
-            "units": "xy",
-        }
-        ax.add_collection(EllipseCollection(**shape, **STYLE, offsets=nodes, offset_transform=ax.transData), False)
+        centres, long, short, angle = layout.over(cells, hull=hull)
+        shape: Any = {"widths": 2 * long, "heights": 2 * short, "angles": np.degrees(angle), "units": "xy"}
+        ax.add_collection(EllipseCollection(**shape, **STYLE, offsets=centres, offset_transform=ax.transData), False)
 
     def key(axes: list[Axes]) -> None:
-        add_key(axes[0], "undistorted", Circle((0, 0), radius, **STYLE))
+        add_key(axes[0], "undistorted", Circle((0, 0), layout.radius, **STYLE))
 
     if all(keywords.get(name) is None for name in ("color", "na_color", "split_by", "mask_obs")):
         keywords = keywords | {"na_color": PALE}

@@ -16,7 +16,7 @@ from scipy.spatial.distance import cdist
 
 from ..ops.arrays.matrix import spread_rows
 
-SAMPLED = 60  # cells that stand for a group
+SAMPLED = 60  # cells of each group, by which its label is placed
 AVOIDED = 1000  # cells in all that moved labels keep clear of; the time grows with their number
 MOST_HIDDEN = 0.35  # a label stays in the middle of its group only if it hides less than this share of every group
 FULL_SIZE_LABELS = 25  # as many as fit a panel of the usual size
@@ -31,7 +31,7 @@ def label_groups(ax: Axes, z: np.ndarray, groups: pd.Categorical, options: Mappi
     """Name each group of the cells at `z`. The figure must be laid out already, since text has its size in points."""
     codes = np.where(np.isnan(z).any(1), -1, groups.codes)
     members = {str(groups.categories[code]): z[codes == code] for code in np.unique(codes[codes >= 0])}
-    samples = {name: _core_first(cells[spread_rows(len(cells), SAMPLED)]) for name, cells in members.items()}
+    samples = {name: _densest_first(cells[spread_rows(len(cells), SAMPLED)]) for name, cells in members.items()}
     outline = options.get("legend_fontoutline")
     size = options.get("legend_fontsize") or float(np.interp(len(samples), [10, 60], [9, 7]))
     weight = options.get("legend_fontweight") or "bold"
@@ -97,7 +97,7 @@ def _free_places(
     return [np.array(at[:2]) for at in corners], [np.transpose(line[:2]) for line in leaders if line is not None]
 
 
-def _core_first(cells: np.ndarray) -> np.ndarray:
+def _densest_first(cells: np.ndarray) -> np.ndarray:
     """From the densest place outwards. The median of a group in two parts would lie between them."""
     distances = cdist(cells, cells)
     nearer_half = np.sort(distances, axis=1)[:, : len(cells) // 2 + 1]

@@ -16,7 +16,7 @@ LEGEND_ROWS = 18  # as many as fit beside a panel
 
 
 def legend_width(column: pd.Series, location: str | None) -> float:
-    """In inches."""
+    """The width of a column's legend or colour bar, in inches."""
     if not isinstance(column.dtype, pd.CategoricalDtype):
         return BAR_WIDTH
     if location != "right margin":

@@ -5,8 +5,8 @@ from matplotlib.axes import Axes
 
 from .._adata.maps import read_map, reading
 from .._adata.options import tool
-from ._cells import map_name
-from ._figure import Drawn, Save, finish, panels
+from ._figure import Drawn, Save, as_text, finish, panels
+from ._lookup import map_name
 
 NAMES = {"area": "uneven area, Var[log det g]", "shape": "uneven shape", "size": "error of sizes"}
 
@@ -24,12 +24,12 @@ def loss(
 ) -> Drawn:
     """Draw each loss term of a map's fit, unweighted, as a running mean over 2% of the steps.
 
-    A decoder of local experts is solved in one go. For it, this draws the held-out error at each smoothness tried.
+    A decoder of local experts is fitted without steps. For it, this draws the held-out error at each smoothness.
 
     Parameters
     ----------
     title
-        By default the map's name.
+        The title; by default the map's name.
 
     Returns
     -------
@@ -37,9 +37,11 @@ def loss(
 
     Examples
     --------
+    >>> import scanpy as sc
+    >>> import scgeom
     >>> adata = sc.datasets.pbmc68k_reduced()
-    >>> scgeom.tl.geom_ae(adata)
-    >>> scgeom.pl.loss(adata)
+    >>> scgeom.tl.geometry(adata, "umap")
+    >>> scgeom.pl.loss(adata, "umap")
     """
     stored = read_map(adata, basis, check_input=False)
     with reading(stored.key, "history"):
@@ -56,7 +58,9 @@ def loss(
             )
         # A fit starts from a linear map, whose unevenness is zero but for rounding.
         settled = smooth.iloc[len(smooth) // 10 :].min().min()
-        axis.set(yscale="log", xlabel="step", ylabel="loss", title=map_name(stored.key) if title is None else title)
+        axis.set(
+            yscale="log", xlabel="step", ylabel="loss", title=as_text(map_name(stored.key)) if title is None else title
+        )
         if smoothness is not None:
             axis.set(xscale="log", xlabel="smoothness", ylabel="held-out error")
         axis.set_ylim(bottom=max(settled, 1e-12) / 2)

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._adata.counts import holds_recipe_logs, raw_kind
 from .._adata.genes import gene_names, symbol_hint
 from .._adata.options import obs_column, unknown
 from .._adata.source import columns, expression
 from ..ops.arrays.matrix import to_numpy
+from ._lookup import reads_raw
 
 
 class Panel(NamedTuple):
@@ -69,12 +69,7 @@ def _colour_values(adata: AnnData, name: str, layer: str | None, use_raw: bool |
         if numeric:
             return column.to_numpy(dtype=float, na_value=np.nan)
         return pd.Categorical(column.astype(str) if column.dtype == bool else column)
-    if use_raw is None:
-        # The recipe leaves `raw` alone, which often holds counts, and puts its result in X.
-        processed = holds_recipe_logs(adata) and name in gene_names(adata.var, gene_symbols)
-        use_raw = layer is None and adata.raw is not None and not (processed and raw_kind(adata) == "counts")
-    elif use_raw and (layer is not None or adata.raw is None):
-        raise ValueError("use_raw=True needs adata.raw, and no layer.")
+    use_raw = reads_raw(adata, layer, use_raw, gene_symbols, name)
     genes = adata.raw.var if use_raw else adata.var
     names = gene_names(genes, gene_symbols)
     if name not in names:

@@ -12,15 +12,17 @@ from .. import tl
 from .._adata.genes import observed_genes, read_genes
 from .._adata.maps import read_map
 from .._adata.options import tool
+from ..ops.runtime.docstrings import explained
 from ..ops.validation.checks import check_count
 from ._figure import Drawn, Save, as_text, check_save, finish, panels
-from ._overlays import as_paths
+from ._geodesic import as_paths
 
-STRETCHES = 20  # the cells are averaged over this many equal stretches of the path
+N_BINS = 20  # the cells are averaged over this many equal bins along the path
 FEWEST_AVERAGED = 5  # a mean of fewer cells says no more than their dots
 
 
 @tool
+@explained(tl.geodesic)
 def path_genes(
     adata: AnnData,
     basis: str = "geom_ae",
@@ -43,8 +45,8 @@ def path_genes(
 ) -> Drawn:
     """Draw genes along a geodesic: the decoded expression as a line, over the observed cells and their means.
 
-    Where the line leaves the means, trust the cells. A title gives the share of the gene's variance that the map
-    explains.
+    Where the line and the means differ, rely on the means. Each title gives the share of the gene's variance that the
+    map explains.
 
     Parameters
     ----------
@@ -53,26 +55,24 @@ def path_genes(
     genes
         One gene or several, a panel each.
     path
-        A result of :func:`scgeom.tl.geodesic` on this map.
-    start, end, via, groupby, on_cells
-        As in that call, instead of `path`.
+        A result of :func:`scgeom.tl.geodesic` on this map, in place of `start` and `end`.
     n_neighbors
         The cells drawn are this many nearest on the map to each point of the path.
     layer
         The expression to draw, instead of `X`; by default the layer that the map was made from, if any.
-    gene_symbols
-        A `var` column that names the genes, instead of `var_names`.
     ncols
-        Panels in a row.
-    ax, show, return_fig, save
-        As in :func:`embedding`. `ax` takes one gene.
+        The number of panels in a row.
+    ax
+        Draw a single gene on these Matplotlib axes, and not in a new figure.
 
     Returns
     -------
-    The axes if `show=False`, or the figure if `return_fig=True`.
+    The figure with `return_fig=True`, the axes with `show=False`, and otherwise `None`.
 
     Examples
     --------
+    >>> import scanpy as sc
+    >>> import scgeom
     >>> adata = sc.datasets.pbmc68k_reduced()
     >>> scgeom.tl.geometry(adata, "umap")
     >>> ends = {"start": "CD14+ Monocyte", "end": "Dendritic", "groupby": "bulk_labels"}
@@ -94,8 +94,8 @@ def path_genes(
         raise ValueError("No cells connect the ends, so there is no path to draw. on_cells=False crosses the gap.")
     rows, along = _cells_beside(stored.coordinates, route.path, route.distances, n_neighbors)
     observed, decoded = observed_genes(adata, stored, genes, layer, gene_symbols, rows), found.model(route.path)
-    stretch = np.digitize(along, np.linspace(0, route.length, STRETCHES + 1)[1:-1])
-    averaged = [stretch == index for index in np.flatnonzero(np.bincount(stretch) >= FEWEST_AVERAGED)]
+    bins = np.digitize(along, np.linspace(0, route.length, N_BINS + 1)[1:-1])
+    averaged = [bins == index for index in np.flatnonzero(np.bincount(bins) >= FEWEST_AVERAGED)]
 
     with panels(len(found.names), ax, ncols) as axes:
         for column, axis in enumerate(axes):
@@ -115,7 +115,7 @@ def path_genes(
 def _cells_beside(z: np.ndarray, path: np.ndarray, distances: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows of the cells near the path, and how far along it each lies."""
     rows = np.unique(KDTree(z).query(path, min(count, len(z)))[1])
-    # Ten places to a step, so that the cells do not line up in columns.
+    # The path is interpolated tenfold, so that the cells do not line up in columns.
     steps = np.linspace(0, len(path) - 1, 10 * len(path))
     fine = np.stack([np.interp(steps, np.arange(len(path)), values) for values in (*path.T, distances)], axis=1)
     return rows, fine[KDTree(fine[:, :-1]).query(z[rows])[1], -1]

@@ -19,6 +19,7 @@ import numpy as np
 import scanpy as sc
 
 from ...ops.runtime.report import logger
+from .._figure import check_folder
 
 COMPRESSION = 3  # zlib's higher levels take several times as long, for a file that is a tenth smaller
 
@@ -67,8 +68,7 @@ def check_path(save: str | PathLike[str] | None) -> None:
         return
     if isinstance(save, bool) or Path(save).suffix.lower() not in (".html", ".htm"):
         raise ValueError(f'save= takes the path of an HTML file, such as save="maps.html", not {save!r}.')
-    if not Path(save).parent.is_dir():
-        raise ValueError(f"save={str(save)!r} is in a folder that does not exist. Create it first.")
+    check_folder(save)
 
 
 def _in_notebook() -> bool:

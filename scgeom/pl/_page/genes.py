@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ..._adata.counts import holds_recipe_logs, raw_kind
 from ..._adata.genes import gene_names, symbol_hint
 from ..._adata.options import unknown
 from ..._adata.source import columns, expression
 from ...ops.arrays.matrix import HELD_VALUES, Matrix, spread_rows, take_rows, to_numpy
+from .._lookup import reads_raw
 from .document import pack
 
 MOST_GENES, MOST_BYTES = 2000, 20_000_000  # by default; such a file can still be mailed, and opens in seconds
@@ -32,12 +32,7 @@ class GeneSource(NamedTuple):
 
 
 def gene_source(adata: AnnData, layer: str | None, use_raw: bool | None, gene_symbols: str | None) -> GeneSource:
-    if use_raw is None:
-        # The recipe leaves `raw` alone, which often holds counts, and puts its result in X.
-        use_raw = layer is None and adata.raw is not None
-        use_raw = use_raw and not (holds_recipe_logs(adata) and raw_kind(adata) == "counts")
-    elif use_raw and (layer is not None or adata.raw is None):
-        raise ValueError("use_raw=True needs adata.raw, and no layer.")
+    use_raw = reads_raw(adata, layer, use_raw, gene_symbols)
     if not use_raw and layer is None and adata.X is None:
         return GeneSource(None, pd.DataFrame(), pd.Index([]), np.zeros(0, dtype=bool))
     x, var = (adata.raw.X, adata.raw.var) if use_raw else (expression(adata, layer), adata.var)

@@ -9,9 +9,11 @@ from anndata import AnnData
 from matplotlib import colormaps
 from matplotlib.colors import hsv_to_rgb, to_hex
 
-from ..._adata.inspection import CHECKED, EVIDENCE, FINDINGS, FLAG, flag_column
+from ..._adata.inspection import EVIDENCE, FINDINGS, FLAG
 from ..._adata.keys import GEOMETRY_COLUMNS, STORE
 from ..._adata.options import obs_column
+from ...artefacts.finding import one_statement_per_line
+from .._lookup import flagged_cells, scope_of_findings
 from .document import pack
 
 MOST_GROUPS = 200  # more are identifiers rather than labels
@@ -69,13 +71,8 @@ def _palette(count: int) -> Any:
 
 def read_flags(adata: AnnData) -> dict[str, pd.Series]:
     """The cells of each kind of finding."""
-    flags = {}
-    for kind in adata.uns[FINDINGS].query("kind != 'not_checked'")["kind"] if FINDINGS in adata.uns else ():
-        name = next((name for name in (flag_column(adata, kind), FLAG + kind) if name in adata.obs), None)
-        if name is None:
-            raise KeyError(f'obs["{FLAG + kind}"] is gone. Run scgeom.tl.artefacts(adata), or pass findings=False.')
-        flags[kind] = adata.obs[name].astype(bool)
-    return flags
+    kinds = adata.uns[FINDINGS].query("kind != 'not_checked'")["kind"] if FINDINGS in adata.uns else ()
+    return {kind: pd.Series(flagged_cells(adata, kind)) for kind in kinds}
 
 
 def describe_findings(
@@ -90,7 +87,7 @@ def describe_findings(
             "severity": row.severity,
             "count": int(flags[row.kind].sum()),
             "evidence": row.evidence,
-            "fix": row.fix,
+            "fix": one_statement_per_line(row.fix),
             "map": evidence.get(str(row.Index), {}).get("map", ""),
             "column": evidence.get(str(row.Index), {}).get("color", ""),
             "values": pack(flags[row.kind].to_numpy()[rows], "uint8"),
@@ -98,8 +95,4 @@ def describe_findings(
         for row in table.itertuples()
         if row.kind in flags
     ]
-    scope = {
-        "Checked": evidence.get(CHECKED, "").replace("_", " "),
-        "Not checked": " ".join(table.loc[table["kind"] == "not_checked", "evidence"]),
-    }
-    return {"findings": listed, "scope": [f"{name}: {text}" for name, text in scope.items() if text]}
+    return {"findings": listed, "scope": scope_of_findings(adata)}

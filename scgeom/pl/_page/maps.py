@@ -9,16 +9,13 @@ from anndata import AnnData
 from ..._adata.keys import find_slots, key_of, read_coordinates
 from ..._adata.maps import StoredMap
 from ..._adata.origin import current_geometry
-from ...geometry import indicatrix
 from ...ops.runtime.report import logger
-from ...ops.validation.checks import check_finite
+from .._det_heatmap import DOUBLING, LEAST_LIMIT, colour_limit
+from .._ellipses import EllipseLayout
+from .._lookup import checked_map, map_name
 from .document import pack
 
-NAMES = {"umap": "UMAP", "tsne": "t-SNE", "pca": "PCA", "geom_ae": "Geometric AE"}
-DOUBLING = 2 * np.log(2)  # the log-determinant of a twofold area
-FEWEST_DOUBLINGS = 2  # that the colours span either way, so that an honest map looks flat
-ENLARGED = 1.5  # the indicatrices and their grid, relative to the stored spacing, so that they read on a phone
-CORNERS = 32
+CORNERS = 32  # of the polygon that is drawn for an ellipse
 
 
 class Map(NamedTuple):
@@ -54,10 +51,8 @@ def _read(adata: AnnData, slot: str) -> Map:
     z = read_coordinates(adata, slot, allow_nan=True).astype(float)
     if z.shape[1] != 2:
         raise ValueError(f'The page needs a 2-D map, but obsm["{slot}"] is {z.shape[1]}-D.')
-    placed = ~np.isnan(z).any(1)
-    if not placed.any():
-        raise ValueError(f'obsm["{slot}"] has coordinates for 0 cells of these {len(z)}. Show cells that it maps.')
-    check_finite(np.where(placed[:, None], z, 0), f'obsm["{slot}"]', adata.obs_names)
+    z = checked_map(z, slot, adata.obs_names)
+    placed = ~np.isnan(z[:, 0])
     low, high = z[placed].min(0), z[placed].max(0)
     centre, radius = (low + high) / 2, float((high - low).max() / 2 or 1)
     geometry = current_geometry(adata, slot) if placed.all() else None
@@ -66,20 +61,19 @@ def _read(adata: AnnData, slot: str) -> Map:
             f'The geometry of "{key_of(slot)}" no longer fits the map or its input, so the page leaves it out. '
             f'Run scgeom.tl.geometry(adata, "{slot}").'
         )
-    return Map(slot, np.where(placed[:, None], (z - centre) / radius, np.nan), centre, radius, geometry)
+    return Map(slot, (z - centre) / radius, centre, radius, geometry)
 
 
 def describe_maps(maps: Sequence[Map], rows: np.ndarray) -> dict[str, Any]:
     """All maps share one colour scale of area, so that switching between them compares them."""
-    summaries = [one.geometry.summary for one in maps if one.geometry is not None]
-    reach = [abs(end - fit.logdet_mean) / DOUBLING for fit in summaries for end in (fit.logdet_low, fit.logdet_high)]
-    return {"maps": [_describe(one, rows) for one in maps], "doublings": round(max([FEWEST_DOUBLINGS, *reach]))}
+    limit = max((colour_limit(one.geometry.summary) for one in maps if one.geometry is not None), default=LEAST_LIMIT)
+    return {"maps": [_describe(one, rows) for one in maps], "doublings": round(limit / DOUBLING)}
 
 
 def _describe(one: Map, rows: np.ndarray) -> dict[str, Any]:
     x, y = one.coordinates[rows].T
-    name = _name(key_of(one.slot))
-    described = {"slot": one.slot, "name": name, "x": pack(x), "y": pack(y), "reading": _reading(one, name)}
+    name = map_name(key_of(one.slot))
+    described = {"slot": one.slot, "name": name, "x": pack(x), "y": pack(y), "reading": _caption(one, name)}
     if (stored := one.geometry) is None:
         return described
     outline = (_outlines(stored) - one.centre) / one.radius
@@ -91,11 +85,7 @@ def _describe(one: Map, rows: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _name(key: str) -> str:
-    return f"{_name(key.removesuffix('_resized'))} (resized)" if key.endswith("_resized") else NAMES.get(key, key)
-
-
-def _reading(one: Map, name: str) -> str:
+def _caption(one: Map, name: str) -> str:
     if one.geometry is None:
         return f"Each dot is a cell. The distortion of {name} has not been measured, so do not trust its sizes or gaps."
     area = one.geometry.summary
@@ -112,11 +102,8 @@ def _reading(one: Map, name: str) -> str:
 
 def _outlines(stored: StoredMap) -> np.ndarray:
     """The corners of all indicatrices, with a row of NaN after each."""
-    nodes = indicatrix.nodes_on_cells(stored.coordinates, ENLARGED * stored.summary.grid_spacing)
-    if not len(nodes):
-        return nodes
-    long, short, angle = (part.numpy()[:, None] for part in indicatrix.indicatrices(stored.decoder.metric(nodes)))
+    centres, *shape = EllipseLayout.of(stored).over(stored.coordinates)
+    long, short, angle = (part[:, None] for part in shape)
     around = np.append(np.linspace(0, 2 * np.pi, CORNERS + 1), np.nan)
     ellipses = (long * np.cos(around) + 1j * short * np.sin(around)) * np.exp(1j * angle)
-    offsets = ENLARGED * stored.summary.ellipse_scale * np.stack([ellipses.real, ellipses.imag], axis=-1)
-    return (nodes[:, None] + offsets).reshape(-1, 2)
+    return (centres[:, None] + np.stack([ellipses.real, ellipses.imag], axis=-1)).reshape(-1, 2)

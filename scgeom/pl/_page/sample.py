@@ -16,15 +16,15 @@ def sample_cells(z: np.ndarray, columns: Sequence[pd.Series], most: int, rng: np
         return np.arange(len(z))
     order = rng.permutation(len(z))
 
-    def turn(groups: np.ndarray, kept: int) -> np.ndarray:
+    def rank_in_group(groups: np.ndarray, kept: int) -> np.ndarray:
         """Below 1 for the first `kept` cells of each group, in the random order."""
         return pd.Series(order).groupby(groups[order]).cumcount().to_numpy() / kept
 
     square = np.floor((np.nan_to_num(z) + 1) / 2 * SQUARES) @ [SQUARES + 1, 1]
-    first = turn(square, KEPT_OF_A_SQUARE)
+    first = rank_in_group(square, KEPT_OF_A_SQUARE)
     for column in columns:
         if column.dtype.kind != "f":
-            first = np.minimum(first, turn(pd.factorize(column)[0], KEPT_OF_A_GROUP))
+            first = np.minimum(first, rank_in_group(pd.factorize(column)[0], KEPT_OF_A_GROUP))
     reserved = np.zeros(len(z), dtype=bool)
     reserved[np.argsort(first, kind="stable")[: min((first < 1).sum(), most // 2)]] = True
     return np.sort(order[np.argsort(~reserved, kind="stable")[:most]])
