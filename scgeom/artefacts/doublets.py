@@ -1,4 +1,4 @@
-"""Cells that are the sum of two others, found by simulating such sums (as by Wolock et al. 2019)."""
+"""Doublets, found by simulating them as sums of two cells (as by Wolock et al. 2019)."""
 
 import numpy as np
 from scipy import sparse
@@ -8,26 +8,28 @@ from ..ops.arrays.matrix import to_tensor
 from ..ops.search.nearest import nearest
 from ..preprocessing.values import library_sizes
 from .finding import Finding, Measure
-from .scene import EvenPCA, Scene
+from .subsample import DownsampledPCA, Subsample
 
 NEIGHBOURS = 20
-DEPTH = 0.5  # the quantile that cells and sums are thinned to, so that a sum's depth alone does not set it apart
+# Cells and simulated doublets are downsampled to this quantile of depth, so that depth alone does not separate them.
+DEPTH_QUANTILE = 0.5
 FAR = 2  # times the parents' spacing; closer parents are of one state, and their sum looks like them
-# A region's sums over its real cells. It is 1 / rate where only doublets lie, and under 1 in the middle of a continuum.
+# Simulated doublets per real cell in a neighbourhood. That is 1 / (doublet rate) where there are only doublets, and
+# under 1 in the middle of a continuum.
 LEAST_ODDS = 2
-FEWEST = 0.025  # of the cells; any droplet experiment has a few
-LIKE_DEPTH = 3  # a factor; with a much shallower partner, a sum looks like its deeper parent
+LEAST_SHARE = 0.025  # of the cells; any droplet experiment has a few
+SIMILAR_DEPTH = 3  # a factor; with a much shallower partner, a sum looks like its deeper parent
 SUM_OF_DEPTHS = 0.9  # of both parents' together; a single cell has about 0.5
 
 
-def doublets(scene: Scene) -> Finding | None:
-    assert scene.counts is not None
-    cells, depths = scene.cells, library_sizes(scene.cells)
-    pca, real = EvenPCA.fit(cells, float(np.quantile(depths, DEPTH)))
+def doublets(subsample: Subsample) -> Finding | None:
+    assert subsample.counts is not None
+    cells, depths = subsample.cells, library_sizes(subsample.cells)
+    pca, real = DownsampledPCA.fit(cells, float(np.quantile(depths, DEPTH_QUANTILE)))
     first, second = np.arange(len(real)), np.random.default_rng(0).permutation(len(real))
     spacing = Layout(real).spacing
     far = np.linalg.norm(real[first] - real[second], axis=1) > FAR * (spacing[first] + spacing[second]) / 2
-    far &= np.maximum(depths[first], depths[second]) <= LIKE_DEPTH * np.minimum(depths[first], depths[second])
+    far &= np.maximum(depths[first], depths[second]) <= SIMILAR_DEPTH * np.minimum(depths[first], depths[second])
     if far.sum() < NEIGHBOURS:
         return None
     first, second = first[far], second[far]
@@ -35,33 +37,34 @@ def doublets(scene: Scene) -> Finding | None:
     sums = pca.project(chosen[first] + chosen[second], depths[first] + depths[second])
     reference, summed_depth = to_tensor(np.r_[real, sums]), np.r_[0 * depths, depths[first] + depths[second]]
 
-    def judge(points: np.ndarray, own_depths: np.ndarray) -> np.ndarray:
-        """Each cell's share of sums among its neighbours, and its depth over theirs."""
+    def score(points: np.ndarray, own_depths: np.ndarray) -> np.ndarray:
+        """Each cell's share of simulated doublets among its neighbours, and its depth over theirs."""
         nearby = summed_depth[nearest(to_tensor(points), reference, NEIGHBOURS + 1)[1][:, 1:].numpy()]
         count = np.count_nonzero(nearby, axis=1)
         return np.c_[count / NEIGHBOURS, own_depths * count / nearby.sum(1).clip(1)]
 
     def of_block(block: sparse.csr_matrix) -> np.ndarray:
-        return judge(pca.project(block[:, pca.genes], library_sizes(block)), library_sizes(block))
+        return score(pca.project(block[:, pca.genes], library_sizes(block)), library_sizes(block))
 
-    scores = judge(real, depths)
-    if _suspects(scores).sum() < max(FEWEST_CELLS, FEWEST * len(real)):
+    scores = score(real, depths)
+    if _suspects(scores).sum() < max(FEWEST_CELLS, LEAST_SHARE * len(real)):
         return None
-    if len(real) < len(scene.points):
-        scores = np.concatenate(scene.counts.map(of_block))
+    if len(real) < len(subsample.points):
+        scores = np.concatenate(subsample.counts.map(of_block))
     found = _suspects(scores)
     depth = np.median(scores[found, 1])
     evidence = (
-        f"{found.sum():,} cells ({found.mean():.1%}) lie among simulated sums of two unlike cells, "
-        f"and have {depth:.0%} of the counts of those sums. Cells in transition can look the same"
+        f"{found.sum():,} cells ({found.mean():.1%}) lie among simulated doublets of two different cell types, "
+        f"and have {depth:.0%} of their counts. Cells in transition can look the same"
     )
-    measure = Measure("share of simulated sums among a cell's neighbours", scores[:, 0])
+    measure = Measure("share of simulated doublets among a cell's neighbours", scores[:, 0])
     return Finding("doublets", evidence, measure, found, problem=False)
 
 
 def _suspects(scores: np.ndarray) -> np.ndarray:
     """Shallow cells are noisy and rich in ambient RNA, so a suspect must have at least the depth of one parent.
-    One with the depth of both needs only the inverse odds: in a large island of doublets, real cells are the more."""
+    One with the depth of both needs only the inverse odds: in a large island of doublets, those outnumber
+    the simulated ones."""
     share, depth = scores.T
-    crowded, deep = share >= LEAST_ODDS / (1 + LEAST_ODDS), share >= 1 / (1 + LEAST_ODDS)
-    return (crowded & (depth >= 0.5)) | (deep & (depth >= SUM_OF_DEPTHS))
+    most_simulated, some_simulated = share >= LEAST_ODDS / (1 + LEAST_ODDS), share >= 1 / (1 + LEAST_ODDS)
+    return (most_simulated & (depth >= 0.5)) | (some_simulated & (depth >= SUM_OF_DEPTHS))

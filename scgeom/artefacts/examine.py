@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..preprocessing.history import UNKNOWN
-from . import depth, likeness, maps, values
+from . import depth, maps, similarity, values
 from .expression import MOST_FEATURES, Expression, Points
 from .features import non_gene_features
 from .finding import robust_spread
@@ -56,7 +56,7 @@ def examine(
         report.add(embedded.name, [depth.too_few_genes(embedded.history, embedded.detected_among_selected())])
     elif expression is not None:
         report.skip(f"{expression.name} does not show which genes were detected", "too_few_genes")
-    _check_likeness(report, expression, detected, points, detected or all_genes or expression)
+    _check_similarity(report, expression, detected, points, detected or all_genes or expression)
     _check_features(report, expression, points)
     report.drop_consequences()
     return report
@@ -76,7 +76,7 @@ def _check_scales(
     )
     report.add(expression.name, [partly_scaled(expression.x) if history is None else None])
     if history is None or (history.transform != UNKNOWN).mean() < 0.5:
-        report.skipped[f"the counts cannot be read off {expression.name}"] = SCALES
+        report.skipped[f"the counts cannot be recovered from {expression.name}"] = SCALES
     found = (
         [] if history is None or not expression.is_sequencing else list(scale_faults(history, expression.sample, batch))
     )
@@ -85,12 +85,12 @@ def _check_scales(
         raw_counts
         and points is not None
         and expression.unscaled is expression.x
-        and not expression.gave(points.values, points.loadings)
+        and not expression.has_components(points.values, points.loadings)
     ):
-        # Keeping counts in X beside a representation made elsewhere, as for scVI, is sound.
+        # Keeping counts in X beside a representation made elsewhere, as for scVI, is correct.
         found = [replace(found[0], evidence=f"holds counts, but {points.name} was not made from them", problem=False)]
     if any(finding.in_counts for _, finding in report.findings):
-        # What was made from mixed counts is mixed too, and those name the cause.
+        # What was made from mixed counts is mixed too, so only the counts are reported.
         report.add(expression.name, (finding for finding in found if finding.kind != "mixed_scales"))
         return
     report.add(expression.name, found)
@@ -99,8 +99,8 @@ def _check_scales(
         and counts.history
         and points
         and not found
-        and counts.gave(points.values, points.loadings)
-        and not expression.gave(points.values, points.loadings)
+        and counts.has_components(points.values, points.loadings)
+        and not expression.has_components(points.values, points.loadings)
     ):
         faults = scale_faults(counts.history, counts.sample, batch)
         report.add_obsm(
@@ -112,7 +112,7 @@ def _check_empty(report: Report, detected: Expression) -> None:
     history = detected.history
     assert history is not None
     totals = np.log(history.total[history.detected > 0])
-    # Unscaled counts and equal totals both speak for all genes; after scaling, dropped genes make totals vary.
+    # Unscaled counts and equal totals both suggest that no genes were dropped, which would make scaled totals vary.
     all_genes = robust_spread(totals) < 1e-3 or (
         robust_spread(history.unit) < 1e-3 and len(detected.genes) > depth.MOST_IN_A_PANEL
     )
@@ -128,7 +128,7 @@ def _check_empty(report: Report, detected: Expression) -> None:
     )
 
 
-def _check_likeness(
+def _check_similarity(
     report: Report,
     expression: Expression | None,
     detected: Expression | None,
@@ -142,29 +142,29 @@ def _check_likeness(
         assert expression is not None
         coordinates = expression.coordinates
     wide = fullest is not None and fullest.x.shape[1] > MOST_FEATURES
-    rich = np.ones(len(coordinates), dtype=bool)
+    informative = np.ones(len(coordinates), dtype=bool)
     if detected is not None and detected.history is not None:
-        rich = detected.history.detected >= likeness.FEWEST_GENES
+        informative = detected.history.detected >= similarity.FEWEST_GENES
     elif fullest is not None:
-        rich = likeness.above_floor(fullest.x)
+        informative = similarity.above_floor(fullest.x)
     for _, finding in report.findings:
-        rich &= ~finding.cells if finding.kind == "empty_cells" and finding.cells is not None else True
-    nearby = likeness.Nearby.of(coordinates)
+        informative &= ~finding.cells if finding.kind == "empty_cells" and finding.cells is not None else True
+    neighbours = similarity.Neighbours.of(coordinates)
     # Copies may have been processed differently, so the counts show them best.
     genes = (detected.unscaled if detected else fullest.x) if wide and fullest else None
-    copies = likeness.duplicate_cells(coordinates, nearby, genes, rich)
+    copies = similarity.duplicate_cells(coordinates, neighbours, genes, informative)
     if points is not None and genes is None:
         report.add_obsm(points.key, [copies])
     elif fullest is not None:
         report.add(fullest.name, [copies])
     if expression is None:
         return
-    if expression.x.shape[1] < 200 or rich.sum() < 100:
-        report.skipped["it takes 200 genes and 100 cells"] = ["smoothed"]
+    if expression.x.shape[1] < 200 or informative.sum() < 100:
+        report.skipped["at least 200 genes and 100 cells are needed"] = ["smoothed"]
     elif not (expression.history and expression.history.from_counts):
         if copies is not None and copies.cells is not None and copies.cells.mean() > 0.05:
-            rich &= ~copies.cells & ~copies.cells[nearby.indices[:, 1]]
-        report.add(expression.name, [likeness.smoothed(expression.x, nearby, rich)])
+            informative &= ~copies.cells & ~copies.cells[neighbours.indices[:, 1]]
+        report.add(expression.name, [similarity.smoothed(expression.x, neighbours, informative)])
 
 
 def _check_features(report: Report, expression: Expression | None, points: Points | None) -> None:
@@ -173,25 +173,27 @@ def _check_features(report: Report, expression: Expression | None, points: Point
         found = values.dominant_features(
             expression.moments[1][kept], np.asarray(expression.genes)[kept], components=False
         )
-        if found and (points is None or expression.gave(points.values, points.loadings)):
+        if found and (points is None or expression.has_components(points.values, points.loadings)):
             report.add(expression.name, [found])
             return
     if points is not None:
         names = [f"column {index}" for index in range(points.values.shape[1])]
         found = values.dominant_features(points.values.var(0), names, components=True)
-        # A component of many sound genes is biology, however large.
-        if found and not (expression and _in_proportion(expression, points)):
+        # A component of many ordinary genes is biology, however large.
+        if found and not (expression and _is_plausible_pca(expression, points)):
             report.add_obsm(points.key, [found])
         if "quantized" not in report.problems():
             report.add_obsm(points.key, [values.rounded_representation(points.values)])
 
 
-def _in_proportion(expression: Expression, points: Points) -> bool:
+def _is_plausible_pca(expression: Expression, points: Points) -> bool:
     """Components cannot hold more variance than their genes, nor come out of order."""
     variances = points.values.var(0)
     ordered = (np.diff(variances[:5]) <= 0).all() and variances[5:].max(initial=0) <= variances[0]
     return bool(
-        ordered and variances.sum() <= expression.moments[1].sum() and expression.gave(points.values, points.loadings)
+        ordered
+        and variances.sum() <= expression.moments[1].sum()
+        and expression.has_components(points.values, points.loadings)
     )
 
 

@@ -62,7 +62,7 @@ class Expression(Classified):
 
     @cached_property
     def coordinates(self) -> np.ndarray:
-        """What to find neighbours in where the user has no representation: a few features, or principal components."""
+        """The space for neighbours if the user has no representation: a few features, or principal components."""
         if self.x.shape[1] <= MOST_FEATURES:
             return to_numpy(self.x)
         chosen = np.sort(np.argsort(-self.moments[1])[:1000])
@@ -76,7 +76,7 @@ class Expression(Classified):
         sample = take_rows(x, spread_rows(x.shape[0], 5000))
         return Components.fit(sample, min(30, len(chosen), sample.shape[0] - 1)).project(x)
 
-    def gave(self, scores: np.ndarray, loadings: np.ndarray | None) -> bool:
+    def has_components(self, scores: np.ndarray, loadings: np.ndarray | None) -> bool:
         """Whether `scores` are principal components of this matrix, with its genes scaled or not."""
         scores = scores[:, :3] - scores[:, :3].mean(0)
         mean, variance = self.moments

@@ -19,7 +19,7 @@ def non_gene_features(expression: Expression, points: Points | None) -> Finding 
     used = np.ones(len(expression.genes), dtype=bool) if expression.selected is None else expression.selected
     if points is not None and points.loadings is not None:
         used = np.count_nonzero(points.loadings, axis=1) > 0
-    elif points is not None and expression.selected is None and not expression.gave(points.values, None):
+    elif points is not None and expression.selected is None and not expression.has_components(points.values, None):
         return None
     others, variance = used & ~expression.is_gene, expression.moments[1]
     if not variance[others].any() or not (used & expression.is_gene).any():

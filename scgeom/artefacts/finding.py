@@ -54,7 +54,7 @@ class Finding:
     obsm_key: str | None = None
     """The representation or map that the finding is about; None for an expression matrix."""
     in_counts: bool = False
-    """Whether the fault is in the layer of counts, so that processing it again would not mend it."""
+    """Whether the fault is in the layer of counts, so that processing it again would not fix it."""
     in_selection: bool = False
     """Whether the fault is in the choice of variable genes, and not in the matrix."""
     column: str | None = None
@@ -64,7 +64,7 @@ class Finding:
     component: int | None = None
     """The column of the representation that is at fault."""
     even_depth: int | None = None
-    """The depth that nearly all cells reach, where only thinning them to it would mend their sizes."""
+    """The depth that nearly all cells reach, where only downsampling to it would correct their sizes."""
     features: np.ndarray | None = None
     """The features to drop."""
 

@@ -6,7 +6,7 @@ from ..ops.arrays.matrix import to_tensor
 from ..ops.search.knn import knn
 from .finding import Finding, Measure
 
-AROUND = 10
+NEIGHBOURS = 10  # the cells of a neighbourhood, whose shape is measured
 SEVERE = 10  # how many times more a region may be enlarged than another
 
 
@@ -14,7 +14,7 @@ def regular_structure(z: np.ndarray) -> Finding | None:
     """Noisy cells fall on a smooth map like a Poisson process. Streaks, lattices and repeats do not."""
     if len(z) < 200 or z.shape[1] != 2:
         return None
-    distances, indices = (part.numpy() for part in knn(to_tensor(z), AROUND))
+    distances, indices = (part.numpy() for part in knn(to_tensor(z), NEIGHBOURS))
     offsets = (z[indices] - z[:, None]).astype(np.float64)
     short, long = np.linalg.eigvalsh(np.einsum("nki,nkj->nij", offsets, offsets)).T
     flatness, gap = np.sqrt(short.clip(0) / (long + 1e-300)), distances[:, 0] / (distances[:, 3] + 1e-30)
@@ -23,7 +23,7 @@ def regular_structure(z: np.ndarray) -> Finding | None:
     spacing = Measure("distance to the nearest cell, over that to the 4th", gap)
     patterns = [
         ("lie on streaks", flatness < 0.1, shape),
-        ("sit on another cell", gap < 0.015, spacing),
+        ("coincide with another cell", gap < 0.015, spacing),
         ("form a lattice", gap > 0.95, spacing),
     ]
     name, cells, measure = max(patterns, key=lambda pattern: pattern[1].mean())
@@ -39,7 +39,7 @@ def distorted_map(logdet: np.ndarray) -> Finding | None:
     if high / low < SEVERE:
         return None
     evidence = (
-        f"the most enlarged 5% of the cells get {high / low:,.0f} times the area of the most squeezed 5%, or more"
+        f"the most enlarged 5% of the cells get {high / low:,.0f} times the area of the most shrunken 5%, or more"
     )
     cells = np.abs(np.log(enlargement)) > np.log(SEVERE) / 2
     return Finding(

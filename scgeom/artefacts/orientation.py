@@ -26,7 +26,7 @@ def named_as_transposed(rows: Sequence[str], columns: Sequence[str]) -> bool:
 
 
 def transposed(x: Matrix, rows: Sequence[str], columns: Sequence[str]) -> Finding | None:
-    """The names decide. Where they say nothing, the totals do."""
+    """Told from the names of the rows and columns, or if those are uninformative, from their totals."""
     if _mostly(CELL_NAME, rows) or _are_genes(columns):
         return None
     reasons = []

@@ -9,6 +9,7 @@ import numpy as np
 from .finding import Finding, Kind, obsm_name
 
 SCALES = ["not_normalized", "not_logged", "logged_twice", "mixed_scales"]
+# For each cause, the findings that follow from it and so are not reported beside it.
 EXPLAINS = {
     "smoothed": [*SCALES, "duplicate_cells", "too_few_genes", "empty_cells", "dominant_features"],
     "too_few_genes": ["empty_cells", "duplicate_cells", "dominant_features", "quantized", "mixed_scales"],

@@ -1,4 +1,4 @@
-"""Types that lie apart by sample, and types that an integration has merged."""
+"""Batch effects, and cell types that an integration has merged."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -13,15 +13,17 @@ from scipy.spatial.distance import cdist
 from ..drivers.layout import FEWEST_CELLS, Layout, group_means
 from ..ops.runtime.report import listing
 from .finding import Finding, Measure
-from .scene import Scene
+from .subsample import Subsample
 
 MOST_REFERENCES = 8  # the largest samples, which all others are compared with
-STRAYS = 0.15  # of a sample's due share of a population; so few cells would take the match from its true partner
-APART = 2  # deviations between two means; from here on, an even mixture of the two has two peaks
+# A sample's part of a population is matched only if it has this share of its expected cells. A smaller part could take
+# the match from the true partner.
+LEAST_SHARE = 0.15
+APART = 2  # standard deviations between two means; from here on, an even mixture of the two has two peaks
 LEAST_Z = 5  # standard errors; chance gives this once in three million comparisons
 FEWEST_APART = 0.1  # of the cells
-ALIKE = 0.7  # the cosine between two samples' steps from one type to another; unrelated steps give 0 +- 0.2
-DISTINCT = 5  # deviations; under 1% of two normal populations then overlap
+LEAST_COSINE = 0.7  # the cosine between two samples' steps from one type to another; unrelated steps give 0 +- 0.2
+DISTINCT = 5  # standard deviations; under 1% of two normal populations then overlap
 MERGED = 0.3  # of the cross-type neighbours that complete mixing gives
 
 
@@ -33,7 +35,7 @@ class Samples(NamedTuple):
 
 
 def separation(first: np.ndarray, second: np.ndarray) -> float:
-    """The distance between two groups' means, in their deviations along that line. The line is drawn through one half
+    """The distance between two groups' means, in standard deviations along that line. The line is fitted to one half
     of the cells and measured on the other, so that noise in many dimensions gives 0."""
     gaps = []
     for half in (0, 1):
@@ -54,14 +56,14 @@ class Matching:
     def of(cls, layout: Layout, codes: np.ndarray, *, trusted: bool) -> "Matching":
         """Groups of two samples are paired if each is the other's nearest (as cells are by Haghverdi et al. 2018).
 
-        Clusters have nearest groups too, so unless the column is `trusted`, a pair needs another that bears it out.
+        Clusters have nearest groups too, so unless the column is `trusted`, a pair needs another that supports it.
         """
         keys, group, sizes = np.unique(
             np.c_[codes, layout.populations], axis=0, return_inverse=True, return_counts=True
         )
         sample, centres = keys[:, 0], group_means(layout.points, group)
         expected = np.bincount(codes + 1)[sample + 1] * np.bincount(layout.populations)[keys[:, 1]] / len(codes)
-        usable = (sizes >= np.maximum(FEWEST_CELLS, STRAYS * expected)) & (sample >= 0)
+        usable = (sizes >= np.maximum(FEWEST_CELLS, LEAST_SHARE * expected)) & (sample >= 0)
         order = sorted(np.unique(sample[usable]), key=lambda code: -sizes[sample == code].sum())
         members = [np.flatnonzero(usable & (sample == code)) for code in order]
         found: list[tuple[int, int]] = []
@@ -73,7 +75,7 @@ class Matching:
                 here, there = _mutual(centres[first] + shift, centres[second])
                 found += zip(first[here], second[there])
         pairs = np.array(found, dtype=np.int64).reshape(-1, 2)
-        return cls(group, pairs if trusted else pairs[_borne_out(pairs, sample, centres)])
+        return cls(group, pairs if trusted else pairs[_supported(pairs, sample, centres)])
 
     def types(self) -> np.ndarray:
         """Each cell's type: its group, joined with those that it is paired with."""
@@ -90,7 +92,7 @@ def _mutual(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return rows, best[rows]
 
 
-def _borne_out(pairs: np.ndarray, sample: np.ndarray, centres: np.ndarray) -> np.ndarray:
+def _supported(pairs: np.ndarray, sample: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """Whether a pair's sample has a second paired type, either much further off than both partners, or in the same
     direction as in the partners' sample."""
     own, partner = np.r_[pairs, pairs[:, ::-1]].T
@@ -100,16 +102,18 @@ def _borne_out(pairs: np.ndarray, sample: np.ndarray, centres: np.ndarray) -> np
         here, there = centres[own[rows]], centres[partner[rows]]
         step, other_step, shift = cdist(here, here), cdist(there, there), np.linalg.norm(here - there, axis=1)
         product = (step**2 + other_step**2 - cdist(here - there, here - there) ** 2) / 2
-        parallel = (product > ALIKE * step * other_step) & (sample[partner[rows]][:, None] == sample[partner[rows]])
+        parallel = (product > LEAST_COSINE * step * other_step) & (
+            sample[partner[rows]][:, None] == sample[partner[rows]]
+        )
         verdicts[rows] = ((step > 0) & (parallel | (step > 2 * np.maximum(shift[:, None], shift)))).any(1)
     return verdicts[: len(pairs)] | verdicts[len(pairs) :]
 
 
-def batch_effect(scene: Scene, columns: Mapping[str, Samples]) -> Finding | None:
-    """Of the column that parts the most cells; one that is declared goes first."""
-    layout, found = scene.layout, []
+def batch_effect(subsample: Subsample, columns: Mapping[str, Samples]) -> Finding | None:
+    """Of the column that separates the most cells; one that is declared goes first."""
+    layout, found = subsample.layout, []
     for name, (codes, declared) in columns.items():
-        matching = Matching.of(layout, codes[scene.rows], trusted=declared)
+        matching = Matching.of(layout, codes[subsample.rows], trusted=declared)
         gaps = np.zeros(matching.group.max() + 1)
         for pair in matching.pairs:
             first, second = (layout.points[matching.group == group] for group in pair)
@@ -121,16 +125,16 @@ def batch_effect(scene: Scene, columns: Mapping[str, Samples]) -> Finding | None
     if not found:
         return None
     (_, _, name, gaps), *others = sorted(found, key=lambda entry: entry[:2], reverse=True)
-    gaps = scene.for_all_cells(gaps)
+    gaps = subsample.for_all_cells(gaps)
     evidence = (
-        f"the same types lie apart by {name!r}: {np.mean(gaps >= APART):.0%} of the cells are typically "
-        f"{np.median(gaps[gaps >= APART]):.1f} deviations from their nearest match in another sample"
+        f"the same cell types are separated by {name!r}: {np.mean(gaps >= APART):.0%} of the cells are typically "
+        f"{np.median(gaps[gaps >= APART]):.1f} standard deviations from their nearest match in another sample"
         + f" (also by {listing([entry[2] for entry in others], 3)})"
         * bool(others)
         + ". Whether that is technical or biology, such as a treatment, cannot be told from the data: "
         "look at the map with and without it"
     )
-    measure = Measure("distance from the same type in another sample, in deviations", gaps)
+    measure = Measure("distance from the same type in another sample, in standard deviations", gaps)
     return Finding("batch_effect", evidence, measure, gaps >= APART, problem=False, column=name)
 
 
@@ -145,22 +149,22 @@ def sample_columns(before: Layout, columns: Mapping[str, Samples], rows: np.ndar
 
 
 def over_integrated(
-    scene: Scene, before: Layout, columns: Mapping[str, Samples], matchings: Mapping[str, Matching]
+    subsample: Subsample, before: Layout, columns: Mapping[str, Samples], matchings: Mapping[str, Matching]
 ) -> Finding | None:
     """`before` is the sample without integration. Any of the columns may be the one that was integrated, so a merge
     counts only if none of them accounts for it."""
-    mixing, gaps = np.full(len(scene.rows), np.inf), []
+    mixing, gaps = np.full(len(subsample.rows), np.inf), []
     for name, matching in matchings.items():
         of_column = np.zeros(len(mixing))
-        for cells, mixed, gap in _merges(scene.layout, before, matching, columns[name].codes[scene.rows]):
+        for cells, mixed, gap in _merges(subsample.layout, before, matching, columns[name].codes[subsample.rows]):
             of_column[cells] = np.maximum(of_column[cells], mixed)
             gaps.append(gap)
         mixing = np.minimum(mixing, of_column)
     if not mixing.any():
         return None
-    mixing = scene.for_all_cells(mixing)
+    mixing = subsample.for_all_cells(mixing)
     evidence = (
-        f"populations that are {np.median(gaps):.0f} deviations apart within one sample of "
+        f"populations that are {np.median(gaps):.0f} standard deviations apart within one sample of "
         f"{listing(matchings, 3)} before integration are now {min(1, np.median(mixing[mixing > 0])):.0%} mixed"
     )
     return Finding("over_integrated", evidence, Measure("mixing with a distinct population", mixing), mixing > 0)

@@ -18,30 +18,30 @@ RANGE_OF_LOGS = 12
 NOISE_OF_LOGS = 0.7
 
 
-def _told(history: History) -> np.ndarray:
-    """Cells with a handful of genes say too little, and are left out."""
+def _informative(history: History) -> np.ndarray:
+    """The cells with enough detected genes to tell how they were processed."""
     return history.detected >= max(1, min(FEWEST_GENES, np.median(history.detected)))
 
 
 def mixed_counts(history: History, batch: np.ndarray | None) -> Finding | None:
     """Cells that were logged or scaled, in a matrix that should hold counts."""
-    known = _told(history) & (history.transform != UNKNOWN)
+    known = _informative(history) & (history.transform != UNKNOWN)
     return _mixed(history, known, batch, of_counts=True) if known.any() else None
 
 
 def scale_faults(history: History, sample: sparse.csr_matrix, batch: np.ndarray | None) -> Iterator[Finding]:
     """`sample` is some of the matrix' rows."""
-    told = _told(history)
+    informative = _informative(history)
     totals = Measure("total, with any log undone", history.total, log=True)
-    known = told & (history.transform != UNKNOWN)
+    known = informative & (history.transform != UNKNOWN)
     unlogged = known & (history.transform == 0) & ~history.whole
-    if unlogged.sum() > 0.6 * told.sum() and (ratio := shrinking_steps(sample)) is not None:
-        # Equal totals of logs. After normalising and the log, that is sound (Booeshaghi et al. 2022).
+    if unlogged.sum() > 0.6 * informative.sum() and (ratio := shrinking_steps(sample)) is not None:
+        # Equal totals of logs. After normalising and the log, that is correct (Booeshaghi et al. 2022).
         if np.mean(np.abs(ratio - np.log2(3)) < 1e-3) > 0.5:
             evidence = "the values are scaled logs of raw counts: the log was taken before normalising"
             yield Finding("not_normalized", evidence, _values(sample))
         return
-    if known.sum() < 0.5 * told.sum():
+    if known.sum() < 0.5 * informative.sum():
         yield from _without_history(sample)
         return
     n_logs = int(np.bincount(history.n_logs[known]).argmax())
@@ -49,20 +49,23 @@ def scale_faults(history: History, sample: sparse.csr_matrix, batch: np.ndarray 
         yield mixed
         return
     if n_logs > 1:
-        evidence = f"undoing log1p once leaves logs; undoing it {n_logs} times gives {_proof(history, known)}"
+        signs = _signs_of_counts(history, known)
+        evidence = f"the values are still logs after undoing log1p once; undoing it {n_logs} times gives {signs}"
         if np.mean(history.rescaling[known] != 1) > 0.5:
             evidence += ", once a second normalisation between the logs is undone too"
         yield Finding("logged_twice", f"{evidence} (largest value {sample.max():.3g})", _values(sample))
     usual = int(np.bincount(history.transform[known]).argmax())
     if n_logs == 1 and not history.from_counts and _still_logs(sample, usual):
-        evidence = "undoing log1p once gives equal totals, of values that still vary as little as logs do"
+        evidence = "undoing log1p once gives equal totals, but the values still vary as little as logs do"
         yield Finding("logged_twice", evidence, _values(sample))
     if n_logs == 0:
-        evidence = f"the values reach {sample.max():,.0f} and, with no log undone, give {_proof(history, known)}"
+        evidence = (
+            f"the values reach {sample.max():,.0f} and, with no log undone, give {_signs_of_counts(history, known)}"
+        )
         yield Finding("not_logged", evidence, _values(sample))
     low, high = np.quantile(history.total[known], [0.05, 0.95])
     if _follows_depth(history, known):
-        evidence = f"totals run from {low:,.0f} to {high:,.0f} (5% to 95%), in step with sequencing depth"
+        evidence = f"totals run from {low:,.0f} to {high:,.0f} (5% to 95%), and rise with sequencing depth"
         yield Finding("not_normalized", evidence, totals)
 
 
@@ -71,7 +74,7 @@ def _values(sample: sparse.csr_matrix) -> Measure:
 
 
 def _still_logs(sample: sparse.csr_matrix, transform: int) -> bool:
-    """Whether undoing the transform leaves logs, at any scale. The median value stands in for one count."""
+    """Whether undoing the transform leaves logs, at any scale. The median value is taken as one count."""
     if sample.shape[0] < 100 or sample.shape[1] < 1000 or sample.nnz > 0.5 * np.prod(sample.shape):
         return False
     cells = sample.copy()
@@ -83,9 +86,9 @@ def _still_logs(sample: sparse.csr_matrix, transform: int) -> bool:
     return bool(1 < mean.max() < RANGE_OF_LOGS and noise < NOISE_OF_LOGS)
 
 
-def _proof(history: History, known: np.ndarray) -> str:
+def _signs_of_counts(history: History, known: np.ndarray) -> str:
     if history.from_counts:
-        return f"multiples of one count in {history.whole[known].mean():.0%} of the cells"
+        return f"whole multiples of a single count in {history.whole[known].mean():.0%} of the cells"
     return "equal totals"
 
 
@@ -125,7 +128,7 @@ def _mixed(history: History, known: np.ndarray, batch: np.ndarray | None, *, of_
     """Cells are grouped by their logs and by the total that they were scaled to."""
     level = np.zeros(len(known), dtype=int)
     transforms = history.transform.copy()
-    # Normalising between two logs can pass for another base, so all cells that were logged twice are one group.
+    # Normalising between two logs can look like another base, so all cells that were logged twice are one group.
     twice = known & (history.n_logs == 2) & (history.rescaling != 1).any()
     if twice.any():
         transforms[twice] = np.bincount(transforms[twice]).argmax()

@@ -8,18 +8,18 @@ from scipy.stats import binom, rankdata
 from ..drivers.counts import DEPTH, DETECTED, MITO, normalised
 from ..drivers.layout import FEWEST_CELLS, within
 from .finding import Finding, Measure
-from .scene import Scene
+from .subsample import Subsample
 
 ONLY_DEPTH = 0.9  # a correlation; depth then leaves under a fifth of a component's variance
 MOSTLY_DEPTH = 0.75  # over half of the variance
 DEPTH_SHARE = 0.15  # of the variance within populations; chance gives 2 / cells for each
-AREA_RATIO = 2
+AREA_RATIO = 2  # between a population's shallowest and deepest cells, from which it is reported
 LEAST_MITO = 0.05  # the lowest cut-off in common use
 LOST_GENES = 0.7  # cells that are rich in mitochondria by nature have as many genes as others
-GATHERED = 0.25  # Moran's I; chance gives 0 +- 0.04 in 100 cells, and less in more
+CLUSTERED = 0.25  # Moran's I; chance gives 0 +- 0.04 in 100 cells, and less in more
 SHARED_PHASE = 0.2  # Moran's I; a score's control genes differ by type, which alone gives about 0.1
-PHASE_FOLD = 2
-RARELY = 1e-3
+PHASE_FOLD = 2  # how much more a phase's genes must be raised than the median gene
+PHASE_P_VALUE = 1e-3  # of the sign test that a phase's genes are raised
 
 
 def _correlations(columns: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -27,26 +27,31 @@ def _correlations(columns: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.abs(values @ columns) / (np.linalg.norm(columns, axis=0) * np.linalg.norm(values) + 1e-300)
 
 
-def depth_effect(scene: Scene, *, usual_pca: Callable[[], bool]) -> Finding | None:
+def depth_effect(subsample: Subsample, *, usual_pca: Callable[[], bool]) -> Finding | None:
     """Types differ in their RNA content, so depth is judged within populations that were found without it.
 
     Larger cells of one type differ from smaller ones too. So only a component that is nothing but depth is a problem,
     and not in the `usual_pca` of log-normalised counts, where no step was wrong.
     """
-    logs = {name: np.log1p(scene.covariates[name].to_numpy()) for name in (DEPTH, DETECTED) if name in scene.covariates}
-    sampled = np.column_stack(list(logs.values()))[scene.rows]
-    populations = (scene.layout if scene.counts is None else scene.plain).populations
-    points, inside, depths = scene.layout.points, within(scene.layout.points, populations), within(sampled, populations)
+    logs = {
+        name: np.log1p(subsample.covariates[name].to_numpy())
+        for name in (DEPTH, DETECTED)
+        if name in subsample.covariates
+    }
+    sampled = np.column_stack(list(logs.values()))[subsample.rows]
+    populations = (subsample.layout if subsample.counts is None else subsample.downsampled_pca).populations
+    points = subsample.layout.points
+    inside, depths = within(points, populations), within(sampled, populations)
     ranks = rankdata(points, axis=0)
     overall = np.max([_correlations(ranks, rankdata(depth)) for depth in sampled.T], axis=0)
     strength = np.minimum(overall, np.max([_correlations(inside, depth) for depth in depths.T], axis=0))
     component = int(strength.argmax())
-    share, areas = _depth_share(inside, depths, populations), _area_ratio(scene, depths[:, 0], populations)
+    share, areas = _depth_share(inside, depths, populations), _area_ratio(subsample, depths[:, 0], populations)
     sizes = max(areas, 1 / areas) >= AREA_RATIO
     reasons = {
         f"column {component} follows depth (r = {overall[component]:.2f})": strength[component] >= MOSTLY_DEPTH,
         f"depth explains {share:.0%} of the variance within populations": share >= DEPTH_SHARE,
-        f"a population's shallowest fifth takes {areas:.2g} times the area of its deepest, cell for cell": sizes,
+        f"within populations, the shallowest fifth of cells takes {areas:.2g} times the area of the deepest": sizes,
     }
     if not any(reasons.values()):
         return None
@@ -61,7 +66,7 @@ def depth_effect(scene: Scene, *, usual_pca: Callable[[], bool]) -> Finding | No
         problem=problem,
         covariates={f"log_{name}": values for name, values in logs.items()},
         component=component if problem else None,
-        even_depth=round(scene.even_depth) if sizes and scene.counts else None,
+        even_depth=round(subsample.even_depth) if sizes and subsample.counts else None,
     )
 
 
@@ -75,32 +80,32 @@ def _depth_share(inside: np.ndarray, depths: np.ndarray, populations: np.ndarray
     return float(explained / max(np.square(inside).sum(), 1e-300))
 
 
-def _area_ratio(scene: Scene, depth: np.ndarray, populations: np.ndarray) -> float:
+def _area_ratio(subsample: Subsample, depth: np.ndarray, populations: np.ndarray) -> float:
     """The squared spacing of the shallowest fifth over that of the deepest; 1 unless it passes five standard errors."""
-    area = within(2 * np.log(scene.layout.spacing + 1e-30), populations)
+    area = within(2 * np.log(subsample.layout.spacing + 1e-30), populations)
     shallow, *_, deep = np.array_split(area[np.argsort(depth, kind="stable")], 5)
     gap = np.median(shallow) - np.median(deep)
     return float(np.exp(gap)) if abs(gap) > 5 * np.sqrt((shallow.var() + deep.var()) / len(deep)) else 1.0
 
 
-def dying_cells(scene: Scene) -> Finding | None:
+def dying_cells(subsample: Subsample) -> Finding | None:
     """Cells far above the usual mitochondrial share that are each other's neighbours."""
-    share = scene.covariates[MITO].to_numpy()
+    share = subsample.covariates[MITO].to_numpy()
     low, usual = np.quantile(share, [0.25, 0.5])
     # The deviation comes from the lower half, which dying cells do not reach.
     cut = max(LEAST_MITO, 2 * usual, usual + 3 * (usual - low) / 0.6745)
     cells = share > cut
-    high = cells[scene.rows]
-    if high.sum() < FEWEST_CELLS or scene.layout.agreement(high.astype(float)) < GATHERED:
+    high = cells[subsample.rows]
+    if high.sum() < FEWEST_CELLS or subsample.layout.morans_i(high.astype(float)) < CLUSTERED:
         return None
+    share_of_neighbours = subsample.layout.neighbour_mean(high)[high].mean()
     evidence = (
         f"{cells.sum():,} cells with a mitochondrial share over {cut:.0%} (median {np.median(share[cells]):.0%}, "
-        f"against {np.median(share[~cells]):.1%}) are {scene.layout.around(high)[high].mean():.0%} of each other's "
-        "neighbours"
+        f"against {np.median(share[~cells]):.1%}) are {share_of_neighbours:.0%} of each other's neighbours"
     )
     genes = np.nan
-    if DETECTED in scene.covariates:
-        detected = scene.covariates[DETECTED].to_numpy()
+    if DETECTED in subsample.covariates:
+        detected = subsample.covariates[DETECTED].to_numpy()
         genes = np.median(detected[cells]) / max(np.median(detected[~cells]), 1)
         evidence += f", and have {genes:.0%} of the others' detected genes"
     problem = bool(genes < LOST_GENES and np.median(share[cells]) > 4 * LEAST_MITO)
@@ -108,36 +113,36 @@ def dying_cells(scene: Scene) -> Finding | None:
     return Finding("dying_cells", evidence, Measure("mitochondrial share of the counts", share), cells, problem=problem)
 
 
-def cell_cycle(scene: Scene) -> Finding | None:
+def cell_cycle(subsample: Subsample) -> Finding | None:
     """Neighbours share a phase's score, and where it is high, most of the phase's genes are raised."""
-    assert scene.counts is not None
-    cycling, reasons = np.zeros(len(scene.rows), dtype=bool), []
-    for phase, genes in scene.counts.phase_genes.items():
-        agreement = scene.layout.agreement(scene.sampled(phase))
+    assert subsample.counts is not None
+    cycling, reasons = np.zeros(len(subsample.rows), dtype=bool), []
+    for phase, genes in subsample.counts.phase_genes.items():
+        morans_i = subsample.layout.morans_i(subsample.sampled(phase))
         # Cells are chosen by their neighbours' scores, so that their own noise raises no gene.
-        nearby = scene.layout.around(scene.sampled(phase))
+        nearby = subsample.layout.neighbour_mean(subsample.sampled(phase))
         high, low = nearby > np.quantile(nearby, [0.5, 0.995]).mean(), nearby <= np.quantile(nearby, 0.25)
         if high.sum() < FEWEST_CELLS:
             continue
-        folds, seen = _fold_changes(scene, high, low)
+        folds, seen = _fold_changes(subsample, high, low)
         own, usual = folds[genes & seen], np.median(folds[seen]) if seen.any() else 1
         chance = binom.sf((own > usual).sum() - 1, len(own), 0.5)
-        if chance < RARELY and np.median(own) >= PHASE_FOLD * usual and agreement >= SHARED_PHASE:
+        if chance < PHASE_P_VALUE and np.median(own) >= PHASE_FOLD * usual and morans_i >= SHARED_PHASE:
             cycling |= high
             reasons.append(
-                f"neighbours share their {phase} (r = {agreement:.2f}), and where it is high the phase's genes are "
-                f"raised {np.median(own) / usual:.1f}-fold"
+                f"neighbours have a similar {phase} (r = {morans_i:.2f}), and where it is high "
+                f"the phase's genes are raised {np.median(own) / usual:.1f}-fold"
             )
     if not reasons:
         return None
-    scores = {phase: scene.covariates[phase].to_numpy() for phase in scene.counts.phase_genes}
+    scores = {phase: subsample.covariates[phase].to_numpy() for phase in subsample.counts.phase_genes}
     measure = Measure("the higher of the cell-cycle scores", np.max(list(scores.values()), axis=0))
-    evidence = f"{'; '.join(reasons)}. That is biology, but it can split a type or bend it into a ring"
-    return Finding("cell_cycle", evidence, measure, scene.for_all_cells(cycling), problem=False, covariates=scores)
+    evidence = f"{'; '.join(reasons)}. That is biology, but it can split a cell type or bend it into a ring"
+    return Finding("cell_cycle", evidence, measure, subsample.for_all_cells(cycling), problem=False, covariates=scores)
 
 
-def _fold_changes(scene: Scene, high: np.ndarray, low: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _fold_changes(subsample: Subsample, high: np.ndarray, low: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each gene's mean in one group over that in the other, and whether it is seen often enough to tell."""
-    first, second = (normalised(scene.cells[cells]).mean(0).A1 for cells in (high, low))
+    first, second = (normalised(subsample.cells[cells]).mean(0).A1 for cells in (high, low))
     floor = 0.05 * (first + second) + 1e-30
-    return (first + floor) / (second + floor), scene.cells[high | low].getnnz(axis=0) >= FEWEST_CELLS
+    return (first + floor) / (second + floor), subsample.cells[high | low].getnnz(axis=0) >= FEWEST_CELLS

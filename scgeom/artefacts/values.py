@@ -1,4 +1,4 @@
-"""Faults in the values themselves: rounding, and features that drown the others."""
+"""Faults in the values themselves: rounding, and features that dominate the variance."""
 
 from collections.abc import Sequence
 
@@ -10,8 +10,8 @@ from ..preprocessing.history import N_LOGS, History, per_cell, undo
 from ..preprocessing.values import LARGEST_LOG
 from .finding import Finding, Measure, robust_spread
 
-STEPS = (2, 1, 0.5, 0.25, 0.2, 0.125, 0.1, 0.05)
-MOST_DOMINANT = 10
+STEPS = (2, 1, 0.5, 0.25, 0.2, 0.125, 0.1, 0.05)  # the multiples that values may have been rounded to
+MOST_DOMINANT = 10  # features that one finding can name as dominant
 
 
 def rounding_step(values: np.ndarray) -> float | None:
@@ -43,7 +43,11 @@ def rounded_expression(sample: sparse.csr_matrix, history: History | None, n_fea
     whole.data = np.rint(whole.data)
     reason = _not_counts(whole)
     return (
-        Finding("quantized", f"the values are whole numbers{' under the log' * bool(transform)}, but {reason}", measure)
+        Finding(
+            "quantized",
+            f"the values are whole numbers{' once the log is undone' * bool(transform)}, but {reason}",
+            measure,
+        )
         if reason
         else None
     )
@@ -53,27 +57,27 @@ def _not_counts(cells: sparse.csr_matrix) -> str | None:
     genes = np.diff(cells.indptr)
     ones = per_cell(np.add, (cells.data == 1).astype(np.int32), cells, 0)
     # In counts each number is rarer than the one before. Scaling by 1.5 or more leaves no 1 at all.
-    rich = genes >= 30
-    lacking = ((ones == 0) & rich).sum() / max(1, rich.sum())
+    informative = genes >= 30
+    lacking = ((ones == 0) & informative).sum() / max(1, informative.sum())
     if lacking > 0.02 and cells.nnz < 0.5 * np.prod(cells.shape):
-        return f"{lacking:.0%} of the cells have no 1, as counts would"
+        return f"{lacking:.0%} of the cells have no value of 1, which is the commonest in counts"
     if cells.data.max() < LARGEST_LOG / 2 and np.median(genes) >= 50 and len(genes) >= 100:
-        return f"none exceeds {cells.data.max():.0f}, as logs would not and the counts of abundant genes would"
+        return f"none exceeds {cells.data.max():.0f}, which is usual for logs but too low for counts of abundant genes"
     mean = np.asarray(cells.mean(0)).ravel()
     top = np.argsort(-mean)[: max(3, min(10, np.count_nonzero(mean) // 100))]
     top = top[mean[top] >= 1]
     if len(top) and cells.data.max() < LARGEST_LOG:
         values = cells[:, top].toarray()
         if (noise := np.quantile(values.var(0) / mean[top], 0.25)) < 0.8:
-            return f"the top genes vary only {noise:.2f} times as much as their mean, and counts at least once"
-    depth = per_cell(np.add, cells.data, cells, 0)[rich]
+            return f"the top genes' variance is only {noise:.2f} times their mean, while in counts it is at least 1"
+    depth = per_cell(np.add, cells.data, cells, 0)[informative]
     # Rounding leaves normalised totals close together but not equal, while their detected genes still vary.
     if (
         len(depth) > 20
-        and 0 < robust_spread(np.log(depth)) < 0.6 * robust_spread(np.log(genes[rich]))
-        and np.corrcoef(depth, genes[rich])[0, 1] < 0.9
+        and 0 < robust_spread(np.log(depth)) < 0.6 * robust_spread(np.log(genes[informative]))
+        and np.corrcoef(depth, genes[informative])[0, 1] < 0.9
     ):
-        return "totals vary less than the numbers of detected genes, as only normalised ones do"
+        return "totals vary less than the numbers of detected genes, which happens only after normalisation"
     return None
 
 
@@ -81,14 +85,14 @@ def rounded_representation(points: np.ndarray) -> Finding | None:
     step, spread = rounding_step(points.ravel()), float(np.median(points.std(0)))
     if step is None or step < 0.25 * spread:
         return None
-    evidence = f"all values are multiples of {step:g}, against a typical deviation of {spread:.2g}"
+    evidence = f"all values are multiples of {step:g}, against a typical standard deviation of {spread:.2g}"
     return Finding("quantized", evidence, Measure("values", points.ravel()[:50_000]))
 
 
 def dominant_features(variances: np.ndarray, names: Sequence[str], *, components: bool) -> Finding | None:
     """A few features that hold much of the variance, each far more than those that follow.
 
-    Components are made to gather variance, and two kinds of cell put most of it into one, so they must hold more.
+    Components must hold a larger share, since with two cell types the first one rightly holds most of the variance.
     """
     order = np.argsort(-variances)
     ranked, d = variances[order], np.count_nonzero(variances)
@@ -97,12 +101,12 @@ def dominant_features(variances: np.ndarray, names: Sequence[str], *, components
     few = np.arange(1, min(MOST_DOMINANT, int(d) // 3) + 1)
     shares = ranked.cumsum()[few - 1] / ranked.sum()
     if components or d < 200:
-        standing = (ranked[few - 1] > 10 * ranked[few]) & (shares > 0.8)
+        dominant = (ranked[few - 1] > 10 * ranked[few]) & (shares > 0.8)
     else:
-        standing = (ranked[few - 1] > 10 * ranked[3 * MOST_DOMINANT]) & (shares > 0.25)
-    if not standing.any():
+        dominant = (ranked[few - 1] > 10 * ranked[3 * MOST_DOMINANT]) & (shares > 0.25)
+    if not dominant.any():
         return None
-    k = few[standing][-1]
+    k = few[dominant][-1]
     evidence = (
         f"{k} of {len(variances):,} {'components' if components else 'features'} "
         f"({listing(np.asarray(names)[order[:k]].tolist(), 5)}) "

@@ -86,7 +86,7 @@ class Counts:
         cells = self.history.counts(block, rows)  # type: ignore[arg-type]
         cells.data.clip(max=MOST_COUNTS, out=cells.data)
         if not (whole := self.history.whole[rows]).all():
-            # Where values are not multiples of one count, the typical one stands in for it, as most counts are 1.
+            # Where the counts cannot be recovered, the typical value is taken as one count, since most counts are 1.
             sizes = np.diff(cells.indptr)
             typical = np.exp(per_cell(np.add, np.log(cells.data.clip(1e-30)), cells, 0) / sizes.clip(1))
             cells.data /= np.repeat(np.where(whole, 1, typical), sizes)

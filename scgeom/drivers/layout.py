@@ -60,11 +60,11 @@ class Layout:
         """For each of `points`, the nearest of these cells."""
         return nearest(to_tensor(points), to_tensor(self.points), 1)[1][:, 0].numpy()
 
-    def around(self, values: np.ndarray) -> np.ndarray:
+    def neighbour_mean(self, values: np.ndarray) -> np.ndarray:
         """The mean over each cell's neighbours, without the cell itself."""
         return values[self.neighbours].mean(1)
 
-    def agreement(self, values: np.ndarray) -> float:
+    def morans_i(self, values: np.ndarray) -> float:
         """The correlation of a cell's value with a neighbour's (Moran's I): 0 if the layout ignores the values."""
         centred = values - values.mean()
-        return float(centred @ self.around(centred) / max(centred @ centred, 1e-300))
+        return float(centred @ self.neighbour_mean(centred) / max(centred @ centred, 1e-300))

@@ -11,13 +11,13 @@ CUTS = (0.02, 0.05, *np.arange(1, 10) / 10, 0.95, 0.98)
 COLUMNS = ["explained", "between", "within", "chance", "chance_between", "chance_within", "neighbors"]
 
 
-def is_measured(column: pd.Series) -> bool:
+def is_numeric(column: pd.Series) -> bool:
     return not isinstance(column.dtype, pd.CategoricalDtype)
 
 
 def levels(column: pd.Series) -> np.ndarray:
     """A code for each cell: its category, or the range that its value falls in. Missing values are one more."""
-    if is_measured(column):
+    if is_numeric(column):
         values = column.to_numpy()
         known = np.isfinite(values)
         cuts = np.quantile(values[known], CUTS) if known.any() else np.zeros(0)
@@ -45,7 +45,7 @@ def map_shares(
         chance = [sorted(_explained(values, groups[o]) for o in orders)[-2] for values, groups, orders in parts]
         if not populations.any():
             found[1] = chance[1] = 0.0
-        rows.append([*found, *chance, _agreement(on_map, column, codes)])
+        rows.append([*found, *chance, _autocorrelation(on_map, column, codes)])
     table = pd.DataFrame(rows, index=pd.Index(covariates.columns, name="covariate"), columns=COLUMNS, dtype=float)
     return table.iloc[np.argsort((table["chance"] - table["explained"]).to_numpy(), kind="stable")]
 
@@ -56,9 +56,9 @@ def _explained(centred: np.ndarray, groups: np.ndarray) -> float:
     return float((squares / np.bincount(groups).clip(1)).sum() / max(np.square(centred).sum(), 1e-300))
 
 
-def _agreement(on_map: Layout, column: pd.Series, codes: np.ndarray) -> float:
-    """Moran's I of the ranks, or its like for categories: how much oftener than chance neighbours share one."""
-    if is_measured(column):
-        return on_map.agreement(column.rank(na_option="top").to_numpy())
+def _autocorrelation(on_map: Layout, column: pd.Series, codes: np.ndarray) -> float:
+    """Moran's I of the ranks, or its analogue for categories: how much more often than chance neighbours share one."""
+    if is_numeric(column):
+        return on_map.morans_i(column.rank(na_option="top").to_numpy())
     expected = np.square(np.bincount(codes) / len(codes)).sum()
     return float(((codes[on_map.neighbours] == codes[:, None]).mean() - expected) / max(1 - expected, 1e-12))

@@ -7,17 +7,19 @@ from scipy.spatial.distance import cdist
 
 from ..spectral.components import column_moments
 from .layout import FEWEST_CELLS, Layout, group_means
-from .shares import is_measured, levels
+from .shares import is_numeric, levels
 
 COLUMNS = ["versus", "covariate", "separation", "here", "there", "genes_up", "genes_down"]
 LEAST_SEPARATION = 0.5  # with less, most of the two regions' cells overlap in the covariate
-AS_GOOD = 0.1  # clusters separate any two regions, so a simpler covariate that comes this close is named instead
+SEPARATION_MARGIN = (
+    0.1  # clusters separate any two regions, so a simpler covariate that comes this close is named instead
+)
 N_GENES = 5
 LEAST_T = 4.5  # chance gives this to about one gene in 100,000
 
 
 def find_regions(z: np.ndarray, islands: np.ndarray, populations: np.ndarray) -> np.ndarray:
-    """Each island's cells of one population, numbered from the largest. Strays go with the nearest region."""
+    """Each island's cells of one population, numbered from the largest. Tiny groups join the nearest region."""
     _, region, sizes = np.unique(islands * (populations.max() + 1) + populations, False, True, True)
     large = sizes[region] >= min(FEWEST_CELLS, sizes.max())
     if not large.all():
@@ -36,13 +38,13 @@ def describe_splits(
 ) -> pd.DataFrame:
     """A row of `COLUMNS` for each region, if there are several. `points` are the cells in the data.
 
-    The largest region of an island speaks for that island, so it is compared with a region of another.
+    The largest region of an island represents that island, so it is compared with a region of another.
     """
     centres = group_means(points, regions)
     distances = cdist(centres, centres) + np.diag(np.full(len(centres), np.inf))
-    home = np.array([np.bincount(islands[regions == region]).argmax() for region in range(len(centres))])
-    for largest in np.unique(home, return_index=True)[1] if np.ptp(home) else ():
-        distances[largest, home == home[largest]] = np.inf
+    island_of_region = np.array([np.bincount(islands[regions == region]).argmax() for region in range(len(centres))])
+    for largest in np.unique(island_of_region, return_index=True)[1] if np.ptp(island_of_region) else ():
+        distances[largest, island_of_region == island_of_region[largest]] = np.inf
     codes = {name: levels(column) for name, column in covariates.items()}
     members = [np.flatnonzero(regions == region) for region in range(len(centres))]
     rows = []
@@ -77,16 +79,18 @@ def _best_covariate(
         return "", best, "", ""
 
     def complexity(name: str) -> tuple[int, float]:
-        return 2 if is_measured(covariates[name]) else covariates[name].nunique(), -gaps[name]
+        return 2 if is_numeric(covariates[name]) else covariates[name].nunique(), -gaps[name]
 
-    name = min((name for name, gap in gaps.items() if gap >= max(best - AS_GOOD, LEAST_SEPARATION)), key=complexity)
+    name = min(
+        (name for name, gap in gaps.items() if gap >= max(best - SEPARATION_MARGIN, LEAST_SEPARATION)), key=complexity
+    )
     return name, gaps[name], _typical(covariates[name].iloc[here]), _typical(covariates[name].iloc[there])
 
 
 def _typical(column: pd.Series) -> str:
     if column.isna().mean() > 0.5:
         return "NA"
-    return f"{float(f'{column.median():.3g}'):g}" if is_measured(column) else str(column.mode().iloc[0])
+    return f"{float(f'{column.median():.3g}'):g}" if is_numeric(column) else str(column.mode().iloc[0])
 
 
 def _differing_genes(here: sparse.csr_matrix, there: sparse.csr_matrix, genes: np.ndarray) -> tuple[str, str]:

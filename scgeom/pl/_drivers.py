@@ -10,7 +10,7 @@ from .. import tl
 from .._adata.keys import find_slot, read_coordinates
 from .._adata.options import tool
 from .._adata.populations import GroupBy
-from ..drivers.shares import is_measured
+from ..drivers.shares import is_numeric
 from ..ops.runtime.docstrings import explained
 from ..ops.validation.checks import RandomState, check_count
 from ..tl._drivers import Drivers, find_drivers
@@ -71,7 +71,7 @@ def drivers(
 
     def draw(column: pd.Series, ax: Axes, style: dict[str, Any]) -> None:
         cells = AnnData(obs=column.set_axis(np.arange(len(z)).astype(str)).to_frame("value"))
-        if not is_measured(column) and column.nunique() > MOST_IN_A_LEGEND + 1:
+        if not is_numeric(column) and column.nunique() > MOST_IN_A_LEGEND + 1:
             style = style | {"legend_loc": None}
         draw_map(cells, slot, z, None, style | kwargs | {"color": "value", "ax": ax, "show": False})
 
@@ -81,7 +81,7 @@ def drivers(
             _named_regions(found), axes[1], {"title": "regions, and what sets each apart", "legend_fontsize": "x-small"}
         )
         for name, ax in zip(shown, axes[2:]):
-            limits = {"vmin": "p1", "vmax": "p99"} if is_measured(found.covariates[name]) else {}
+            limits = {"vmin": "p1", "vmax": "p99"} if is_numeric(found.covariates[name]) else {}
             draw(found.covariates[name], ax, {"title": as_text(name), "legend_fontsize": "x-small"} | limits)
         axes[0].figure.figure.draw_without_rendering()
         named = found.regions.set_categories(found.table.splits.index[:MOST_IN_A_LEGEND])

@@ -1,4 +1,4 @@
-"""The one classifier of matrices that came without a record: what was done to them, told from their numbers."""
+"""What was done to a matrix that came without a record, inferred from its values."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,7 +22,7 @@ class Classified:
 
     x: Matrix
     noted_scaling: Scaling | None = None
-    """The mean and deviation that `sc.pp.scale` left in `var`. The matrix may have been replaced since."""
+    """The mean and standard deviation that `sc.pp.scale` left in `var`. The matrix may have been replaced since."""
 
     @cached_property
     def stored_sample(self) -> sparse.csr_matrix:
@@ -122,5 +122,5 @@ def _readable(cells: sparse.csr_matrix) -> bool:
 
 
 def _without(scaling: Scaling | None, block: Matrix) -> sparse.csr_matrix:
-    """Clipped values become zeros, since they would pass for counts that are not whole."""
+    """Clipped values become zeros, since they would look like counts that are not whole."""
     return as_csr(block if scaling is None else scaling.undo(block) * (to_numpy(block) < scaling.limit))

@@ -14,7 +14,7 @@ from ..ops.arrays.matrix import Matrix, to_numpy
 from ..ops.runtime.threads import in_blocks
 from ..spectral.components import column_moments
 
-RIDGE = 1e-3  # on features of unit variance; it keeps the fit from bending at a few cells
+RIDGE = 1e-3  # on features of unit variance; it keeps the fit from following a few cells
 
 
 @dataclass(frozen=True)

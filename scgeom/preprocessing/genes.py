@@ -9,6 +9,7 @@ from scipy.stats import rankdata
 from ..ops.arrays.matrix import Matrix, map_blocks
 from .values import as_csr, library_sizes
 
+# The constants of the paper's curve; see `top_genes`.
 DECAY = 1.5
 ZERO_FLOOR = 0.02
 # A batch ranks genes by their share of zeros, which a few cells give only by chance. So it is left out if it has
@@ -60,7 +61,7 @@ def top_genes(summary: CountSummary, n_top: int, eligible: np.ndarray) -> np.nda
     A gene passes if its share of zeros exceeds exp(-1.5 (m - b)) + 0.02, m being its mean log2 non-zero
     count. Solved for b, that is a score, and the top scores are the genes that bisecting b would find.
     With batches, genes rank by the number of batches that choose them, then by their median rank. Tiny batches
-    have no say.
+    are left out.
     """
     level = summary.log_sum / np.maximum(summary.detected, 1)
     excess = 1 - summary.detected / summary.batch_sizes[:, None] - ZERO_FLOOR

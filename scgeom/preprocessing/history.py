@@ -1,6 +1,6 @@
 """What was done to each cell's counts.
 
-A cell's smallest values stand for 1, 2, 3 ... counts. Only the right inverse makes them whole multiples again,
+A cell's smallest values correspond to 1, 2, 3 ... counts. Only the right inverse makes them whole multiples again,
 which shows how often the cell was logged, and by which factor it was scaled.
 """
 
@@ -58,12 +58,12 @@ class History:
 
     @property
     def from_counts(self) -> bool:
-        """Whether the counts can be read off nearly all cells that have enough genes to tell."""
+        """Whether the counts can be recovered for nearly all cells that have enough genes to tell."""
         return bool(self.whole.any() and self.whole[self.detected >= np.median(self.detected[self.whole])].mean() > 0.9)
 
     @property
     def depth(self) -> np.ndarray:
-        """Each cell's counts, or where those cannot be read off, its detected genes."""
+        """Each cell's counts, or where those cannot be recovered, its detected genes."""
         return (
             np.where(self.detected > 0, self.total / self.unit, 0) if self.from_counts else self.detected.astype(float)
         )
@@ -71,22 +71,24 @@ class History:
     @classmethod
     def of(cls, x: Matrix) -> "History":
         """Of a matrix without negative values."""
-        smallest, totals, detected = (np.concatenate(part) for part in zip(*map_blocks(_survey, x, densifies=False)))
+        smallest, totals, detected = (
+            np.concatenate(part) for part in zip(*map_blocks(_cell_statistics, x, densifies=False))
+        )
         transform, unit = _by_multiples(smallest)
         rescaling, rest = np.ones(len(unit)), np.flatnonzero((transform == UNKNOWN) & np.isfinite(smallest[:, 2]))
         transform[rest], unit[rest], rescaling[rest] = _by_rescaled_logs(smallest[rest])
         whole = transform != UNKNOWN
         # Counts that are not whole numbers leave only the totals: the right inverse makes many of them equal.
-        # Normalising again makes the totals of logs equal too, so they say nothing where that is the rule.
+        # Normalising again makes the totals of logs equal too, so totals are not used where that is common.
         for index in range(len(TRANSFORMS)) if whole[rest].sum() <= len(rest) / 2 else ():
             left = (transform == UNKNOWN) & (detected > 1)
-            transform[left] = np.where(_in_a_crowd(totals[left, index], len(left)), index, UNKNOWN)
+            transform[left] = np.where(_common_totals(totals[left, index], len(left)), index, UNKNOWN)
         # Cells with too few values to tell are taken to be like the others.
-        untold = (transform == UNKNOWN) & ~np.isfinite(smallest[:, 2])
+        too_sparse = (transform == UNKNOWN) & ~np.isfinite(smallest[:, 2])
         if (transform != UNKNOWN).mean() > 0.02:
             usual = np.bincount(transform[transform != UNKNOWN]).argmax()
-            rescaling[untold] = np.median(rescaling[transform == usual])
-            transform[untold] = usual
+            rescaling[too_sparse] = np.median(rescaling[transform == usual])
+            transform[too_sparse] = usual
         for index in np.unique(transform):
             chosen = (transform == index) & ~whole
             unit[chosen] = undo(smallest[chosen, 0], max(index, 0), rescaling[chosen])
@@ -118,15 +120,15 @@ class History:
         return self.from_counts and all(map_blocks(whole, x, densifies=False))
 
 
-def _survey(block: Matrix, _: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _cell_statistics(block: Matrix, _: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each cell's four smallest distinct values, its total under each inverse, and its detected genes."""
     cells = as_csr(block)
-    parts = in_parallel(lambda rows: _survey_rows(cells[rows]), spans(cells.shape[0], CACHED_CELLS))
+    parts = in_parallel(lambda rows: _statistics_of_rows(cells[rows]), spans(cells.shape[0], CACHED_CELLS))
     smallest, totals, detected = map(np.concatenate, zip(*parts))
     return smallest, totals, detected
 
 
-def _survey_rows(cells: sparse.csr_matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _statistics_of_rows(cells: sparse.csr_matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     undone: dict[tuple[float, ...], np.ndarray] = {(): cells.data}
     for transform in TRANSFORMS[1:]:
         undone[transform] = np.expm1(np.minimum(undone[transform[:-1]] * np.float32(transform[-1]), 60))
@@ -159,7 +161,7 @@ def _by_rescaled_logs(smallest: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.
     n, present = len(smallest), np.isfinite(smallest)
     transform, unit, rescaling, best = np.full(n, UNKNOWN), np.ones(n), np.ones(n), np.full(n, TOLERANCE / 4)
     smallest, units = np.where(present, smallest, smallest[:, 2:3]), np.exp(LOG_UNITS[::-1])
-    # Logs that were only normalised again compete too: the log of very small values hardly changes them.
+    # Logs that were only normalised again are tried too: the log of very small values hardly changes them.
     for last_log in ((), (E,), (TWO,), (TEN,)):
         values = undo(smallest, TRANSFORMS.index(last_log))
         for second in (2, 3):
@@ -178,7 +180,7 @@ def _by_rescaled_logs(smallest: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.
     return np.where(found, transform, UNKNOWN), np.where(found, unit, 1), np.where(found, rescaling, 1)
 
 
-def _in_a_crowd(totals: np.ndarray, n: int) -> np.ndarray:
+def _common_totals(totals: np.ndarray, n: int) -> np.ndarray:
     """The totals that a tenth of these cells, and 1% of all, share to four digits."""
     ordered = np.sort(totals)
     alike = np.searchsorted(ordered, totals * (1 + 2e-4), "right") - np.searchsorted(ordered, totals * (1 - 2e-4))

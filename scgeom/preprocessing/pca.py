@@ -9,7 +9,7 @@ from ..ops.arrays.matrix import Matrix, spread_rows, take_rows, to_numpy
 from ..spectral.components import Components
 
 N_PCS = 50
-CHECKED_CELLS = 100
+CHECKED_CELLS = 100  # on which a projection is repeated, to compare it with the stored scores
 
 
 @dataclass(frozen=True)

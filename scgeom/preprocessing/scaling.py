@@ -1,4 +1,4 @@
-"""Giving each feature a mean of 0 and a deviation of 1, and undoing that."""
+"""Giving each feature a mean of 0 and a standard deviation of 1, and undoing that."""
 
 from dataclasses import dataclass, replace
 from typing import Self

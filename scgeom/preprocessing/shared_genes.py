@@ -16,7 +16,7 @@ from .values import as_csr, library_sizes
 N_DISPERSED = 2000
 N_GENES = 800  # the most expressed of those; the mean of a few dozen cells says little about the others
 MIN_CELLS = 5  # a gene that fewer cells show is dispersed by chance
-OWN_AXES = 5  # room for a few types that the reference lacks
+OWN_AXES = 5  # enough for a few types that the reference lacks
 MOST_COORDINATES = 50  # more would explain a small query's genes by chance
 SAMPLE = 1500  # cells of each data set, by which the genes are chosen
 
@@ -48,9 +48,9 @@ class SharedGenes:
 
 @threadpool_limits.wrap(limits=1, user_api="blas")  # threads only slow down these thin matrices
 def own_axes(coordinates: np.ndarray, logs: sparse.csr_matrix, rows: np.ndarray) -> np.ndarray:
-    """Cells on the main axes of what their `coordinates` leave of their `logs`, as fitted to the `rows`.
+    """Principal components of the residuals of `logs` after a regression on `coordinates`, fitted to the `rows`.
 
-    Without these, a type that the reference's components cannot see would be pooled with another.
+    Without these, a type that the reference's components do not capture would be pooled with another.
     """
     known, sample = coordinates[:, :MOST_COORDINATES], logs[rows].toarray()
     known, mean = known - known[rows].mean(0), sample.mean(0)

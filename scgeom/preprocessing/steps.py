@@ -94,7 +94,7 @@ class Steps:
 
 
 class Alike(NamedTuple):
-    """New cells beside a reference's cells."""
+    """New cells and a reference's cells, after the same preprocessing."""
 
     embedded: np.ndarray
     """The new cells, in the units of the matrix that was embedded."""
@@ -138,8 +138,8 @@ def _on_shared_features(steps: Steps, query: Cells, reference: Cells | None, emb
     _check_enough(steps, shared[steps.selected])
     if reference is None:
         raise ValueError(
-            f"The query lacks {(~shared).sum():,} of the reference's genes, and the reference has no expression left "
-            "to cut alike. Pass the reference with its X or its counts."
+            f"The query lacks {(~shared).sum():,} of the reference's genes, and the reference has no expression "
+            "matrix from which to select the shared ones. Pass the reference with its X or its counts."
         )
     target = steps.normalization.target if steps.normalization else None
     cut = steps.on_features(shared, target and float(np.median(reference.totals(theirs[shared]))))
@@ -162,7 +162,7 @@ def _check_enough(steps: Steps, present: np.ndarray) -> None:
         )
     if have < min(need / 2, ENOUGH_GENES):
         raise ValueError(
-            f"The query has only {have:,} of the {need:,} genes that the reference's map rests on. "
+            f"The query has only {have:,} of the {need:,} genes that the reference's map was made from. "
             f"Name its genes as the reference's were named when it was prepared, such as {steps.features[0]!r}."
         )
     if have < need:

@@ -1,11 +1,17 @@
+import json
 import shutil
+import zlib
+from base64 import b64decode
 
 import anndata as ad
+import numpy as np
 import pytest
 from helpers import counts_adata
+from matplotlib.collections import EllipseCollection
 from playwright.sync_api import sync_playwright
 
 import scgeom
+from scgeom.artefacts.finding import one_statement_per_line
 
 ODD = "<b>é</b></script>%{x}\"'"
 DRAWN = "JSON.stringify(document.getElementById('plot').data.map(t => [t.marker?.color, t.x.length, t.x[0]]))"
@@ -43,3 +49,25 @@ def test_in_a_browser(tmp_path):
         selected = page.inner_text("#selected")
         views.append(drawn(page.click("text=t-SNE")))
         assert len(set(views)) == 4 and selected and page.inner_text("#selected") == selected and not errors
+
+
+def test_the_page_has_the_ellipses_of_the_figure():
+    adata = counts_adata()[:200].copy()
+    adata.obsm["X_pca"] = np.random.default_rng(0).normal(size=(200, 4))
+    adata.obsm["X_umap"] = np.sinh(adata.obsm["X_pca"][:, :2]) * [3, 1]
+    scgeom.tl.geometry(adata, "umap")
+    ax = scgeom.pl.indicatrices(adata, "umap", show=False)
+    (drawn,) = (each for each in ax.collections if isinstance(each, EllipseCollection))
+    html = scgeom.pl.explore(adata, ["umap"], genes=[], show=False).html
+    packed = json.JSONDecoder().raw_decode(html[html.index('"ellipses":{"x"') :].removeprefix('"ellipses":'))[0]
+    corners = np.transpose([np.frombuffer(zlib.decompress(b64decode(packed[axis]["data"])), "<f4") for axis in "xy"])
+    low, high = adata.obsm["X_umap"].min(0), adata.obsm["X_umap"].max(0)
+    corners = (corners * (high - low).max() / 2 + (low + high) / 2).reshape(len(drawn.get_offsets()), -1, 2)[:, :-2]
+    np.testing.assert_allclose(corners.mean(1), drawn.get_offsets(), atol=1e-4)
+    radii = np.linalg.norm(corners - corners.mean(1, keepdims=True), axis=2)
+    np.testing.assert_allclose([radii.max(1), radii.min(1)], [drawn.get_widths() / 2, drawn.get_heights() / 2], 1e-3)
+
+
+def test_a_fix_is_broken_only_between_statements():
+    lines = ['a = b["c; \\"d"]', "e = 'f; g'  # h; i"]
+    assert one_statement_per_line("; ".join(lines)) == "\n".join(lines)

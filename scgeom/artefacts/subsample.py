@@ -1,4 +1,4 @@
-"""What the checks for the causes of an odd map look at."""
+"""The subsample of cells on which batch effects, cell states and doublets are checked."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,12 +12,12 @@ from ..drivers.counts import Counts
 from ..drivers.layout import FEWEST_CELLS, Layout
 from ..preprocessing.values import library_sizes
 
-EVEN_DEPTH = 0.05  # the quantile of depth that all cells are thinned to
+EVEN_DEPTH = 0.05  # the quantile of depth that all cells are downsampled to
 N_GENES = 1000
 N_PCS = 20
 
 
-def _thinned(cells: sparse.csr_matrix, depths: np.ndarray, target: float) -> sparse.csr_matrix:
+def _downsampled(cells: sparse.csr_matrix, depths: np.ndarray, target: float) -> sparse.csr_matrix:
     """Cells deeper than `target` lose counts at random, and shallower ones are scaled up to it."""
     result, factor = cells.copy(), np.repeat(target / depths.clip(1), np.diff(cells.indptr))
     whole = np.rint(cells.data).astype(np.int64)
@@ -27,7 +27,7 @@ def _thinned(cells: sparse.csr_matrix, depths: np.ndarray, target: float) -> spa
 
 
 @dataclass(frozen=True)
-class EvenPCA:
+class DownsampledPCA:
     """A PCA of the logs of the most dispersed `genes`, with all cells brought to one `depth`."""
 
     depth: float
@@ -36,9 +36,9 @@ class EvenPCA:
     axes: np.ndarray
 
     @classmethod
-    def fit(cls, cells: sparse.csr_matrix, depth: float) -> tuple["EvenPCA", np.ndarray]:
+    def fit(cls, cells: sparse.csr_matrix, depth: float) -> tuple["DownsampledPCA", np.ndarray]:
         """Also returns the cells' scores."""
-        cells = _thinned(cells, library_sizes(cells), depth)
+        cells = _downsampled(cells, library_sizes(cells), depth)
         mean, square = cells.mean(0).A1, cells.power(2).mean(0).A1
         dispersion = (square - mean**2) / mean.clip(1e-30) * (cells.getnnz(axis=0) >= FEWEST_CELLS)
         genes = np.argsort(-dispersion, kind="stable")[:N_GENES]
@@ -49,11 +49,11 @@ class EvenPCA:
 
     def project(self, cells: sparse.csr_matrix, depths: np.ndarray) -> np.ndarray:
         """`cells` has only the `genes`, and `depths` counts all."""
-        return _thinned(cells, depths, self.depth).log1p() @ self.axes - self.mean @ self.axes
+        return _downsampled(cells, depths, self.depth).log1p() @ self.axes - self.mean @ self.axes
 
 
 @dataclass(frozen=True)
-class Scene:
+class Subsample:
     """The embedded `points` and the `covariates` of all cells, and the `rows` of the sample that is examined."""
 
     points: np.ndarray
@@ -76,9 +76,9 @@ class Scene:
         return max(1.0, float(np.quantile(library_sizes(self.cells), EVEN_DEPTH)))
 
     @cached_property
-    def plain(self) -> Layout:
-        """The sample in a PCA of its counts, thinned to one depth: free of both depth and any integration."""
-        return Layout(EvenPCA.fit(self.cells, self.even_depth)[1])
+    def downsampled_pca(self) -> Layout:
+        """The sample in a PCA of its counts, downsampled to one depth: free of both depth and any integration."""
+        return Layout(DownsampledPCA.fit(self.cells, self.even_depth)[1])
 
     def sampled(self, covariate: str) -> np.ndarray:
         return self.covariates[covariate].to_numpy()[self.rows]

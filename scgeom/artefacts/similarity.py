@@ -1,4 +1,4 @@
-"""Cells that are more alike than independent measurements can be: copies, and averages of each other."""
+"""Cells that are more similar than independent measurements can be: duplicates, and smoothed data."""
 
 from typing import NamedTuple
 
@@ -13,18 +13,18 @@ from ..preprocessing.values import as_csr, sample_cells
 from .finding import Finding, Measure
 
 NEIGHBOURS = 30
-FAR = 9  # the neighbour that stands for an independent cell of the same kind
+FAR = 9  # the neighbour that is taken as an independent cell of the same kind
 FEWEST_GENES = 30
 FEWEST_MISSED = 15  # genes that an independent cell lacks; of fewer, another may lack none by chance
 FEWEST_FEATURES = 10  # of a narrow matrix; fewer that are above their floor can be equal by chance
 
 
-class Nearby(NamedTuple):
+class Neighbours(NamedTuple):
     distances: np.ndarray
     indices: np.ndarray
 
     @classmethod
-    def of(cls, points: np.ndarray) -> "Nearby":
+    def of(cls, points: np.ndarray) -> "Neighbours":
         return cls(*(part.numpy() for part in knn(to_tensor(points), min(NEIGHBOURS, len(points) - 1))))
 
 
@@ -36,30 +36,35 @@ def above_floor(x: Matrix) -> np.ndarray:
     return above >= min(x.shape[1], np.clip(x.shape[1] // 2, FEWEST_FEATURES, FEWEST_GENES))
 
 
-def duplicate_cells(points: np.ndarray, nearby: Nearby, genes: Matrix | None, rich: np.ndarray) -> Finding | None:
-    """All but the first of each set of copies. `rich` cells have enough genes not to be equal by chance."""
-    n, far = len(points), min(FAR, nearby.indices.shape[1] - 1)
+def duplicate_cells(
+    points: np.ndarray, neighbours: Neighbours, genes: Matrix | None, informative: np.ndarray
+) -> Finding | None:
+    """All but the first of each set of copies. `informative` cells have too many genes to be equal by chance."""
+    n, far = len(points), min(FAR, neighbours.indices.shape[1] - 1)
     twins = first_twins(points)
-    exact = rich & (twins != np.arange(n))
+    exact = informative & (twins != np.arange(n))
     if genes is not None:
         # Cells that differ only in genes which the representation leaves out are equal in it.
         suspects = np.flatnonzero(exact)
-        exact[suspects] = _share_their_noise(genes, suspects, np.c_[twins[suspects], nearby.indices[suspects, -1]])
-    ratio = nearby.distances[:, 0] / np.maximum(nearby.distances[:, far], 1e-30)
-    earlier = nearby.indices[:, 0] < np.arange(n)
+        exact[suspects] = _are_duplicates(genes, suspects, np.c_[twins[suspects], neighbours.indices[suspects, -1]])
+    ratio = neighbours.distances[:, 0] / np.maximum(neighbours.distances[:, far], 1e-30)
+    earlier = neighbours.indices[:, 0] < np.arange(n)
     near = np.zeros(n, dtype=bool)
     if far == FAR and genes is not None:
-        suspects = np.flatnonzero(rich & earlier & ~exact & (ratio < 0.9))
-        near[suspects] = _share_their_noise(genes, suspects, nearby.indices[suspects][:, [0, far]])
+        suspects = np.flatnonzero(informative & earlier & ~exact & (ratio < 0.9))
+        near[suspects] = _are_duplicates(genes, suspects, neighbours.indices[suspects][:, [0, far]])
     elif far == FAR:
         # In m dimensions, the first of k neighbours lies within t times the k-th's distance with a chance near k t^m.
-        spread = np.log(nearby.distances[:, far, None] / np.maximum(nearby.distances[:, 2:far], 1e-30) + 1e-30)
+        spread = np.log(neighbours.distances[:, far, None] / np.maximum(neighbours.distances[:, 2:far], 1e-30) + 1e-30)
         dimension = 1 / max(np.median(spread.mean(1)) * 1.5, 1e-3)
-        near = rich & earlier & (ratio < (1e-3 / (n * far)) ** (1.5 / dimension))
+        near = informative & earlier & (ratio < (1e-3 / (n * far)) ** (1.5 / dimension))
     cells = exact | near
     if not cells.any():
         return None
-    evidence = f"{exact.sum():,} cells equal an earlier one, and {(near & ~exact).sum():,} are closer than noise allows"
+    evidence = (
+        f"{exact.sum():,} cells are exact copies of an earlier cell, and {(near & ~exact).sum():,} are more similar "
+        "to one than sampling noise allows"
+    )
     measure = Measure(f"distance to the nearest cell, over that to the {far + 1}th", np.where(exact, 0, ratio))
     return Finding("duplicate_cells", evidence, measure, cells, problem=bool(cells.sum() >= max(3, 0.002 * n)))
 
@@ -69,23 +74,23 @@ def _rows(x: Matrix, rows: np.ndarray) -> sparse.csr_matrix:
     return as_csr(take_rows(x, unique))[position]
 
 
-def _share_their_noise(genes: Matrix, cells: np.ndarray, partners: np.ndarray) -> np.ndarray:
-    """Which genes a cell happens to show is mostly chance. A copy shows the same ones, or has the same values."""
+def _are_duplicates(genes: Matrix, cells: np.ndarray, partners: np.ndarray) -> np.ndarray:
+    """Which genes are detected in a cell is mostly chance. A duplicate has the same ones, or the same values."""
     verdicts, values = [np.zeros(0, dtype=bool)], sample_cells(genes, 100).data
     counts = (values == np.abs(np.rint(values))).all()
     for part in spans(len(cells), 4096) if len(cells) else ():
         own, twin, other = (_rows(genes, rows) for rows in (cells[part], *partners[part].T))
         if counts:
-            # Roots give each gene a like share of the noise, which would otherwise be that of the top few.
+            # Square roots give each gene a similar share of the noise, which would otherwise be that of the top few.
             own, twin, other = own.sqrt(), twin.sqrt(), other.sqrt()
-        gaps = [np.asarray((own - mate).power(2).sum(1)).ravel() for mate in (twin, other)]
+        gaps = [np.asarray((own - partner).power(2).sum(1)).ravel() for partner in (twin, other)]
         if counts:
             # The other cell may be far only in depth. The roots of two Poisson draws have a mean squared gap of 1/2.
             gaps[1] = np.minimum(gaps[1], 0.5 * own.getnnz(axis=1))
         seen = [(rows != 0) for rows in (own, twin, other)]
         sizes = [rows.getnnz(axis=1) for rows in seen]
         missed = [1 - seen[0].multiply(seen[i]).getnnz(axis=1) / np.minimum(sizes[0], sizes[i]).clip(1) for i in (1, 2)]
-        # A shallow cell's few genes are all in any very deep one, so copies must be of like depth.
+        # A shallow cell's few genes are all in any very deep one, so copies must be of similar depth.
         alike = np.minimum(sizes[0], sizes[1]) >= np.maximum(FEWEST_GENES, 0.6 * np.maximum(sizes[0], sizes[1]))
         same_genes = alike & (missed[0] < np.minimum(0.1, 0.25 * missed[1]))
         # Deep cells show most genes of a small panel, and then share them without being copies.
@@ -97,10 +102,10 @@ def _share_their_noise(genes: Matrix, cells: np.ndarray, partners: np.ndarray) -
     return np.concatenate(verdicts)
 
 
-def smoothed(genes: Matrix, nearby: Nearby, cells: np.ndarray) -> Finding | None:
+def smoothed(genes: Matrix, neighbours: Neighbours, cells: np.ndarray) -> Finding | None:
     """Over hundreds of genes, noise keeps a cell about as far from its 2nd neighbour as from its 30th, and both a
     good share of the way to a random cell. Averaging or a low-rank fit takes that noise away."""
-    if nearby.indices.shape[1] < NEIGHBOURS or cells.sum() < 100:
+    if neighbours.indices.shape[1] < NEIGHBOURS or cells.sum() < 100:
         return None
     rows = np.flatnonzero(cells)[spread_rows(cells.sum(), 400)]
     own = to_numpy(_rows(genes, rows))
@@ -109,19 +114,19 @@ def smoothed(genes: Matrix, nearby: Nearby, cells: np.ndarray) -> Finding | None
     weights = np.where((own != np.median(own, axis=0)).sum(0) >= 10, 1 / np.maximum(spread, 1e-30), 0)
     if np.count_nonzero(weights) < 100:
         return None
-    partners = (nearby.indices[rows, 1], nearby.indices[rows, -1], np.random.default_rng(0).permutation(rows))
-    near, far, anywhere = (
-        np.square((own - to_numpy(_rows(genes, mates))) * weights).sum(1) + 1e-30 for mates in partners
+    partners = (neighbours.indices[rows, 1], neighbours.indices[rows, -1], np.random.default_rng(0).permutation(rows))
+    near, far, to_random = (
+        np.square((own - to_numpy(_rows(genes, others))) * weights).sum(1) + 1e-30 for others in partners
     )
-    growth, noise = np.median(near / far), np.median(near) / np.median(anywhere)
+    growth, noise = np.median(near / far), np.median(near) / np.median(to_random)
     if growth > 0.8 and noise > 0.25:
         return None
     evidence = (
         f"gene by gene, a cell's squared distance to a close neighbour is {noise:.0%} of that to a random cell and "
-        f"{growth:.0%} of that to its {NEIGHBOURS}th; noise alone keeps these above 25% and 80%"
+        f"{growth:.0%} of that to its {NEIGHBOURS}th; in unsmoothed data, these are above 25% and 80%"
     )
     return Finding(
         "smoothed",
         evidence,
-        Measure("squared distance to a close neighbour, over that to a random cell", near / np.median(anywhere)),
+        Measure("squared distance to a close neighbour, over that to a random cell", near / np.median(to_random)),
     )
