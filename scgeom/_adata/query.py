@@ -8,7 +8,7 @@ from scipy import sparse
 from ..ops.arrays.matrix import in_memory, map_blocks, to_numpy
 from ..ops.validation.checks import check_finite
 from ..preprocessing.shared_genes import SharedGenes
-from ..preprocessing.steps import Alike, Cells, match_names, prepare_alike
+from ..preprocessing.steps import Alike, Cells, match_names, prepare_query_and_reference
 from ..preprocessing.values import as_csr
 from .representation import Representation
 from .source import Source, layer_names
@@ -42,7 +42,7 @@ def read_query(
         if origin.steps.normalization is not None and old is not None:
             old = _unscaled_once(old)
             genes = SharedGenes.of(new, old)
-        alike = prepare_alike(origin.steps, new, old, data.matrix)
+        alike = prepare_query_and_reference(origin.steps, new, old, data.matrix)
     elif source.use_rep == "X_pca":
         raise ValueError(
             f'The reference\'s X and varm["PCs"] do not reproduce its X_pca, so new cells cannot be projected. '

@@ -1,5 +1,6 @@
 """What a check reports."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -53,7 +54,7 @@ class Finding:
     obsm_key: str | None = None
     """The representation or map that the finding is about; None for an expression matrix."""
     in_counts: bool = False
-    """Whether the fault is in the layer of counts, so that processing it again would not mend it."""
+    """Whether the fault is in the layer of counts, so that processing it again would not fix it."""
     in_selection: bool = False
     """Whether the fault is in the choice of variable genes, and not in the matrix."""
     column: str | None = None
@@ -63,7 +64,7 @@ class Finding:
     component: int | None = None
     """The column of the representation that is at fault."""
     even_depth: int | None = None
-    """The depth that nearly all cells reach, where only thinning them to it would mend their sizes."""
+    """The depth that nearly all cells reach, where only downsampling to it would correct their sizes."""
     features: np.ndarray | None = None
     """The features to drop."""
 
@@ -77,6 +78,11 @@ MAP_KINDS: tuple[Kind, ...] = ("regular_structure", "distorted_map")
 
 def obsm_name(key: str) -> str:
     return f'obsm["{key}"]'
+
+
+def one_statement_per_line(fix: str) -> str:
+    """The code of a fix, broken at each semicolon that is not in a string or a comment."""
+    return re.sub(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|#.*)|; """, lambda match: match[1] or "\n", fix)
 
 
 def robust_spread(values: np.ndarray) -> float:

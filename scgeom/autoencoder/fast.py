@@ -13,10 +13,10 @@ from ..geometry.network import WIDTH, Network
 from ..geometry.scaler import RobustScaler
 from ..ops.arrays.linalg import principal_axes
 from ..ops.arrays.matrix import random_rows, to_numpy, to_tensor
-from ..populations.clusters import POPULATION_LEAK, even_weights, find_populations
+from ..populations.clusters import POPULATION_CONDUCTANCE, even_weights, find_populations
 from ..populations.neighbourhoods import neighbourhoods
 from ..populations.size import Groups
-from ..populations.survey import Survey
+from ..populations.sketch import Sketch
 from .experts import WithExperts
 from .pair_terms import DistanceOrder, NearNeighbours
 from .recipes import Parts, Recipe, WeightedTerm
@@ -28,7 +28,7 @@ ERROR_FLOOR = (
     0.03  # added to the reconstruction error, so that a term still counts where a surface fits the data exactly
 )
 # The conductance limits of four nested clusterings: experts, fine and coarse populations, and islands.
-CONDUCTANCES = (0.5, 0.38, POPULATION_LEAK, 0.02)
+CONDUCTANCES = (0.5, 0.38, POPULATION_CONDUCTANCE, 0.02)
 MULTIPLIER_RATE = 0.2  # how fast a lasting error in a population's size raises its Lagrange multiplier
 DEPTH = 3  # the hidden layers of each network
 SMALL_DATA, LARGE_DATA = 3000, 60_000  # between these numbers of cells, the settings change smoothly
@@ -60,7 +60,7 @@ class FastRecipe(Recipe):
         self.largeness = float(np.interp(np.log(n_cells), np.log([SMALL_DATA, LARGE_DATA]), [0, 1]))
         """From 0 for a few thousand cells, which a detailed network would overfit, to 1 for an atlas."""
         self.batch_size, self.learning_rate = int(256 * 2.5**self.largeness**2), 0.02 - 0.005 * self.largeness
-        self.sketch: Survey | None = None
+        self.sketch: Sketch | None = None
 
     def steps(self, n: int) -> int:
         return int(np.clip(31 * n ** (1 / 3), 300, 950))
@@ -87,7 +87,7 @@ class FastRecipe(Recipe):
         weight = self.term.relative_weight if self.alpha is None else self.alpha
         if type(self.term) is not UnevenArea:
             return [WeightedTerm(self.term, weight, floor=ERROR_FLOOR)]
-        self.sketch = sketch = Survey.of(x, rng)
+        self.sketch = sketch = Sketch.of(x, rng)
         self.experts, fine, coarse, self.islands = find_populations(sketch, CONDUCTANCES, rng)
         self.weights = weights = even_weights(coarse)
         count, n_uniform = self.experts.max() + 1, self.batch_size - self._drawn_by_population

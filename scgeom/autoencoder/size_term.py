@@ -10,7 +10,7 @@ from ..ops.arrays.graph import membership
 from ..ops.arrays.matrix import to_numpy, to_tensor
 from ..ops.runtime.threads import in_blocks
 from ..populations.size import Groups, size_of
-from ..populations.survey import Survey
+from ..populations.sketch import Sketch
 from .experts import WithExperts
 from .terms import Batch, Term
 
@@ -74,7 +74,7 @@ class TrueSizes(Term):
 
     name, replayable = "size", True
 
-    def __init__(self, sketch: Survey, targets: list[SizeTargets], steps: int, device: torch.device) -> None:
+    def __init__(self, sketch: Sketch, targets: list[SizeTargets], steps: int, device: torch.device) -> None:
         super().__init__()
         self.steps = steps
         self.cells, self.targets = sketch.x.to(device), [each for each in targets if len(each.groups.counts) > 1]
@@ -101,7 +101,7 @@ class TrueSizes(Term):
 
 @torch.no_grad()
 def resize_islands(
-    encoder: WithExperts, decoder: Function, sketch: Survey, islands: np.ndarray, experts: np.ndarray
+    encoder: WithExperts, decoder: Function, sketch: Sketch, islands: np.ndarray, experts: np.ndarray
 ) -> None:
     """Give each flat island its exact area. It has no neighbours outside, so this disturbs no neighbourhood.
 

@@ -15,7 +15,7 @@ from ..ops.arrays.graph import as_graph, distinct_rows
 from ..ops.arrays.linalg import fix_signs
 from ..ops.arrays.matrix import random_rows, to_tensor
 from ..ops.search.knn import knn
-from ..populations.survey import MOST_CELLS, local_dimension
+from ..populations.sketch import MOST_CELLS, local_dimension
 
 LANDMARKS = 700  # the cells that Isomap embeds; it needs all their distances
 NEIGHBOURS = 8  # of each landmark in Isomap's graph

@@ -9,8 +9,8 @@ from ..ops.arrays.graph import membership
 from ..ops.arrays.matrix import to_tensor
 from ..ops.search.knn import knn
 from ..ops.search.nearest import nearest
-from ..populations.clusters import POPULATION_LEAK, find_populations
-from ..populations.survey import Survey
+from ..populations.clusters import POPULATION_CONDUCTANCE, find_populations
+from ..populations.sketch import Sketch
 
 MOST_CELLS = 5000  # a group of 1% then has 50 cells
 FEWEST_CELLS = 10  # of a group that is compared with another
@@ -50,21 +50,21 @@ class Layout:
         if len(np.unique(self.points, axis=0)) < 4 * FEWEST_CELLS:
             return np.zeros(len(self.points), dtype=int)
         rng = np.random.default_rng(0)
-        survey = Survey.of_raw(to_tensor(self.points), rng)
-        labels = find_populations(survey, [POPULATION_LEAK], rng)[0]
+        sketch = Sketch.of_raw(to_tensor(self.points), rng)
+        labels = find_populations(sketch, [POPULATION_CONDUCTANCE], rng)[0]
         if len(labels) < len(self.points):
-            labels = labels[Layout(self.points[survey.rows]).closest(self.points)]
+            labels = labels[Layout(self.points[sketch.rows]).closest(self.points)]
         return np.unique(labels, return_inverse=True)[1]
 
     def closest(self, points: np.ndarray) -> np.ndarray:
         """For each of `points`, the nearest of these cells."""
         return nearest(to_tensor(points), to_tensor(self.points), 1)[1][:, 0].numpy()
 
-    def around(self, values: np.ndarray) -> np.ndarray:
+    def neighbour_mean(self, values: np.ndarray) -> np.ndarray:
         """The mean over each cell's neighbours, without the cell itself."""
         return values[self.neighbours].mean(1)
 
-    def agreement(self, values: np.ndarray) -> float:
+    def morans_i(self, values: np.ndarray) -> float:
         """The correlation of a cell's value with a neighbour's (Moran's I): 0 if the layout ignores the values."""
         centred = values - values.mean()
-        return float(centred @ self.around(centred) / max(centred @ centred, 1e-300))
+        return float(centred @ self.neighbour_mean(centred) / max(centred @ centred, 1e-300))

@@ -18,7 +18,7 @@ from ..ops.runtime.ranks import check_alike
 from ..ops.search.knn import GRAPH_BYTES, METRICS, Neighbors, for_metric, knn
 from ..ops.sums.keops import Keops, use_keops
 from ..ops.validation.checks import RandomState, check_choice, check_count
-from ..ops.validation.memory import FEWER_FEATURES, check_dense, home_of
+from ..ops.validation.memory import FEWER_FEATURES, check_dense, storage_device
 from .reference import Placed
 from .start import JITTER, given_start, leading_scores, named_start, spectral_start
 
@@ -75,7 +75,7 @@ class GraphEmbedding(DRModule):
         self._resolve_params(n, device)
         # Three copies must fit: the dense cells, the one kept for `transform`, and the search's.
         check_dense(x.shape, 4, FEWER_FEATURES, copies=3 - isinstance(x, np.ndarray | Tensor))
-        cells = to_tensor(x, home_of(x.shape, device))
+        cells = to_tensor(x, storage_device(x.shape, device))
         check_distinct(cells)
         self.cells_ = to_numpy(cells).copy()
         check_alike(cells, rng)

@@ -15,7 +15,7 @@ from torch.nn.functional import pad
 from ..ops.arrays.matrix import random_rows, spread_rows, to_tensor
 from ..ops.runtime.threads import in_parallel, one_thread, spans
 from ..ops.search.knn import knn, knn_among
-from ..preprocessing.shared_genes import SharedGenes, own_axes
+from ..preprocessing.shared_genes import SharedGenes, residual_components
 from .reference import Placed, mean_of
 from .shift import NOTABLE_SHIFT
 
@@ -104,7 +104,7 @@ def _misfits(cells: Tensor, reference: Tensor, genes: SharedGenes | None, device
     if genes is not None:
         new_logs, old_logs = genes.logs(used.numpy())
         new, old = to_tensor(new_logs[rows]), to_tensor(old_logs)
-        cells = torch.cat([cells, to_tensor(own_axes(cells.numpy(), new_logs, rows))], dim=1)
+        cells = torch.cat([cells, to_tensor(residual_components(cells.numpy(), new_logs, rows))], dim=1)
         reference = pad(reference, (0, cells.shape[1] - reference.shape[1]))
     sample = cells[rows]
     # Among few cells the pools are smaller, so as to stay within one type.

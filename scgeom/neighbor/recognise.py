@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.spatial import distance
 from torch import Tensor
 
-from ..ops.arrays.graph import first_twins
+from ..ops.arrays.graph import first_duplicates
 from ..ops.arrays.matrix import Matrix, spread_rows, take_rows, to_tensor
 from ..ops.runtime.threads import spans
 from ..ops.search.knn import METRICS, for_metric, in_metric, knn_among
@@ -56,7 +56,7 @@ def short_rows(distances: sparse.csr_matrix, n_neighbors: int, x: Matrix) -> boo
     usual = max(min(n_neighbors, len(lengths)) - 1, np.quantile(lengths, 0.5, method="lower"))
     if lengths.max() > n_neighbors or (lengths >= usual).all():
         return False
-    first = first_twins(x)
+    first = first_duplicates(x)
     return bool(((lengths < usual) & (np.bincount(first)[first] == 1)).any())
 
 

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 
 from ..ops.search.kmeans import k_means
-from .survey import Survey
+from .sketch import Sketch
 
 CELLS_PER_PIECE = 12  # the mean size of the k-means clusters from which merging starts
 FULL_WEIGHT_FROM = 20  # cells; smaller populations weigh less, or they would be overfitted
-POPULATION_LEAK = 0.25  # this limit gives groups like the cell types that people name
+POPULATION_CONDUCTANCE = 0.25  # this limit gives groups like the cell types that people name
 
 
-def find_populations(sketch: Survey, conductances: Sequence[float], rng: np.random.Generator) -> list[np.ndarray]:
+def find_populations(sketch: Sketch, conductances: Sequence[float], rng: np.random.Generator) -> list[np.ndarray]:
     """Labels of the sketch's cells for each of the descending limits in `conductances`.
 
     A group's conductance is the share of its edges in the neighbour graph that leave it. The cells are first split

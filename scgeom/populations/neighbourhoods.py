@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from .size import Groups
-from .survey import NEIGHBOURS, Survey
+from .sketch import NEIGHBOURS, Sketch
 
 ALIKE = 0.6  # denoised cells are alike if their squared distance is below this share of their noise
 COUNT = 512  # the default number of neighbourhoods
@@ -12,7 +12,7 @@ MOST_MEMBERS = 48  # a neighbourhood with more cells is subsampled
 
 
 def neighbourhoods(
-    sketch: Survey,
+    sketch: Sketch,
     labels: np.ndarray,
     weights: np.ndarray,
     rng: np.random.Generator,

@@ -9,7 +9,7 @@ from ..ops.arrays.matrix import to_tensor
 from ..ops.runtime.device import DeviceLike, resolve_device
 from ..ops.search import knn as search
 from ..ops.validation.checks import RandomState, check_choice, count_or_default, make_rng
-from ..ops.validation.memory import home_of
+from ..ops.validation.memory import storage_device
 
 
 @tool
@@ -85,7 +85,7 @@ def neighbors(
     where = resolve_device(device)
     data = choose(adata, use_rep=use_rep, layer=layer, n_pcs=n_pcs, inherit=False)
     n_neighbors = count_or_default("n_neighbors", n_neighbors, 15, 2, adata.n_obs)
-    cells = to_tensor(data.matrix, home_of(data.matrix.shape, where))
+    cells = to_tensor(data.matrix, storage_device(data.matrix.shape, where))
     check_distinct(cells)
     found = search.knn(
         cells, n_neighbors - 1, metric=metric, exact=exact, rng=make_rng(random_state), device=where, progress=progress

@@ -1,11 +1,9 @@
-import numpy as np
 from anndata import AnnData
-from scipy import sparse
 
 from .._adata.options import check_writable, tool, writable
 from .._adata.source import Source, classified, expression
 from .._adata.whole_counts import recovered_counts
-from ..ops.arrays.matrix import by_rows, map_blocks
+from ..ops.arrays.matrix import by_rows
 from ..ops.validation.checks import check_finite, check_size
 
 

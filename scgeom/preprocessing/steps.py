@@ -13,6 +13,7 @@ from .normalize import Normalization, undo_log
 from .scaling import Scaling
 from .values import library_sizes, sample_cells
 
+USUAL_OVERLAP = 0.99  # any two studies differ in a few genes, which is not worth a warning
 ENOUGH_GENES = 200  # a panel of this size tells the usual cell types apart, however many genes the reference has
 MOST_REGRESSED = 200  # without a PCA, more features than this cannot be predicted from each other
 CALIBRATION_CELLS = 10_000  # of the reference, to which steps are fitted anew
@@ -94,7 +95,7 @@ class Steps:
 
 
 class Alike(NamedTuple):
-    """New cells beside a reference's cells."""
+    """New cells and a reference's cells, after the same preprocessing."""
 
     embedded: np.ndarray
     """The new cells, in the units of the matrix that was embedded."""
@@ -107,7 +108,7 @@ class Alike(NamedTuple):
         return cls(cells, cells, reference)
 
 
-def prepare_alike(steps: Steps, query: Cells, reference: Cells | None, embedded: Matrix) -> Alike:
+def prepare_query_and_reference(steps: Steps, query: Cells, reference: Cells | None, embedded: Matrix) -> Alike:
     """Take the `query` through the `steps` that led from the `reference` to `embedded`."""
     position = match_names(steps.features, query.features)
     present, target = position >= 0, steps.normalization.target if steps.normalization else None
@@ -138,8 +139,8 @@ def _on_shared_features(steps: Steps, query: Cells, reference: Cells | None, emb
     _check_enough(steps, shared[steps.selected])
     if reference is None:
         raise ValueError(
-            f"The query lacks {(~shared).sum():,} of the reference's genes, and the reference has no expression left "
-            "to cut alike. Pass the reference with its X or its counts."
+            f"The query lacks {(~shared).sum():,} of the reference's genes, and the reference has no expression "
+            "matrix from which to select the shared ones. Pass the reference with its X or its counts."
         )
     target = steps.normalization.target if steps.normalization else None
     cut = steps.on_features(shared, target and float(np.median(reference.totals(theirs[shared]))))
@@ -162,11 +163,11 @@ def _check_enough(steps: Steps, present: np.ndarray) -> None:
         )
     if have < min(need / 2, ENOUGH_GENES):
         raise ValueError(
-            f"The query has only {have:,} of the {need:,} genes that the reference's map rests on. "
+            f"The query has only {have:,} of the {need:,} genes that the reference's map was made from. "
             f"Name its genes as the reference's were named when it was prepared, such as {steps.features[0]!r}."
         )
     if have < need:
-        report = warn if have < need / 2 else logger.warning
+        report = warn if have < need / 2 else logger.warning if have < USUAL_OVERLAP * need else logger.info
         report(f"The query lacks {need - have:,} of the {need:,} genes behind the map; both are compared on the rest.")
 
 

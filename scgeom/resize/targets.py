@@ -10,7 +10,7 @@ from ..populations.clusters import even_weights, find_populations
 from ..populations.neighbourhoods import neighbourhoods
 from ..populations.parts import FEWEST_CELLS, SMALLEST_PART
 from ..populations.size import CORE, Groups
-from ..populations.survey import Survey
+from ..populations.sketch import Sketch
 
 MEASURED_CELLS = 1500  # of a population; its size is then known to about 3%
 SKETCHED_CELLS = 6000  # the most cells in which populations are searched
@@ -45,7 +45,7 @@ class Targets(NamedTuple):
 def find_groups(x: Matrix, rng: np.random.Generator) -> list[Groups]:
     """Coarse and fine populations, and neighbourhoods, so that no one choice of borders decides the sizes."""
     rows = random_rows(x.shape[0], min(SKETCHED_CELLS, 100 + 2**25 // x.shape[1]), rng)
-    sketch = Survey.of_raw(to_tensor(take_rows(x, rows)), rng)
+    sketch = Sketch.of_raw(to_tensor(take_rows(x, rows)), rng)
     fine, coarse = find_populations(sketch, CONDUCTANCES, rng)
     near = neighbourhoods(sketch, fine, even_weights(fine), rng, NEIGHBOURHOODS, ALIKE)
     kinds = [Groups.of_labels(coarse), Groups.of_labels(fine), near]

@@ -7,7 +7,7 @@ from helpers import blobs
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from scgeom.ops.arrays.graph import first_twins, weighted_draws
+from scgeom.ops.arrays.graph import first_duplicates, weighted_draws
 from scgeom.ops.runtime.threads import in_parallel
 from scgeom.ops.search.kmeans import k_means
 from scgeom.ops.search.knn import knn, knn_among
@@ -87,7 +87,7 @@ def test_draws_follow_the_weights():
 
 def test_twins():
     x = np.array([[1, 0], [0, 1], [1, -0.0], [2, 1], [0, 1]])
-    assert first_twins(x).tolist() == [0, 1, 0, 3, 1]
+    assert first_duplicates(x).tolist() == [0, 1, 0, 3, 1]
 
 
 def test_k_means_gives_each_point_its_nearest_centres():
@@ -153,7 +153,7 @@ def test_many_noisy_cells_are_refined_with_bounded_work_and_their_recall_reporte
     x = torch.from_numpy(np.random.default_rng(0).standard_normal((9000, 40), np.float32))
     exact = knn(x, 10, exact=True).indices
     assert shared(knn(x, 10).indices, exact) > 0.98 and not caplog.text
-    for name, value in {"UNLIMITED": 0, "WORTH_REFINING": 0, "MOST_COMPARISONS": 1000}.items():
+    for name, value in {"REFINE_ABOVE": 0, "WORTH_REFINING": 0, "MOST_COMPARISONS": 1000}.items():
         monkeypatch.setattr(f"scgeom.ops.search.knn.{name}", value)
     recall = shared(knn(x, 10).indices, exact)
     assert recall < 0.95 and int(re.search(r"(\d+)%", caplog.text)[1]) == pytest.approx(100 * recall, abs=4)

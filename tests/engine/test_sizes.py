@@ -12,7 +12,7 @@ from scgeom.geometry.scaler import RobustScaler
 from scgeom.populations.clusters import even_weights, find_populations
 from scgeom.populations.measure import log_size
 from scgeom.populations.size import Groups
-from scgeom.populations.survey import Survey
+from scgeom.populations.sketch import Sketch
 
 RNG = np.random.default_rng
 
@@ -37,8 +37,8 @@ def test_sizes_of_groups_are_their_definition(d):
 
 def test_populations_are_found_and_weigh_alike_whatever_their_numbers():
     x, labels = clouds([1500, 150, 60], [1, 1, 1])
-    survey = Survey.of(torch.from_numpy(x), RNG(0))
-    found = find_populations(survey, [0.25], RNG(0))[0]
+    sketch = Sketch.of(torch.from_numpy(x), RNG(0))
+    found = find_populations(sketch, [0.25], RNG(0))[0]
     assert len(set(zip(found, labels))) == len(set(found)) == 3
     np.testing.assert_allclose(np.bincount(labels, even_weights(found)), 1 / 3)
 

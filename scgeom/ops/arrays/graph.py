@@ -102,12 +102,12 @@ def check_distinct(x: Tensor) -> None:
 
 def distinct_rows(x: Matrix) -> tuple[np.ndarray, np.ndarray]:
     """The rows that repeat no earlier one (or all, if those are under 3), and each row's place among them."""
-    first = first_twins(x)
+    first = first_duplicates(x)
     kept = np.flatnonzero(first == np.arange(len(x)))
     return (kept, np.searchsorted(kept, first)) if len(kept) >= 3 else (np.arange(len(x)), first)
 
 
-def first_twins(x: Matrix) -> np.ndarray:
+def first_duplicates(x: Matrix) -> np.ndarray:
     """For each row, the first row that equals it. Rows are compared by a 64-bit hash."""
     _, first, inverse = np.unique(row_hashes(x), return_index=True, return_inverse=True)
     return first[inverse]

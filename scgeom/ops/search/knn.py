@@ -28,7 +28,7 @@ METRICS = {"euclidean": 2, "l2": 2, "sqeuclidean": 2, "cosine": 2, "correlation"
 METRICS |= {"manhattan": 1, "cityblock": 1, "l1": 1}
 ALWAYS_EXACT = 8192  # up to this many points, the search is exact
 RECALL = 0.993  # on the sample; the margin above 0.99 covers its sampling error
-UNLIMITED = 100_000  # above this many points, the work for each is bounded, at the cost of recall
+REFINE_ABOVE = 100_000  # above this many points, the work for each is bounded, at the cost of recall
 FEW_COMPARISONS = 500  # for each point; this many cost about as much as making the buckets
 CHEAP_RECALL = 0.999  # the target if it takes no more than FEW_COMPARISONS, as in few dimensions
 WORTH_REFINING = 4  # a rough search and its refinement take about as long as this many refinement passes
@@ -86,7 +86,7 @@ def _approximate(buckets: Buckets, k: int, p: int, rng: np.random.Generator, pro
     ratio = sample.ratio_for(CHEAP_RECALL)
     if sample.comparisons(ratio) > FEW_COMPARISONS:
         ratio = sample.ratio_for(RECALL)
-    refine = len(index.points) > UNLIMITED and sample.comparisons(ratio) > WORTH_REFINING * cost_of_pass(k)
+    refine = len(index.points) > REFINE_ABOVE and sample.comparisons(ratio) > WORTH_REFINING * cost_of_pass(k)
     if refine:
         ratio = min(sample.ratio_for(ROUGH_RECALL), sample.ratio_within(MOST_COMPARISONS))
     found = _in_blocks(partial(_search, index, k, p, partial(buckets.probes, ratio=ratio)), index, k, progress)

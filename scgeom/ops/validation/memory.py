@@ -90,7 +90,7 @@ def explain_failed_allocation() -> Iterator[None]:
         ) from error
 
 
-def home_of(shape: tuple[int, int], device: torch.device) -> torch.device:
+def storage_device(shape: tuple[int, int], device: torch.device) -> torch.device:
     """Where to store cells for a neighbour search: on the host, if they would need over half of `device`'s memory."""
     n, d = shape
     return device if 8 * n * (d + 400) < total_memory(device) / 2 else CPU

@@ -20,7 +20,7 @@ CENTRES = 128  # of the k-means clustering that decides which cells are rare
 
 
 @dataclass(frozen=True)
-class Survey:
+class Sketch:
     """Distinct cells `x`, which are the `rows` of the data, on the CPU. Rare cells are more likely to be included."""
 
     rows: np.ndarray
@@ -29,7 +29,7 @@ class Survey:
     distances: Tensor
 
     @classmethod
-    def of(cls, x: Tensor, rng: np.random.Generator) -> "Survey":
+    def of(cls, x: Tensor, rng: np.random.Generator) -> "Sketch":
         rows = random_rows(len(x), SCREENED_CELLS, rng)
         cells = x[rows].cpu()
         kept = distinct_rows(cells)[0]  # duplicates count once
@@ -39,7 +39,7 @@ class Survey:
         return cls(rows[kept], cells, found.indices, found.distances)
 
     @classmethod
-    def of_raw(cls, x: Tensor, rng: np.random.Generator) -> "Survey":
+    def of_raw(cls, x: Tensor, rng: np.random.Generator) -> "Sketch":
         """The sketch of cells in any units, which are first centred and brought to unit scale."""
         centred = x - column_medians(x)
         lengths = centred.abs().amax(1)
