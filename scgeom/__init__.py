@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .ops.runtime.ranks import distributed  # noqa: F401
     from .spectral import *  # noqa: F403
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Everything loads on first use, so that `import scgeom` does not wait for torch or scanpy.
 _MODULES = ["affinity", "datasets", "geometry", "get", "neighbor", "ops", "pl", "pp", "quality", "tl"]

@@ -1,3 +1,6 @@
+import warnings
+from unittest.mock import patch
+
 import matplotlib.pyplot as plt
 import pytest
 from helpers import pca_adata
@@ -6,17 +9,19 @@ import scgeom
 
 plt.switch_backend("agg")
 
-# Only one process may compile into KeOps' cache, and umap-learn compiles anew in each process that imports it.
-COMPILERS = dict.fromkeys(
-    ["test_affinity", "test_lazy", "test_neighbor", "test_neighbors", "test_sequences", "test_slots"], "compiling"
-)
+# umap-learn, which scanpy uses too, compiles for up to a minute. As plain Python it is quick enough for the tests.
+with patch("numba.config.DISABLE_JIT", True), warnings.catch_warnings():
+    warnings.simplefilter("ignore")
+    import umap  # noqa: F401
+
+USING_KEOPS = ("test_affinity", "test_lazy", "test_neighbor")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file's tests share a process, and so their fixtures. So do the files that wait for the same compiler."""
+    """A file's tests share a process, and so their fixtures. Only one process may compile into KeOps' cache."""
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(COMPILERS.get(item.path.stem, item.path.stem)))
+        item.add_marker(pytest.mark.xdist_group("keops" if item.path.stem in USING_KEOPS else item.path.stem))
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,13 @@ def reference(name):
     return REFERENCE / name
 
 
+def import_mudata():
+    try:
+        return pytest.importorskip("mudata")
+    except TypeError:
+        pytest.skip("this mudata cannot be imported beside this anndata")
+
+
 def blobs(n=300, d=10, groups=4, seed=0):
     rng = np.random.default_rng(seed)
     labels = np.arange(n) % groups

@@ -2,6 +2,8 @@ from textwrap import fill
 
 import pandas as pd
 
+from ..artefacts.finding import one_statement_per_line
+
 COLUMNS = {"kind", "severity", "n_cells", "matrix", "samples", "evidence", "fix"}
 
 
@@ -18,7 +20,7 @@ class Findings(pd.DataFrame):
             samples = f", samples: {row.samples}" if row.samples else ""
             lines += ["", f"{row.severity.upper()} {row.kind}{where}{samples}"]
             lines.append(fill(row.evidence, 100, initial_indent="  ", subsequent_indent="  "))
-            lines += [f"  fix: {row.fix}"] * bool(row.fix)
+            lines += ["  fix: " + one_statement_per_line(row.fix).replace("\n", "\n       ")] * bool(row.fix)
         return "\n".join([*lines, "", fill(self._checked(), 100, subsequent_indent="  ")]).rstrip()
 
     def _repr_html_(self) -> str:

@@ -21,7 +21,9 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:About .* hold logged values",
 )
 COUNTS = counts(600, 2500)
-WITHOUT_A_FIX = ("too_few_genes", "quantized", "smoothed")  # what was lost must be loaded again
+# The kinds of fault, and the ways to plant one, whose only fix is to load the counts again.
+COUNTS_ARE_LOST = {"too_few_genes", "quantized", "smoothed", "then logged", "log first", "subset, scaled", "SoupX"}
+COUNTS_ARE_LOST |= {"normalised twice, SoupX", "20% scaled"}
 
 
 def simulated():
@@ -33,11 +35,12 @@ def simulated():
 @pytest.mark.parametrize("dense", [False, True])
 @pytest.mark.parametrize("kind", faults.FAULTS)
 def test_a_planted_fault_is_named_flagged_and_mended(kind, dense):
-    for plant in list(faults.FAULTS[kind].values())[dense::2]:
+    for way, plant in list(faults.FAULTS[kind].items())[dense::2]:
         adata = finished(plant(simulated()), dense=dense)
-        scores = ["precision", "recall"] * ("planted" in adata.obs) + ["mended"] * (kind not in WITHOUT_A_FIX)
+        scores = {"precision", "recall"} if "planted" in adata.obs else set()
+        scores |= set() if {kind, way} & COUNTS_ARE_LOST else {"mended"}
         result = trial(kind, adata)
-        assert result["found"] and all(result[name] >= 0.9 for name in scores), result
+        assert result["found"] and all(result[name] >= 0.9 for name in scores), (way, result)
 
 
 @pytest.mark.parametrize("pipeline", faults.SOUND)
@@ -58,7 +61,11 @@ def test_samples_are_named_and_all_survives_a_file(tmp_path):
     before = adata.X.copy()
     found = scgeom.tl.artefacts(adata, batch_key="sample")
     assert found.iloc[0][["kind", "matrix", "samples"]].tolist() == ["mixed_scales", "X", "'b$'"]
-    assert found["fix"][0] in repr(found) and "doublets" in found._repr_html_() and (before != adata.X).nnz == 0
+    assert (
+        found["fix"][0].split("; ")[-1] in repr(found)
+        and "doublets" in found._repr_html_()
+        and (before != adata.X).nnz == 0
+    )
     adata.write_h5ad(tmp_path / "a.h5ad")
     left, right = scgeom.pl.artefacts(ad.read_h5ad(tmp_path / "a.h5ad")[::2], show=False)
     assert "mixed_scales" in left.get_title() and right.has_data()

@@ -13,7 +13,10 @@ from benchmarks.artefacts import cause_trial
 from scgeom.drivers.genes import PHASES
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::numba.core.errors.NumbaPerformanceWarning", "ignore:zero-centering a sparse", "ignore:.n_top_genes. >"
+    "ignore:.n_top_genes. .* number of normalized dispersions",
+    "ignore::numba.core.errors.NumbaPerformanceWarning",
+    "ignore:zero-centering a sparse",
+    "ignore:.n_top_genes. >",
 )
 CYCLE = [gene for pattern in PHASES.values() for gene in pattern.pattern.strip("^()$").split("|")[:15]]
 

@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 import torch
 from callers import unusual_settings
-from helpers import counts, counts_adata, snapshot
+from helpers import counts, counts_adata, import_mudata, snapshot
 from public_calls import CALLS, POINTS, numbers
 from scipy import sparse
 
@@ -68,8 +68,10 @@ def works(call, adata, *, tiny_groups=False, **options):
     """No value is infinite, and no more are missing than usual. A table says NaN for a group too small to measure."""
     result, usual = call(adata, **options), np.isnan(_expected(call.name)).mean()
     assert len(result) and not np.isinf(result).any()
-    if tiny_groups and call.has("tl.areas", "tl.heterogeneity", "tl.quality", "get.changing_genes"):
+    if tiny_groups and call.has("tl.areas", "tl.heterogeneity", "tl.quality", "get.changing_genes", "pl.explore"):
         assert not np.isnan(result).all()
+    elif adata.X is None and call.has("tl.heterogeneity"):
+        assert np.isnan(result).mean() < 0.5  # no genes and no depth can be given
     else:
         # A gene that is constant in the cells has no share of explained variance.
         assert np.isnan(result).mean() <= usual + 0.01 * call.has("get.changing_genes", "pl.explore")
@@ -214,7 +216,7 @@ def joint_slots_of_a_mudata(call, path):
         scgeom.tl.artefacts(adata)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=FutureWarning, module="mudata")
-        mdata = pytest.importorskip("mudata").MuData({"rna": adata})
+        mdata = import_mudata().MuData({"rna": adata})
     mdata.obs, mdata.uns = adata.obs.copy(), dict(adata.uns)
     mdata.obsm.update(adata.obsm)
     options = call.options | ({"show": False} if call.has("pl") else {})

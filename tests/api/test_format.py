@@ -62,9 +62,9 @@ def write(path):
 @pytest.mark.parametrize("saved_again", [False, True])
 def test_gives_the_same_numbers(path, saved_again, tmp_path):
     adata = ad.read_h5ad(path)
-    if saved_again:
-        adata.write_zarr(tmp_path / "a.zarr")
-        adata = ad.read_zarr(tmp_path / "a.zarr")
+    if saved_again:  # test_stored.py does the same through zarr, which takes long for so many small arrays
+        adata.write_h5ad(tmp_path / "a.h5ad")
+        adata = ad.read_h5ad(tmp_path / "a.h5ad")
     found = answers(adata)
     assert set(found) == set(adata.uns["answers"])
     for name, expected in adata.uns["answers"].items():

@@ -192,7 +192,7 @@ def test_the_plot_shows_the_table():
 @pytest.mark.filterwarnings("ignore:zero-centering a sparse")
 @pytest.mark.parametrize("kept", ["logs", "scaled, and logs in raw", "scaled"])
 def test_counts_that_scanpy_has_overwritten_give_the_same_answer(kept):
-    adata = cells(sides(0.5, 1, 200))
+    adata = cells(sides(0.5, 1, 200), depth=200)
     expected = scgeom.tl.heterogeneity(adata, "type", split_by="side")["ratio"]
     sc.pp.normalize_total(adata)
     sc.pp.log1p(adata)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import pca_adata
+from helpers import import_mudata, pca_adata
 
 import scgeom
 
@@ -11,7 +11,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning:mudata")
 
 @pytest.fixture
 def mdata():
-    both = pytest.importorskip("mudata").MuData({"rna": pca_adata(), "protein": pca_adata()[:200].copy()})
+    both = import_mudata().MuData({"rna": pca_adata(), "protein": pca_adata()[:200].copy()})
     both.obsm["X_joint"] = both["rna"].obsm["X_pca"]
     return both
 

@@ -100,7 +100,7 @@ def test_markers_follow_their_layer_and_their_scaling():
         assert own_places(whole[:30], reference)
         scaled = scgeom.pp.standardize(whole[:30], copy=True, **options)
         assert own_places(scaled, reference) and own_places(
-            ad.AnnData(reference.X[:30], layers=reference[:30].layers), reference
+            ad.AnnData(reference.X[:30], layers={"asinh": reference.layers["asinh"][:30]}), reference
         )
     with pytest.raises(ValueError, match='layers."asinh".*query lacks'):
         own_places(ad.AnnData(x[:30]), reference)
