@@ -53,7 +53,7 @@ def heterogeneity(
     --------
     >>> import scanpy as sc
     >>> import scgeom
-    >>> scgeom.pl.heterogeneity(sc.datasets.pbmc68k_reduced(), "bulk_labels")
+    >>> scgeom.pl.heterogeneity(sc.datasets.pbmc68k_reduced(), "bulk_labels", use_rep="X_pca")
     """
     check_save(save)
     table = tl.heterogeneity(adata, groupby, split_by=split_by, reference=reference, sample_key=sample_key, **kwargs)
