@@ -3,10 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Installed first, and kept: whatever comes later must fit these versions.
 PINS ?= torch==2.13.0
+MARKED ?= not processes
 QUOTED := $(PINS:%="%")
 LOWEST := $(shell sed -n '/^dependencies/,/^]/s/ *"\([a-z-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml)
 
-.PHONY: demo test examples test-latest test-lowest test-install lint docs tutorials bench gpu-check
+.PHONY: demo test test-processes examples test-latest test-lowest test-install lint docs tutorials bench gpu-check
 
 $(VENV)/.base: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -22,17 +23,20 @@ demo: $(VENV)/.extra-explore
 
 # One thread for each of the two workers; the tests of threads set their own number.
 test: $(VENV)/.extra-test
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup -m "$(MARKED)"
+
+test-processes:
+	$(MAKE) test MARKED=processes
 
 # The example in the help of every public function and class.
 examples: $(VENV)/.extra-test
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=2 tests/examples.py
 
 test-latest:
-	PYENV_VERSION=3.13 $(MAKE) test VENV=.venv-latest PYTHON=python3.13 PINS="scanpy>=1.13"
+	PYENV_VERSION=3.13 $(MAKE) test MARKED= VENV=.venv-latest PYTHON=python3.13 PINS="scanpy>=1.13"
 
 test-lowest:
-	PYENV_VERSION=3.11 $(MAKE) test VENV=.venv-lowest PYTHON=python3.11 PINS="$(LOWEST)"
+	PYENV_VERSION=3.11 $(MAKE) test MARKED= VENV=.venv-lowest PYTHON=python3.11 PINS="$(LOWEST)"
 
 test-install:
 	PYTHON=$(PYTHON) .ci/install $(QUOTED)

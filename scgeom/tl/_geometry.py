@@ -56,7 +56,7 @@ def geometry(
 
     Returns
     -------
-    `None`, or the changed copy if `copy=True`. With `basis` written without "X_", it sets:
+    `None`, or the changed copy if `copy=True`. With `basis` written without `X_`, it sets:
 
     `obs["{basis}_logdet"]`
         The log-determinant of the decoder's metric. Where it is above its mean, the map draws areas too small, and

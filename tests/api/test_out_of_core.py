@@ -75,6 +75,7 @@ def test_a_few_rows_of_a_long_file(form, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:anndata", "ignore::UserWarning:distributed", "ignore::ResourceWarning")
+@pytest.mark.processes
 def test_zarr_on_a_cluster_of_worker_processes(expected, tmp_path):
     counts_adata(COUNTS).write_zarr(tmp_path / "a.zarr")
     adata = counts_adata(COUNTS)

@@ -32,6 +32,7 @@ def test_signatures_follow_scanpy(module):
             assert parameters[keyword].default == defaults[keyword]
 
 
+@pytest.mark.processes
 def test_demo(tmp_path):
     demo = Path(__file__).parents[2] / "tutorials" / "demo.py"
     result = subprocess.run([sys.executable, demo], cwd=tmp_path, capture_output=True, text=True, check=True)

@@ -65,7 +65,7 @@ def test_gradients_match_finite_differences(affinity):
     rng = np.random.default_rng(0)
     x, direction = torch.tensor(X[:60], dtype=torch.float64, requires_grad=True), torch.tensor(rng.normal(size=(60, 5)))
     weights, affinity = torch.tensor(rng.normal(size=(60, 60))), sg.Affinity.checked(affinity, "", False)
-    affinity.tol = 1e-9
+    affinity.tol, affinity.max_iter = 1e-9, 4000
     slope = (torch.autograd.grad((affinity(x) * weights).sum(), x)[0] * direction).sum()
     with torch.no_grad():
         change = ((affinity(x + 1e-5 * direction) - affinity(x - 1e-5 * direction)) * weights).sum() / 2e-5

@@ -70,6 +70,7 @@ def test_a_step_is_the_same_every_time_and_never_waits(estimator, monkeypatch):
     assert len(repeated) > 10
 
 
+@pytest.mark.processes
 def test_the_gpu_check_needs_only_the_engine():
     code = "import sys; sys.modules.update(dict.fromkeys(['anndata', 'scanpy', 'pykeops', 'matplotlib', 'tqdm']))\n"
     code += "from benchmarks import gpu; gpu.CHECKS = dict(list(gpu.CHECKS.items())[::20]); gpu.main('cpu', 300)"

@@ -48,6 +48,7 @@ def free_port():
         return str(server.getsockname()[1])
 
 
+@pytest.mark.processes
 def test_two_processes_give_the_result_of_one(folder):
     (folder / "run.py").write_text(SHARED)
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
@@ -65,6 +66,7 @@ def test_two_processes_give_the_result_of_one(folder):
         assert recall(X[:2000], first[f"{kind.__name__}200"]) == pytest.approx(recall(X[:2000], late), abs=0.02)
 
 
+@pytest.mark.processes
 def test_a_dead_process_is_an_error_in_the_other(folder):
     """Started by hand, since torchrun would stop the survivor itself."""
     settings = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2"}

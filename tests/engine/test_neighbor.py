@@ -167,7 +167,7 @@ def test_infotsne_repulsion_is_the_gradient_for_the_cells_it_drew(monkeypatch):
     force = LogOfSamples(STUDENT, z, RNG(0), 7)
     ours, exact = evaluate(force), z.clone().requires_grad_()
     partners = force.shuffled[force.shift + torch.arange(500)[:, None] + torch.arange(7)]
-    kernel = (partners != torch.arange(500)[:, None]) / (1 + squared(exact).gather(1, partners))
+    kernel = (partners != torch.arange(500)[:, None]) / (1 + squared(exact).gather(1, partners.long()))
     assert relative_error(ours, -torch.autograd.grad(kernel.sum(1).log().mean() / 4, exact)[0]) < 3e-3
 
 
