@@ -24,7 +24,7 @@ def loss(
 ) -> Drawn:
     """Draw each loss term of a map's fit, unweighted, as a running mean over 2% of the steps.
 
-    A decoder of local experts is fitted without steps. For it, this draws the held-out error at each smoothness.
+    The decoder of `tl.geometry` is fitted without steps. For it, this draws the held-out error at each smoothness.
 
     Parameters
     ----------
