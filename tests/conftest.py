@@ -1,16 +1,19 @@
 import warnings
+from importlib.metadata import version
 from unittest.mock import patch
 
 import matplotlib.pyplot as plt
 import pytest
 from helpers import pca_adata
+from packaging.version import Version
 
 import scgeom
 
 plt.switch_backend("agg")
 
 # umap-learn, which scanpy uses too, compiles for up to a minute. As plain Python it is quick enough for the tests.
-with patch("numba.config.DISABLE_JIT", True), warnings.catch_warnings():
+# scanpy 1.13 calls a part of it that runs only when compiled.
+with patch("numba.config.DISABLE_JIT", Version(version("scanpy")) < Version("1.13")), warnings.catch_warnings():
     warnings.simplefilter("ignore")
     import umap  # noqa: F401
 
