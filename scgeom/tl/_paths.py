@@ -84,7 +84,7 @@ def geodesic(
         The number of points along the path, from 2 to 2,000.
     genes
         The genes to give along the path. The default is all, and an empty list gives none. Like `layer` and
-        `gene_symbols`, it is used only if there is an `end`.
+        `gene_symbols`, it needs an `end`.
 
     Returns
     -------
@@ -120,6 +120,11 @@ def geodesic(
             raise ValueError("on_cells=False needs an end: distances to all cells are always measured along the cells.")
         if stops:
             raise ValueError("via= needs an end. Pass end=, or leave out via=.")
+        if (genes is not None and len(genes)) or layer is not None or gene_symbols is not None:
+            raise ValueError(
+                "genes=, layer= and gene_symbols= choose the expression along a path, which needs an end. "
+                "Pass end=, or leave them out."
+            )
     named = [start] if end is None else [start, *stops, end]
     cells = [find_cell(adata, stored.coordinates, which, groupby) for which in named]
     labels = [cell_label(adata, which, cell) for which, cell in zip(named, cells)]

@@ -105,6 +105,9 @@ def test_curvature_without_the_data_is_only_pointwise(bend):
     ("call", "message"),
     [
         (lambda a: scgeom.tl.geodesic(a, START, via=MIDDLE, basis="plane"), "needs an end"),
+        (lambda a: scgeom.tl.geodesic(a, START, genes=a.var_names[:2], basis="plane"), "needs an end"),
+        (lambda a: scgeom.tl.geodesic(a, START, layer="counts", basis="plane"), "needs an end"),
+        (lambda a: scgeom.tl.geodesic(a, START, gene_symbols="symbol", basis="plane"), "needs an end"),
         (lambda a: scgeom.pl.geodesic(a, "plane", via=MIDDLE), "start and end"),
         (lambda a: scgeom.pl.geodesic(a, "plane", path=a.obsm["plane"]), "result of"),
         (lambda a: scgeom.pl.path_genes(a, "plane", start=START, end=END), "Name the genes"),
