@@ -1,4 +1,4 @@
-"""The regions of a map, and what sets each apart from the one that is most like it."""
+"""The regions of a map, and what sets each apart from a similar region."""
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,10 @@ from .shares import is_numeric, levels
 
 COLUMNS = ["versus", "covariate", "separation", "here", "there", "genes_up", "genes_down"]
 LEAST_SEPARATION = 0.5  # with less, most of the two regions' cells overlap in the covariate
-SEPARATION_MARGIN = (
-    0.1  # clusters separate any two regions, so a simpler covariate that comes this close is named instead
-)
+# Clusters separate any two regions, so a simpler covariate that comes this close to the best is named instead.
+SEPARATION_MARGIN = 0.1
+# A population counts as split if its second region has this share of the cells of its first, and not just a few strays.
+LEAST_SPLIT_SHARE = 0.1
 N_GENES = 5
 LEAST_T = 4.5  # chance gives this to about one gene in 100,000
 
@@ -27,28 +28,50 @@ def find_regions(z: np.ndarray, islands: np.ndarray, populations: np.ndarray) ->
     return np.argsort(np.argsort(-np.bincount(region), kind="stable"))[region]
 
 
+def choose_partners(
+    regions: np.ndarray, islands: np.ndarray, populations: np.ndarray, points: np.ndarray
+) -> np.ndarray:
+    """For each region, the one to compare it with; empty if there is only one. `points` are the cells in the data.
+
+    The regions of a population that is split over islands are compared with each other, since a strong effect can move
+    cells further than to the next cell type. Each gets the nearest larger one, and the largest gets the second largest.
+    Any other region gets the nearest. If it is the largest of its island, that must be on another island.
+    """
+    sizes = np.bincount(regions)
+    if len(sizes) == 1:
+        return np.zeros(0, dtype=int)
+    centres = group_means(points, regions)
+    distances = cdist(centres, centres) + np.diag(np.full(len(centres), np.inf))
+    island, population = (
+        np.array([np.bincount(labels[regions == region]).argmax() for region in range(len(sizes))])
+        for labels in (islands, populations)
+    )
+    allowed = distances.copy()
+    for largest in np.unique(island, return_index=True)[1] if np.ptp(island) else ():
+        allowed[largest, island == island[largest]] = np.inf
+    partners = allowed.argmin(1)
+    for label in np.flatnonzero(np.bincount(population) > 1):
+        parts = np.flatnonzero(population == label)  # regions are numbered from the largest
+        if sizes[parts[1]] >= LEAST_SPLIT_SHARE * sizes[parts[0]]:
+            partners[parts[0]] = parts[1]
+        for rank in range(1, len(parts)):
+            partners[parts[rank]] = parts[distances[parts[rank], parts[:rank]].argmin()]
+    return partners
+
+
 def describe_splits(
     regions: np.ndarray,
-    islands: np.ndarray,
-    points: np.ndarray,
+    partners: np.ndarray,
     covariates: pd.DataFrame,
     logs: sparse.csr_matrix | None,
     genes: np.ndarray,
     rng: np.random.Generator,
 ) -> pd.DataFrame:
-    """A row of `COLUMNS` for each region, if there are several. `points` are the cells in the data.
-
-    The largest region of an island represents that island, so it is compared with a region of another.
-    """
-    centres = group_means(points, regions)
-    distances = cdist(centres, centres) + np.diag(np.full(len(centres), np.inf))
-    island_of_region = np.array([np.bincount(islands[regions == region]).argmax() for region in range(len(centres))])
-    for largest in np.unique(island_of_region, return_index=True)[1] if np.ptp(island_of_region) else ():
-        distances[largest, island_of_region == island_of_region[largest]] = np.inf
+    """A row of `COLUMNS` for each region that has a partner."""
     codes = {name: levels(column) for name, column in covariates.items()}
-    members = [np.flatnonzero(regions == region) for region in range(len(centres))]
+    members = [np.flatnonzero(regions == region) for region in range(len(partners))]
     rows = []
-    for region, other in enumerate(distances.argmin(1) if len(centres) > 1 else ()):
+    for region, other in enumerate(partners):
         here, there = members[region], members[other]
         gaps = {name: _separation(values[here], values[there], rng) for name, values in codes.items()}
         up, down = ("", "") if logs is None else _differing_genes(logs[here], logs[there], genes)

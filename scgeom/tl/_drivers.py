@@ -16,7 +16,7 @@ from .._adata.writer import put_column
 from ..drivers.counts import Counts, normalised
 from ..drivers.layout import MOST_CELLS, Layout
 from ..drivers.shares import map_shares
-from ..drivers.splits import describe_splits, find_regions
+from ..drivers.splits import choose_partners, describe_splits, find_regions
 from ..ops.arrays.matrix import random_rows, take_rows, to_numpy
 from ..ops.runtime.threads import one_thread
 from ..ops.validation.checks import RandomState, check_size, make_rng
@@ -85,7 +85,8 @@ def drivers(
     patch of the map. The table's attribute `splits` has a row for each region:
 
     `n_cells`, `versus`
-        Its number of cells, and the most similar region. An island's largest region is compared with another island.
+        Its number of cells, and the region that it is compared with: the same population on another island, or else
+        the most similar region. An island's largest region is compared with another island.
     `covariate`, `separation`, `here`, `there`
         The covariate that separates the two, how well (0 to 1), and its typical value in each.
     `genes_up`, `genes_down`
@@ -132,7 +133,8 @@ def find_drivers(
         logs, genes = (
             (None, np.zeros(0)) if counts is None else (normalised(counts.of_rows(rows)).log1p(), counts.symbols)
         )
-        splits = describe_splits(regions, islands, in_data.points, covariates.iloc[rows], logs, genes, rng)
+        partners = choose_partners(regions, islands, populations, in_data.points)
+        splits = describe_splits(regions, partners, covariates.iloc[rows], logs, genes, rng)
         regions = regions if len(rows) == len(z) else regions[on_map.closest(z)]
     splits.insert(0, "n_cells", np.bincount(regions, minlength=len(splits))[: len(splits)])
     # Plain lists: pandas compares and copies `attrs` in many operations.

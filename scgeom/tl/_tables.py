@@ -26,7 +26,7 @@ class DriverTable(pd.DataFrame):
 
     @property
     def splits(self) -> pd.DataFrame:
-        """A row for each region of the map: what sets it apart from the region that is most like it."""
+        """A row for each region of the map: what sets it apart from the region that it is compared with."""
         return pd.DataFrame(self.attrs.get("splits", {"region": []})).set_index("region")
 
     def __repr__(self) -> str:
