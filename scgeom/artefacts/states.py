@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy.stats import binom, rankdata
 
-from ..drivers.counts import DEPTH, DETECTED, MITO, normalised
+from ..drivers.counts import DEPTH, DETECTED, MITO, TARGET_SUM
 from ..drivers.layout import FEWEST_CELLS, within
+from ..preprocessing.normalize import Normalization
 from .finding import Finding, Measure
 from .subsample import Subsample
 
@@ -143,6 +144,7 @@ def cell_cycle(subsample: Subsample) -> Finding | None:
 
 def _fold_changes(subsample: Subsample, high: np.ndarray, low: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each gene's mean in one group over that in the other, and whether it is seen often enough to tell."""
-    first, second = (normalised(subsample.cells[cells]).mean(0).A1 for cells in (high, low))
+    normalize = Normalization(TARGET_SUM, log_base=None)
+    first, second = (normalize(subsample.cells[cells]).mean(0).A1 for cells in (high, low))
     floor = 0.05 * (first + second) + 1e-30
     return (first + floor) / (second + floor), subsample.cells[high | low].getnnz(axis=0) >= FEWEST_CELLS

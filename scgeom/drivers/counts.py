@@ -10,23 +10,19 @@ from scipy import sparse
 
 from ..ops.arrays.matrix import Matrix, map_blocks, spread_rows, take_rows
 from ..preprocessing.history import History, per_cell
+from ..preprocessing.normalize import Normalization
 from ..preprocessing.values import library_sizes
 from .genes import MITOCHONDRIAL, PHASES, RIBOSOMAL, matching
 
 DEPTH, DETECTED, MITO, RIBO = "depth", "detected_genes", "mito_share", "ribo_share"
 FEWEST_PHASE_GENES = 8  # a score of fewer follows single genes
 CONTROL_GENES = 1000  # about 40 in each of scanpy's bins of expression, as many as it would draw
-TARGET_SUM = 1e4
+TARGET_SUM = 1e4  # the library size at which genes are scored and compared
+LOG_NORMALIZE = Normalization(TARGET_SUM, log_base=np.e)
 MOST_COUNTS = 1e9  # undoing a log on values that were multiplied since gives more, whose squares would overflow
 
 Scorer = Callable[[sparse.csr_matrix, np.ndarray], np.ndarray]
 """From log-normalised cells and a mask of a set's genes to each cell's score."""
-
-
-def normalised(cells: sparse.csr_matrix, target: float = TARGET_SUM) -> sparse.csr_matrix:
-    result = cells.copy()
-    result.data *= np.repeat(target / library_sizes(cells).clip(1e-30), np.diff(cells.indptr))
-    return result
 
 
 @dataclass(frozen=True)
@@ -65,8 +61,7 @@ class Counts:
             depth = library_sizes(cells)
             columns = {DEPTH: depth.round(), DETECTED: np.diff(cells.indptr)}
             columns |= {name: cells @ mask / depth.clip(1) for name, mask in sets.items()}
-            logs = (sparse.diags(TARGET_SUM / depth.clip(1)) @ cells[:, scored]).log1p()
-            return pd.DataFrame(columns, dtype=float), logs
+            return pd.DataFrame(columns, dtype=float), LOG_NORMALIZE(cells, scored)
 
         frames, logs = zip(*self.map(of_block))
         logs = sparse.vstack(logs, format="csr")

@@ -13,7 +13,7 @@ from .._adata.origin import recorded_source
 from .._adata.populations import GroupBy, read_groups
 from .._adata.representation import choose
 from .._adata.writer import put_column
-from ..drivers.counts import Counts, normalised
+from ..drivers.counts import LOG_NORMALIZE, Counts
 from ..drivers.layout import MOST_CELLS, Layout
 from ..drivers.shares import map_shares
 from ..drivers.splits import choose_partners, describe_splits, find_regions
@@ -130,9 +130,7 @@ def find_drivers(
         table = DriverTable(map_shares(on_map, populations, covariates.iloc[rows], rng))
         islands = find_islands(z)[rows] if z.shape[1] == 2 else np.zeros(len(rows), dtype=int)
         regions = find_regions(on_map.points, islands, populations)
-        logs, genes = (
-            (None, np.zeros(0)) if counts is None else (normalised(counts.of_rows(rows)).log1p(), counts.symbols)
-        )
+        logs, genes = (None, np.zeros(0)) if counts is None else (LOG_NORMALIZE(counts.of_rows(rows)), counts.symbols)
         partners = choose_partners(regions, islands, populations, in_data.points)
         splits = describe_splits(regions, partners, covariates.iloc[rows], logs, genes, rng)
         regions = regions if len(rows) == len(z) else regions[on_map.closest(z)]
