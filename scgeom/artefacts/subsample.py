@@ -10,6 +10,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from ..drivers.counts import Counts
 from ..drivers.layout import FEWEST_CELLS, Layout
+from ..preprocessing.genes import mean_and_dispersion
 from ..preprocessing.values import library_sizes
 
 EVEN_DEPTH = 0.05  # the quantile of depth that all cells are downsampled to
@@ -39,8 +40,7 @@ class DownsampledPCA:
     def fit(cls, cells: sparse.csr_matrix, depth: float) -> tuple["DownsampledPCA", np.ndarray]:
         """Also returns the cells' scores."""
         cells = _downsampled(cells, library_sizes(cells), depth)
-        mean, square = cells.mean(0).A1, cells.power(2).mean(0).A1
-        dispersion = (square - mean**2) / mean.clip(1e-30) * (cells.getnnz(axis=0) >= FEWEST_CELLS)
+        dispersion = np.nan_to_num(mean_and_dispersion(cells, FEWEST_CELLS)[1])
         genes = np.argsort(-dispersion, kind="stable")[:N_GENES]
         logs = cells[:, genes].log1p().toarray()
         centred = logs - logs.mean(0)

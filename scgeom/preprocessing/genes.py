@@ -1,4 +1,4 @@
-"""Gene selection after Kobak & Berens (2019): genes with more zeros than their expression level predicts."""
+"""Gene selection: by more zeros than the expression level predicts (Kobak & Berens 2019), or by dispersion."""
 
 from dataclasses import dataclass
 
@@ -75,3 +75,10 @@ def top_genes(summary: CountSummary, n_top: int, eligible: np.ndarray) -> np.nda
     chosen = np.zeros(len(eligible), dtype=bool)
     chosen[candidates[order[:n_top]]] = True
     return chosen
+
+
+def mean_and_dispersion(cells: sparse.csr_matrix, min_cells: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each gene's mean, and its variance over that mean. The latter is NaN if it is detected in under `min_cells`."""
+    (n, width), genes, values = cells.shape, cells.indices.astype(np.intp), cells.data.astype(np.float64)
+    seen, total, squares = (np.bincount(genes, weights, width) for weights in (None, values, values**2))
+    return total / n, np.where(seen >= min_cells, squares / total.clip(1e-30) - total / n, np.nan)

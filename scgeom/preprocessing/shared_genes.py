@@ -9,6 +9,7 @@ from sklearn.utils.extmath import randomized_svd
 from threadpoolctl import threadpool_limits
 
 from ..ops.arrays.matrix import Matrix, map_blocks, spread_rows, take_rows
+from .genes import mean_and_dispersion
 from .normalize import Normalization
 from .steps import Cells, match_names
 from .values import as_csr, library_sizes
@@ -39,7 +40,7 @@ class SharedGenes:
         old = as_csr(take_rows(self.reference, reference_rows))
         samples = [as_csr(take_rows(x, spread_rows(x.shape[0], SAMPLE))) for x in (self.query, old)]
         normalize = Normalization(float(np.median(library_sizes(samples[1]))), 2)
-        mean, dispersion = np.maximum(*(_mean_and_dispersion(normalize(sample)) for sample in samples))
+        mean, dispersion = np.maximum(*(_mean_and_relative_dispersion(normalize(sample)) for sample in samples))
         genes = np.argsort(-dispersion, kind="stable")[:N_DISPERSED]
         genes = np.sort(genes[np.argsort(-mean[genes], kind="stable")[:N_GENES]])
         new = map_blocks(lambda block, _: normalize(block, genes), self.query)
@@ -64,10 +65,8 @@ def residual_components(coordinates: np.ndarray, logs: sparse.csr_matrix, rows: 
     return scores * (values[-1] / max(strengths[-1], 1e-3 * strengths[0], 1e-30))
 
 
-def _mean_and_dispersion(logs: sparse.csr_matrix) -> np.ndarray:
-    """Dispersion is variance over mean, relative to that of the median gene, which depends on the depth."""
-    (n, width), genes, values = logs.shape, logs.indices.astype(np.intp), logs.data.astype(np.float64)
-    seen, total, squares = (np.bincount(genes, weights, width) for weights in (None, values, values**2))
-    dispersion, usable = squares / total.clip(1e-30) - total / n, seen >= MIN_CELLS
-    usual = np.median(dispersion[usable]) if usable.any() else 1
-    return np.stack([total / n, dispersion * usable / max(usual, 1e-30)])
+def _mean_and_relative_dispersion(logs: sparse.csr_matrix) -> np.ndarray:
+    """Dispersion depends on the depth, so it is divided by that of the median gene."""
+    mean, dispersion = mean_and_dispersion(logs, MIN_CELLS)
+    usual = 1 if np.isnan(dispersion).all() else np.nanmedian(dispersion)
+    return np.stack([mean, np.nan_to_num(dispersion) / max(usual, 1e-30)])
