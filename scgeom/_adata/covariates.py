@@ -12,7 +12,7 @@ from scipy import sparse
 from ..artefacts.expression import Expression
 from ..artefacts.samples import Samples
 from ..drivers.counts import DEPTH, DETECTED, MITO, Counts
-from ..preprocessing.history import UNKNOWN
+from ..preprocessing.classify import with_most_genes
 from .options import obs_column
 from .writer import own_columns
 
@@ -37,14 +37,18 @@ LABEL_NAME = re.compile(
 
 def most_complete_counts(matrices: Iterable[Expression | None]) -> Counts | None:
     """The counts of the matrix with the most genes that allows recovering them, or else of one that keeps its zeros."""
-    fallback = None
-    for matrix in sorted(filter(None, matrices), key=lambda matrix: -len(matrix.genes)):
-        if matrix.is_sequencing and matrix.history is not None:
-            counts = Counts(matrix.unscaled, matrix.history, matrix.symbols, matrix.is_gene)
-            if (matrix.history.transform != UNKNOWN).mean() > 0.5 or matrix.is_counts:
-                return counts
-            fallback = fallback or counts
-    return fallback
+    given = list(filter(None, matrices))
+    found = with_most_genes(given, _has_counts) or with_most_genes(given, lambda matrix: matrix.is_sequencing)
+    if found is None or found.history is None:
+        return None
+    return Counts(found.unscaled, found.history, found.symbols, found.is_gene)
+
+
+def _has_counts(matrix: Expression) -> bool:
+    """Whether it holds counts, or those of most cells can be recovered."""
+    return (
+        matrix.is_sequencing and matrix.history is not None and (matrix.history.known_share > 0.5 or matrix.is_counts)
+    )
 
 
 def measured_covariates(adata: AnnData, counts: Counts | None) -> pd.DataFrame:

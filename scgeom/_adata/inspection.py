@@ -16,7 +16,7 @@ from .genes import gene_names
 from .graphs import graph_source
 from .origin import current_geometry
 from .representation import choose_source
-from .source import Source, classified, expression, is_gene, layer_names
+from .source import Source, classified, expression, is_gene, layer_names, noted_scaling
 from .writer import drop_columns, free_column, put
 
 FINDINGS = "scgeom_artefacts"
@@ -37,7 +37,7 @@ def _examined(adata: AnnData, name: str, x: Matrix, owner: Any, gene_symbols: st
     symbols, genes = _symbols(var, gene_symbols), is_gene(owner)
     if genes.all() and (named_as_genes := ~matching(ANTIBODY, symbols)).sum() >= max(MIN_GENES, len(var) / 2):
         genes = named_as_genes
-    scaling = classified(x, var).noted_scaling
+    scaling = noted_scaling(var)
     return Expression(x, scaling, name=name, genes=list(var.index), symbols=symbols, is_gene=genes, selected=selected)
 
 

@@ -68,11 +68,15 @@ def expression(adata: AnnData, layer: str | None) -> Matrix:
 
 def classified(x: Matrix, var: pd.DataFrame | None = None) -> Classified:
     """`x` for the classifier, with the scaling that scanpy noted in `var`."""
-    noted = None
-    if var is not None and {"mean", "std"} <= set(var.select_dtypes("number")):
-        mean, deviation = (var[column].to_numpy(dtype=float) for column in ("mean", "std"))
-        noted = Scaling(mean, np.where(deviation > 0, deviation, 1))
-    return Classified(by_rows(x), noted)
+    return Classified(by_rows(x), None if var is None else noted_scaling(var))
+
+
+def noted_scaling(var: pd.DataFrame) -> Scaling | None:
+    """The means and standard deviations that `sc.pp.scale` left in `var`."""
+    if not {"mean", "std"} <= set(var.select_dtypes("number")):
+        return None
+    mean, deviation = (var[column].to_numpy(dtype=float) for column in ("mean", "std"))
+    return Scaling(mean, np.where(deviation > 0, deviation, 1))
 
 
 def is_gene(adata: AnnData) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Finding counts wherever an analysis has left them, and reading them as whole numbers."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,10 @@ from scipy import sparse
 
 from ..ops.arrays.matrix import Mapped, Matrix, by_rows, map_blocks
 from ..ops.validation.checks import check_finite, check_size
-from ..preprocessing.classify import Classified
+from ..preprocessing.classify import Classified, with_most_genes
 from ..preprocessing.values import as_csr
 from .counts import holds_recipe_logs
-from .source import Source, available, classified, columns, expression, is_gene
+from .source import Source, available, columns, expression, is_gene, noted_scaling
 
 GOLDEN = (5**0.5 - 1) / 2  # the multiples of the golden ratio, modulo 1, are spread most evenly
 
@@ -24,6 +25,14 @@ class WholeCounts(NamedTuple):
     totals: np.ndarray
     var: pd.DataFrame
     name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Candidate(Classified):
+    """A matrix that may hold counts, with the name of its slot and the table of its genes."""
+
+    name: str
+    var: pd.DataFrame
 
 
 def find_counts(adata: AnnData, layer: str | None) -> WholeCounts | None:
@@ -37,26 +46,15 @@ def find_counts(adata: AnnData, layer: str | None) -> WholeCounts | None:
         genes = np.flatnonzero(is_gene(owner))
         x, var = by_rows(columns(matrix, genes, len(genes))), owner.var.iloc[genes]
         check_finite(x, name, adata.obs_names)
-        values = classified(x, var)
+        values = _Candidate(x, noted_scaling(var), name=name, var=var)
         if not values.is_counts or (name == "X" and holds_recipe_logs(adata) and values.kind != "counts"):
-            processed.append((name, values, var))
+            processed.append(values)
         elif counts := _whole(x, var, name):
             return counts
         if layer is not None:
             raise ValueError(f"{name} holds no counts. Pass the layer that does, or use_rep=. {available(adata)}")
-    for name, values, var in sorted(processed, key=lambda place: -len(place[2])):
-        if (recovered := recovered_counts(values)) is not None:
-            return _whole(recovered, var, f"{name}, as recovered")
-    return None
-
-
-def recovered_counts(values: Classified) -> sparse.csr_matrix | None:
-    """The counts behind processed values, if undoing each cell gives whole numbers. Clipped values become zeros."""
-    if values.history is None or not values.history.gives_counts(values.unscaled):
-        return None
-    counts = sparse.vstack(list(map_blocks(values.history.counts, values.unscaled, densifies=False)), format="csr")
-    np.rint(counts.data, out=counts.data)
-    return counts
+    found = with_most_genes(processed, lambda values: values.recovered_counts is not None)
+    return None if found is None else _whole(found.recovered_counts, found.var, f"{found.name}, as recovered")
 
 
 def _whole(x: Matrix, var: pd.DataFrame, name: str) -> WholeCounts | None:

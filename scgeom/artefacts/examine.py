@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..preprocessing.history import UNKNOWN
 from . import depth, maps, similarity, values
 from .expression import MOST_FEATURES, Expression, Points
 from .features import non_gene_features
@@ -75,7 +74,7 @@ def _check_scales(
         ],
     )
     report.add(expression.name, [partly_scaled(expression.x) if history is None else None])
-    if history is None or (history.transform != UNKNOWN).mean() < 0.5:
+    if history is None or history.known_share < 0.5:
         report.skipped[f"the counts cannot be recovered from {expression.name}"] = SCALES
     found = (
         [] if history is None or not expression.is_sequencing else list(scale_faults(history, expression.sample, batch))

@@ -8,7 +8,6 @@ import numpy as np
 
 from ..ops.arrays.matrix import Mapped, Matrix, by_rows, map_blocks, spread_rows, take_rows, to_numpy
 from ..preprocessing.classify import Classified
-from ..preprocessing.history import UNKNOWN
 from ..preprocessing.values import as_csr
 from ..spectral.components import Components, column_moments
 from .finding import obsm_name
@@ -44,9 +43,7 @@ class Expression(Classified):
         """Whether zeros mean that a gene was not detected, unlike in cytometry or imputed data."""
         if self.history is None:
             return False
-        return bool(
-            (self.history.transform != UNKNOWN).mean() > 0.5 or self.sample.nnz < 0.5 * np.prod(self.sample.shape)
-        )
+        return bool(self.history.known_share > 0.5 or self.sample.nnz < 0.5 * np.prod(self.sample.shape))
 
     @cached_property
     def moments(self) -> tuple[np.ndarray, np.ndarray]:

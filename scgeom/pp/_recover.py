@@ -2,7 +2,6 @@ from anndata import AnnData
 
 from .._adata.options import check_writable, tool, writable
 from .._adata.source import Source, classified, expression
-from .._adata.whole_counts import recovered_counts
 from ..ops.arrays.matrix import by_rows
 from ..ops.validation.checks import check_finite, check_size
 
@@ -44,7 +43,7 @@ def recover_counts(adata: AnnData, *, layer: str | None = None, copy: bool = Fal
     check_size(x.shape, name)
     check_finite(x, name, adata.obs_names)
     values = classified(x)
-    counts = recovered_counts(values) if values.unscaled is values.x else None
+    counts = values.recovered_counts if values.unscaled is values.x else None
     if counts is None:
         raise ValueError(
             f"The counts cannot be read from {name}: it was scaled, rounded or corrected, or the counts were not "

@@ -1,7 +1,9 @@
 """What was done to a matrix that came without a record, inferred from its values."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -65,6 +67,11 @@ class Classified:
         return None if self.unscaled is None or self.sample.data.min() < 0 else History.of(self.unscaled)
 
     @cached_property
+    def recovered_counts(self) -> sparse.csr_matrix | None:
+        """The counts behind the values, if undoing each cell gives whole numbers. Clipped values become zeros."""
+        return None if self.history is None else self.history.whole_counts(self.unscaled)
+
+    @cached_property
     def sample_history(self) -> History | None:
         """Of a few cells, if most of them can be read."""
         cells = _few(self.sample)
@@ -113,12 +120,20 @@ class Classified:
         return bool(sequencing and self.normalization is None)
 
 
+C = TypeVar("C", bound=Classified)
+
+
+def with_most_genes(matrices: Iterable[C], usable: Callable[[C], bool]) -> C | None:
+    """The widest `usable` matrix, and the first of equally wide ones. Narrower ones are not tested."""
+    return next(filter(usable, sorted(matrices, key=lambda matrix: -matrix.x.shape[1])), None)
+
+
 def _few(cells: sparse.csr_matrix) -> sparse.csr_matrix:
     return cells[:: 1 + cells.shape[0] // FEW_CELLS]
 
 
 def _readable(cells: sparse.csr_matrix) -> bool:
-    return bool(cells.nnz and cells.data.min() >= 0 and (History.of(cells).transform != UNKNOWN).mean() > 0.5)
+    return bool(cells.nnz and cells.data.min() >= 0 and History.of(cells).known_share > 0.5)
 
 
 def _without(scaling: Scaling | None, block: Matrix) -> sparse.csr_matrix:

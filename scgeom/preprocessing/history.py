@@ -4,6 +4,7 @@ A cell's smallest values correspond to 1, 2, 3 ... counts. Only the right invers
 which shows how often the cell was logged, and by which factor it was scaled.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -55,6 +56,11 @@ class History:
     @property
     def n_logs(self) -> np.ndarray:
         return np.where(self.transform == UNKNOWN, UNKNOWN, N_LOGS[self.transform])
+
+    @property
+    def known_share(self) -> float:
+        """The share of the cells whose transform was identified."""
+        return float((self.transform != UNKNOWN).mean())
 
     @property
     def from_counts(self) -> bool:
@@ -111,13 +117,29 @@ class History:
         return cells
 
     def gives_counts(self, x: Matrix) -> bool:
-        """Whether undoing every cell of the matrix leaves nothing but whole numbers."""
+        """Whether undoing every cell of the matrix leaves nothing but whole numbers. They are not kept in memory."""
+        return self.from_counts and all(block is not None for block in self._rounded_blocks(x))
 
-        def whole(block: Matrix, rows: slice) -> bool:
-            values = self.counts(block, rows).data
-            return bool((np.abs(values - np.rint(values)) < 0.02 + 1e-3 * values).all())
+    def whole_counts(self, x: Matrix) -> sparse.csr_matrix | None:
+        """The counts behind the matrix, if undoing every cell leaves nothing but whole numbers."""
+        if not self.from_counts:
+            return None
+        blocks = []
+        for block in self._rounded_blocks(x):
+            if block is None:
+                return None
+            blocks.append(block)
+        return sparse.vstack(blocks, format="csr")
 
-        return self.from_counts and all(map_blocks(whole, x, densifies=False))
+    def _rounded_blocks(self, x: Matrix) -> Iterator[sparse.csr_matrix | None]:
+        """The counts of each block of cells, or None if they are not whole numbers."""
+
+        def rounded(block: Matrix, rows: slice) -> sparse.csr_matrix | None:
+            cells = self.counts(block, rows)
+            values, cells.data = cells.data, np.rint(cells.data)
+            return cells if (np.abs(values - cells.data) < 0.02 + 1e-3 * values).all() else None
+
+        return map_blocks(rounded, x, densifies=False)
 
 
 def _cell_statistics(block: Matrix, _: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
