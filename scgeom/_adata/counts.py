@@ -73,6 +73,12 @@ def raw_kind(adata: AnnData) -> str | None:
     return None if adata.raw is None or not adata.raw.n_vars else classified(adata.raw.X).kind
 
 
+def raw_has_these_genes(adata: AnnData) -> bool:
+    """Whether `raw`, which must exist, can be indexed by the `var_names` of `adata`."""
+    names = adata.raw.var_names
+    return bool(names.is_unique and adata.var_names.isin(names).all())
+
+
 def _where_counts_are(adata: AnnData, layer: str | None) -> str:
     example = "counts" if "counts" in adata.layers and layer != "counts" else "<name>"
     advice = f'Pass the counts with layer="{example}"; the layers are {layer_names(adata)}.'

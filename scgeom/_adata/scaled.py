@@ -9,7 +9,7 @@ from ..artefacts.features import SCALED_GENES
 from ..ops.runtime.report import logger
 from ..preprocessing.pca import N_PCS
 from ..spectral.components import column_moments
-from .counts import raw_kind
+from .counts import raw_has_these_genes, raw_kind
 from .source import Source, classified, expression, layer_names, obsm_matrix
 from .steps import STANDARDIZE, stored_pca
 
@@ -48,11 +48,7 @@ def unscaled_call(adata: AnnData, scaled: Source) -> str:
     chosen = 'adata.var["highly_variable"].to_numpy()' if "highly_variable" in adata.var else ":"
     if "counts" in adata.layers and classified(expression(adata, "counts")).is_counts and not adata.isbacked:
         return 'scgeom.pp.recipe_pbmc(adata, layer="counts"); scgeom.pp.neighbors(adata, use_rep="X_pca")'
-    if (
-        raw_kind(adata) == "logged"
-        and adata.raw.var_names.is_unique
-        and adata.var_names.isin(adata.raw.var_names).all()
-    ):
+    if raw_kind(adata) == "logged" and raw_has_these_genes(adata):
         logs = f"adata.raw[:, adata.var_names[{chosen}]].X"
     elif "std" in adata.var:
         layer = "" if scaled.layer is None else repr(scaled.layer)

@@ -168,7 +168,7 @@ def _check_similarity(
 
 def _check_features(report: Report, expression: Expression | None, points: Points | None) -> None:
     if expression is not None:
-        kept = np.ones(len(expression.genes), dtype=bool) if expression.selected is None else expression.selected
+        kept = expression.used
         found = values.dominant_features(
             expression.moments[1][kept], np.asarray(expression.genes)[kept], components=False
         )

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..ops.arrays.matrix import Mapped, Matrix, by_rows, map_blocks, spread_rows, take_rows, to_numpy
 from ..preprocessing.classify import Classified
-from ..preprocessing.values import as_csr
+from ..preprocessing.values import as_csr, nonzero_share
 from ..spectral.components import Components, column_moments
 from .finding import obsm_name
 
@@ -43,7 +43,12 @@ class Expression(Classified):
         """Whether zeros mean that a gene was not detected, unlike in cytometry or imputed data."""
         if self.history is None:
             return False
-        return bool(self.history.known_share > 0.5 or self.sample.nnz < 0.5 * np.prod(self.sample.shape))
+        return bool(self.history.known_share > 0.5 or nonzero_share(self.sample) < 0.5)
+
+    @property
+    def used(self) -> np.ndarray:
+        """The features that a PCA would use: the variable genes, or all if none are marked."""
+        return np.ones(len(self.genes), dtype=bool) if self.selected is None else self.selected
 
     @cached_property
     def moments(self) -> tuple[np.ndarray, np.ndarray]:

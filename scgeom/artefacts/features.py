@@ -16,7 +16,7 @@ def non_gene_features(expression: Expression, points: Points | None) -> Finding 
     """Antibodies or hashtags among the features of the PCA, or of one that is yet to be made."""
     if expression.is_gene.all():
         return None
-    used = np.ones(len(expression.genes), dtype=bool) if expression.selected is None else expression.selected
+    used = expression.used
     if points is not None and points.loadings is not None:
         used = np.count_nonzero(points.loadings, axis=1) > 0
     elif points is not None and expression.selected is None and not expression.has_components(points.values, None):

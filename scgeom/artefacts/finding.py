@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy import sparse
+
+PLOTTED_VALUES = 50_000  # a histogram of a matrix is drawn from about this many of its values
 
 Kind = Literal[
     "transposed",
@@ -74,6 +77,10 @@ class Finding:
 
 CAUSES: tuple[Kind, ...] = ("batch_effect", "over_integrated", "depth_effect", "dying_cells", "cell_cycle", "doublets")
 MAP_KINDS: tuple[Kind, ...] = ("regular_structure", "distorted_map")
+
+
+def nonzero_values(sample: sparse.csr_matrix, *, log: bool) -> Measure:
+    return Measure("non-zero values", sample.data[:: max(1, sample.nnz // PLOTTED_VALUES)], log)
 
 
 def obsm_name(key: str) -> str:

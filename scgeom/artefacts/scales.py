@@ -7,8 +7,8 @@ from scipy import sparse
 
 from ..ops.arrays.matrix import Matrix, map_blocks
 from ..preprocessing.history import N_LOGS, TRANSFORMS, UNKNOWN, History, per_cell, undo
-from ..preprocessing.values import LARGEST_LOG, as_csr, kind_of_values, shrinking_steps
-from .finding import Finding, Measure, robust_spread
+from ..preprocessing.values import LARGEST_LOG, as_csr, kind_of_values, nonzero_share, shrinking_steps
+from .finding import Finding, Measure, nonzero_values, robust_spread
 
 STATES = ["not logged", "logged", "logged twice", "logged three times"]
 SAME_TARGET = 1.5  # a factor; samples scaled to their own medians differ by less if their depth is alike
@@ -39,7 +39,7 @@ def scale_faults(history: History, sample: sparse.csr_matrix, batch: np.ndarray 
         # Equal totals of logs. After normalising and the log, that is correct (Booeshaghi et al. 2022).
         if np.mean(np.abs(ratio - np.log2(3)) < 1e-3) > 0.5:
             evidence = "the values are scaled logs of raw counts: the log was taken before normalising"
-            yield Finding("not_normalized", evidence, _values(sample))
+            yield Finding("not_normalized", evidence, nonzero_values(sample, log=True))
         return
     if known.sum() < 0.5 * informative.sum():
         yield from _without_history(sample)
@@ -53,29 +53,27 @@ def scale_faults(history: History, sample: sparse.csr_matrix, batch: np.ndarray 
         evidence = f"the values are still logs after undoing log1p once; undoing it {n_logs} times gives {signs}"
         if np.mean(history.rescaling[known] != 1) > 0.5:
             evidence += ", once a second normalisation between the logs is undone too"
-        yield Finding("logged_twice", f"{evidence} (largest value {sample.max():.3g})", _values(sample))
+        yield Finding(
+            "logged_twice", f"{evidence} (largest value {sample.max():.3g})", nonzero_values(sample, log=True)
+        )
     usual = int(np.bincount(history.transform[known]).argmax())
     if n_logs == 1 and not history.from_counts and _still_logs(sample, usual):
         evidence = "undoing log1p once gives equal totals, but the values still vary as little as logs do"
-        yield Finding("logged_twice", evidence, _values(sample))
+        yield Finding("logged_twice", evidence, nonzero_values(sample, log=True))
     if n_logs == 0:
         evidence = (
             f"the values reach {sample.max():,.0f} and, with no log undone, give {_signs_of_counts(history, known)}"
         )
-        yield Finding("not_logged", evidence, _values(sample))
+        yield Finding("not_logged", evidence, nonzero_values(sample, log=True))
     low, high = np.quantile(history.total[known], [0.05, 0.95])
     if _follows_depth(history, known):
         evidence = f"totals run from {low:,.0f} to {high:,.0f} (5% to 95%), and rise with sequencing depth"
         yield Finding("not_normalized", evidence, totals)
 
 
-def _values(sample: sparse.csr_matrix) -> Measure:
-    return Measure("non-zero values", sample.data[:: max(1, sample.nnz // 50_000)], log=True)
-
-
 def _still_logs(sample: sparse.csr_matrix, transform: int) -> bool:
     """Whether undoing the transform leaves logs, at any scale. The median value is taken as one count."""
-    if sample.shape[0] < 100 or sample.shape[1] < 1000 or sample.nnz > 0.5 * np.prod(sample.shape):
+    if sample.shape[0] < 100 or sample.shape[1] < 1000 or nonzero_share(sample) > 0.5:
         return False
     cells = sample.copy()
     cells.data = undo(sample.data, transform)
@@ -105,11 +103,15 @@ def _follows_depth(history: History, cells: np.ndarray) -> bool:
 
 def _without_history(sample: sparse.csr_matrix) -> Iterator[Finding]:
     """Counts that are not whole numbers, and whose totals no inverse makes equal."""
-    if sample.nnz > 0.7 * np.prod(sample.shape) or kind_of_values(sample) == "scaled":
+    if nonzero_share(sample) > 0.7 or kind_of_values(sample) == "scaled":
         return
     cells, largest = sample[np.diff(sample.indptr) >= FEWEST_GENES], sample.max()
     if kind_of_values(sample) != "logged" and largest > LARGEST_LOG:
-        yield Finding("not_logged", f"the values reach {largest:,.0f}, more than the log of any count", _values(sample))
+        yield Finding(
+            "not_logged",
+            f"the values reach {largest:,.0f}, more than the log of any count",
+            nonzero_values(sample, log=True),
+        )
     elif largest < LARGEST_LOG:
         cells = cells.expm1()
     total, genes = np.log(per_cell(np.add, cells.data, cells, 1)), np.log(np.diff(cells.indptr))

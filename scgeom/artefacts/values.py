@@ -7,8 +7,8 @@ from scipy import sparse
 
 from ..ops.runtime.report import listing
 from ..preprocessing.history import N_LOGS, History, per_cell, undo
-from ..preprocessing.values import LARGEST_LOG
-from .finding import Finding, Measure, robust_spread
+from ..preprocessing.values import LARGEST_LOG, nonzero_share
+from .finding import PLOTTED_VALUES, Finding, Measure, nonzero_values, robust_spread
 
 STEPS = (2, 1, 0.5, 0.25, 0.2, 0.125, 0.1, 0.05)  # the multiples that values may have been rounded to
 MOST_DOMINANT = 10  # features that one finding can name as dominant
@@ -24,7 +24,7 @@ def rounding_step(values: np.ndarray) -> float | None:
 
 def rounded_expression(sample: sparse.csr_matrix, history: History | None, n_features: int) -> Finding | None:
     """Whole numbers are a fault only where they cannot be counts."""
-    measure = Measure("non-zero values", sample.data[:: max(1, sample.nnz // 50_000)])
+    measure = nonzero_values(sample, log=False)
     step = rounding_step(sample.data)
     if history is None and n_features <= 50:
         return rounded_representation(sample.toarray())
@@ -59,7 +59,7 @@ def _not_counts(cells: sparse.csr_matrix) -> str | None:
     # In counts each number is rarer than the one before. Scaling by 1.5 or more leaves no 1 at all.
     informative = genes >= 30
     lacking = ((ones == 0) & informative).sum() / max(1, informative.sum())
-    if lacking > 0.02 and cells.nnz < 0.5 * np.prod(cells.shape):
+    if lacking > 0.02 and nonzero_share(cells) < 0.5:
         return f"{lacking:.0%} of the cells have no value of 1, which is the commonest in counts"
     if cells.data.max() < LARGEST_LOG / 2 and np.median(genes) >= 50 and len(genes) >= 100:
         return f"none exceeds {cells.data.max():.0f}, which is usual for logs but too low for counts of abundant genes"
@@ -86,7 +86,7 @@ def rounded_representation(points: np.ndarray) -> Finding | None:
     if step is None or step < 0.25 * spread:
         return None
     evidence = f"all values are multiples of {step:g}, against a typical standard deviation of {spread:.2g}"
-    return Finding("quantized", evidence, Measure("values", points.ravel()[:50_000]))
+    return Finding("quantized", evidence, Measure("values", points.ravel()[:PLOTTED_VALUES]))
 
 
 def dominant_features(variances: np.ndarray, names: Sequence[str], *, components: bool) -> Finding | None:

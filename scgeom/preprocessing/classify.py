@@ -12,7 +12,7 @@ from ..ops.arrays.matrix import Mapped, Matrix, by_rows, to_numpy
 from .history import TRANSFORMS, UNKNOWN, History
 from .normalize import Normalization
 from .scaling import Scaling
-from .values import Kind, as_csr, kind_of_values, sample_cells
+from .values import Kind, as_csr, kind_of_values, nonzero_share, sample_cells
 
 SAMPLE = 2000
 FEW_CELLS = 200  # enough to tell how most cells were treated
@@ -116,7 +116,7 @@ class Classified:
         if self.kind != "fractional counts":
             return self.kind == "counts"
         cells = self.stored_sample
-        sequencing = cells.shape[1] > 50 or cells.nnz < 0.8 * np.prod(cells.shape)
+        sequencing = cells.shape[1] > 50 or nonzero_share(cells) < 0.8
         return bool(sequencing and self.normalization is None)
 
 

@@ -41,6 +41,10 @@ def library_sizes(cells: sparse.csr_matrix, counted: np.ndarray | None = None) -
     return sizes
 
 
+def nonzero_share(cells: sparse.csr_matrix) -> float:
+    return cells.nnz / max(cells.shape[0] * cells.shape[1], 1)
+
+
 def sample_cells(x: Matrix, most: int = 500) -> sparse.csr_matrix:
     return as_csr(take_rows(x, spread_rows(x.shape[0], most)))
 

@@ -6,7 +6,7 @@ from itertools import count
 import numpy as np
 from anndata import AnnData
 
-from .._adata.counts import raw_kind
+from .._adata.counts import raw_has_these_genes, raw_kind
 from .._adata.inspection import flag_column
 from .._adata.source import Source, classified
 from .._adata.source import expression as read_matrix
@@ -97,7 +97,7 @@ class Fixes:
             return RECIPE
         moved = next(unused)
         rename_counts = f'adata.layers["{moved}"] = adata.layers.pop("counts"); ' * ("counts" in self.adata.layers)
-        if self._raw_has_counts and self._raw_has_these_genes:
+        if self._raw_has_counts and raw_has_these_genes(self.adata):
             copied = 'adata.layers["counts"] = adata.raw[:, adata.var_names].X.copy(); '
             return f"{rename_counts}{copied}{keep}{RECIPE_FROM_LAYER}"
         if self.counts and _gives_counts(self.counts):
@@ -129,11 +129,6 @@ class Fixes:
         if self.adata.X is None or not self.adata.n_vars:
             return None
         return classified(read_matrix(self.adata, None)).kind
-
-    @property
-    def _raw_has_these_genes(self) -> bool:
-        names = self.adata.raw.var_names
-        return bool(names.is_unique and self.adata.var_names.isin(names).all())
 
     @cached_property
     def _raw_has_counts(self) -> bool:
