@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.utils.extmath import randomized_svd
 
 from ..drivers.counts import Counts
 from ..drivers.layout import FEWEST_CELLS, Layout
+from ..ops.arrays.linalg import principal_axes
+from ..ops.arrays.matrix import to_tensor
 from ..preprocessing.genes import mean_and_dispersion
 from ..preprocessing.values import library_sizes
 
@@ -44,7 +45,7 @@ class DownsampledPCA:
         genes = np.argsort(-dispersion, kind="stable")[:N_GENES]
         logs = cells[:, genes].log1p().toarray()
         centred = logs - logs.mean(0)
-        axes = randomized_svd(centred, min(N_PCS, *logs.shape), n_iter=3, random_state=0)[2].T
+        axes = principal_axes(to_tensor(centred), min(N_PCS, *logs.shape), np.random.default_rng(0))[1].numpy()
         return cls(depth, genes, logs.mean(0), axes), centred @ axes
 
     def project(self, cells: sparse.csr_matrix, depths: np.ndarray) -> np.ndarray:
