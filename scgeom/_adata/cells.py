@@ -11,6 +11,7 @@ from ..ops.validation.checks import check_count
 from .options import obs_column, unknown
 
 MEDOID_SAMPLE = 500  # a group's central cell is found among at most this many, since all their pairs are measured
+SUGGESTED_LABELS = 100  # of each obs column, among which a misspelt name is looked up
 
 
 def find_cell(adata: AnnData, z: np.ndarray, which: Any, groupby: str | None) -> int:
@@ -53,7 +54,7 @@ def _named(adata: AnnData, name: Any, groupby: str | None) -> np.ndarray:
             raise ValueError(f"{name!r} names more than one cell or group. Pass a cell's position, or groupby=.")
         return cells
     if not matches:
-        known = [label for column in columns for label in adata.obs[column].dropna().unique()[:100]]
+        known = [label for column in columns for label in adata.obs[column].dropna().unique()[:SUGGESTED_LABELS]]
         raise KeyError(unknown("cell or group", name, known))
     first, *others = matches.values()
     if any((mask != first).any() for mask in others):

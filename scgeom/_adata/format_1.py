@@ -16,6 +16,9 @@ from .source import Source
 
 CHECKED_CELLS = 256  # the stored residuals are recomputed for this many cells
 AUTHORS = {"curvature": "curvature", "geodesic": "geodesic", "novelty": "ingest", "recall": "quality"}
+# How far a recomputed residual may be from the stored one: relative to itself plus the data's scale, and to the cell.
+RESIDUAL_TOLERANCE = 1e-3
+CELL_TOLERANCE = 1e-6
 
 
 def unlisted_slots(adata: AnnData) -> Iterator[tuple[str, str, str, str]]:
@@ -67,5 +70,5 @@ def _residuals_match(adata: AnnData, key: str, decoder: Decoder, x: Matrix, z: n
     rows = spread_rows(len(z), CHECKED_CELLS)
     cells = to_numpy(take_rows(x, rows), np.float64)
     residual = np.linalg.norm(cells - decoder.inverse_transform(np.nan_to_num(z[rows])), axis=1)
-    tolerance = 1e-3 * (residual + decoder.frame.scale) + 1e-6 * np.linalg.norm(cells, axis=1)
+    tolerance = RESIDUAL_TOLERANCE * (residual + decoder.frame.scale) + CELL_TOLERANCE * np.linalg.norm(cells, axis=1)
     return bool((np.abs(residual - adata.obs[f"{key}_residual"].to_numpy()[rows]) <= tolerance).all())

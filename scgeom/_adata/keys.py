@@ -12,6 +12,7 @@ from .source import Source, first_columns, obsm_matrix
 
 STORE = "scgeom"
 GEOMETRY_COLUMNS = ("logdet", "anisotropy", "residual")
+MOST_MAP_COLUMNS = 3  # a wider obsm entry of the user's is not a map, and is never replaced by one
 
 
 def key_of(slot: str) -> str:
@@ -54,7 +55,7 @@ def claim_slot(adata: AnnData, default: str, key_added: str | None, source: Sour
     if slot == "X" or (source is not None and slot == source.use_rep):
         raise ValueError(f"The map would replace or hide its input, {source or 'X'}. Pass another key_added.")
     width = adata.obsm[slot].shape[-1] if slot in adata.obsm else 0
-    if width > 3 and key_of(slot) not in adata.uns.get(STORE, {}):
+    if width > MOST_MAP_COLUMNS and key_of(slot) not in adata.uns.get(STORE, {}):
         raise ValueError(
             f'obsm["{slot}"] has {width} columns, so it is not a map, and would be lost. Pass another key_added.'
         )

@@ -23,6 +23,9 @@ from .writer import claim, drop_columns, put
 
 FORMAT_VERSION = 2
 CHECKED_CELLS = 256  # the stored geometry is recomputed for this many cells whenever it is read
+# The error allowed in its logs: a constant, and a factor on the squared anisotropy.
+GEOMETRY_TOLERANCE = 2e-3
+ANISOTROPY_TOLERANCE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -206,7 +209,7 @@ def _columns_match(stored: StoredMap) -> bool:
     gaps = np.abs(to_numpy(logdet(metric)) - stored.columns["logdet"][rows])
     gaps += np.abs(np.log(to_numpy(anisotropy(metric)) / ratio))
     # Rounding differs between machines, and grows with the metric's condition number.
-    return bool((gaps <= 2e-3 + 1e-5 * ratio**2).all())
+    return bool((gaps <= GEOMETRY_TOLERANCE + ANISOTROPY_TOLERANCE * ratio**2).all())
 
 
 def require_2d(stored: StoredMap, what: str) -> None:

@@ -8,7 +8,7 @@ from scipy import sparse
 from ..ops.arrays.matrix import in_memory, map_blocks, to_numpy
 from ..ops.validation.checks import check_finite
 from ..preprocessing.shared_genes import SharedGenes
-from ..preprocessing.steps import Alike, Cells, match_names, prepare_query_and_reference
+from ..preprocessing.steps import Cells, PreparedCells, match_names, prepare_query_and_reference
 from ..preprocessing.values import as_csr
 from .representation import Representation
 from .source import Source, layer_names
@@ -26,7 +26,7 @@ def read_query(
     features: pd.Index | None,
     use_rep: str | None,
     layer: str | None,
-) -> tuple[Alike, SharedGenes | None]:
+) -> tuple[PreparedCells, SharedGenes | None]:
     """The cells of `adata` in the same space as the reference's `data`, and the counts of both if available.
 
     `features` names the columns of `data`, if they are genes.
@@ -35,14 +35,14 @@ def read_query(
         raise ValueError("The query has 0 cells. Check the mask that selected them.")
     source, genes = data.source, None
     if use_rep not in (None, "X"):
-        alike = Alike.exact(_shared_representation(adata, reference, source, use_rep), data.matrix)
+        prepared = PreparedCells.exact(_shared_representation(adata, reference, source, use_rep), data.matrix)
     elif (origin := read_steps(reference, source, features)) is not None:
         layer = _query_layer(adata, origin, use_rep) if layer is None else layer
         new, old = _query_cells(adata, reference, layer, origin), origin.cells
         if origin.steps.normalization is not None and old is not None:
-            old = _unscaled_once(old)
+            old = _unscaled_in_memory(old)
             genes = SharedGenes.of(new, old)
-        alike = prepare_query_and_reference(origin.steps, new, old, data.matrix)
+        prepared = prepare_query_and_reference(origin.steps, new, old, data.matrix)
     elif source.use_rep == "X_pca":
         raise ValueError(
             f'The reference\'s X and varm["PCs"] do not reproduce its X_pca, so new cells cannot be projected. '
@@ -53,13 +53,13 @@ def read_query(
             f"The map was made from {source}, which scgeom cannot compute for new cells. If they are like some batch "
             f"of the reference, pass uncorrected=True, which matches them in its X_pca. If not: {SHARED_SPACE_ADVICE}"
         )
-    check_finite(alike.embedded, "The query", adata.obs_names)
-    if (found := alike.embedded.shape[1]) != (wanted := data.matrix.shape[1]):
+    check_finite(prepared.embedded, "The query", adata.obs_names)
+    if (found := prepared.embedded.shape[1]) != (wanted := data.matrix.shape[1]):
         raise ValueError(f"The map was made from {wanted} columns of {source}, but the query has {found}.")
-    return alike, genes
+    return prepared, genes
 
 
-def _unscaled_once(cells: Cells) -> Cells:
+def _unscaled_in_memory(cells: Cells) -> Cells:
     """Scaled genes are dense and slow to undo, and are read several times. Their counts are sparse."""
     if cells.scaling is None or not in_memory(cells.x):
         return cells

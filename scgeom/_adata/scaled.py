@@ -15,6 +15,11 @@ from .steps import STANDARDIZE, stored_pca
 
 UNSCALED = "X_unscaled"
 _already_warned: WeakValueDictionary[int, AnnData] = WeakValueDictionary()
+SIGN_CELLS = 10  # without a record of scaling, genes count as scaled only if these first cells have negative values
+# Their variances must also be below a maximum, and one quantile of them above a minimum.
+MAX_VARIANCE = 1.05
+VARIANCE_QUANTILE = 0.75
+MIN_VARIANCE = 0.9
 
 
 def scaled_input(adata: AnnData, source: Source) -> Source | None:
@@ -36,11 +41,11 @@ def _is_scaled(adata: AnnData, layer: str | None) -> bool:
     x = expression(adata, layer)
     if "std" in adata.var or (layer or "X") in adata.uns.get(STANDARDIZE, {}):
         return classified(x).kind == "scaled"
-    if not isinstance(x, np.ndarray) or not (x[:10] < 0).any() or not np.isfinite(x[:10]).all():
+    if not isinstance(x, np.ndarray) or not (x[:SIGN_CELLS] < 0).any() or not np.isfinite(x[:SIGN_CELLS]).all():
         return False
     # Without a record, as from Seurat: no gene has a variance above 1, and clipping lowers that of rare genes.
     variance = column_moments(x)[1]
-    return bool(variance.max() < 1.05 and np.quantile(variance, 0.75) > 0.9)
+    return bool(variance.max() < MAX_VARIANCE and np.quantile(variance, VARIANCE_QUANTILE) > MIN_VARIANCE)
 
 
 def unscaled_call(adata: AnnData, scaled: Source) -> str:

@@ -14,7 +14,7 @@ from anndata import AnnData
 from ..ops.arrays.matrix import Mapped, Matrix, by_rows, spread_rows, take_rows, to_numpy
 from ..preprocessing.classify import Classified
 from ..preprocessing.normalize import Normalization
-from ..preprocessing.pca import CHECKED_CELLS, GenePCA, pca_behind, same_scores
+from ..preprocessing.pca import CHECKED_CELLS, GenePCA, pca_from_loadings, same_scores
 from ..preprocessing.scaling import Scaling
 from ..preprocessing.steps import Cells, Steps, match_names
 from ..spectral.components import Components
@@ -130,7 +130,7 @@ def read_steps(adata: AnnData, source: Source, features: pd.Index | None = None)
     if before.use_rep == "X" and step is not None:
         origin = _expression_steps(adata, before.layer, None)
         origin = origin._replace(steps=replace(origin.steps, gene_scaling=step.scaling))
-        return origin if _gives(origin, scores) else None
+        return origin if _reproduces(origin, scores) else None
     if before.use_rep != "X_pca":
         return None
     unscaled = scores if step is None else Mapped(scores, step.scaling.undo, scores.shape[1])
@@ -140,7 +140,7 @@ def read_steps(adata: AnnData, source: Source, features: pd.Index | None = None)
     return _recipe_steps(adata, scores) or _pca_steps(adata, scores)
 
 
-def _gives(origin: Origin, scores: Matrix) -> bool:
+def _reproduces(origin: Origin, scores: Matrix) -> bool:
     """Whether the steps take a sample of their own cells to the `scores`."""
     if origin.cells is None or (position := match_names(origin.steps.features, origin.cells.features)).min() < 0:
         return False
@@ -167,7 +167,7 @@ def stored_pca(adata: AnnData, scores: Matrix, layer: str | None) -> Components 
     """The PCA in `varm`, if it takes X or the `layer` to the `scores`."""
     if "PCs" not in adata.varm or not Source(layer=layer).exists_in(adata):
         return None
-    return pca_behind(scores, expression(adata, layer), to_numpy(adata.varm["PCs"]))
+    return pca_from_loadings(scores, expression(adata, layer), to_numpy(adata.varm["PCs"]))
 
 
 def _pca_steps(adata: AnnData, scores: Matrix) -> Origin | None:
@@ -197,7 +197,7 @@ def _recipe_steps(adata: AnnData, scores: Matrix) -> Origin | None:
         assert origin.cells is not None
         present = match_names(steps.features, origin.cells.features) >= 0
         cut = origin._replace(steps=steps.on_features(present, normalization.target))
-        if present[steps.selected].all() and _gives(cut, scores):
+        if present[steps.selected].all() and _reproduces(cut, scores):
             # Counts that give the scores only from X show that the layer named "counts" holds others.
             whole = present.all() and origin is not origins[0]
             return origin._replace(other_counts=bool(whole and source.layer is None))

@@ -16,7 +16,7 @@ from ..preprocessing.values import as_csr
 from .counts import holds_recipe_logs
 from .source import Source, available, columns, expression, is_gene, noted_scaling
 
-GOLDEN = (5**0.5 - 1) / 2  # the multiples of the golden ratio, modulo 1, are spread most evenly
+GOLDEN_FRACTION = (5**0.5 - 1) / 2  # the golden ratio's multiples, modulo 1, are spread most evenly
 
 
 class WholeCounts(NamedTuple):
@@ -82,5 +82,5 @@ def _rounded(block: Matrix) -> sparse.csr_matrix:
     values = block.data.clip(0)
     if (values != np.floor(values)).any():
         cell = np.repeat(np.asarray(block.astype(float).sum(1)).ravel(), np.diff(block.indptr))
-        values = values + GOLDEN * (block.indices + 1000 * cell) % 1
+        values = values + GOLDEN_FRACTION * (block.indices + 1000 * cell) % 1
     return sparse.csr_matrix((values.astype(np.int64), block.indices, block.indptr), block.shape)

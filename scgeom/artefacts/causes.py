@@ -18,9 +18,9 @@ from .report import SCALES, Report
 from .subsample import Subsample
 
 # These faults dominate the representation, so the other causes cannot be assessed until they are fixed.
-OVERRIDING = {*SCALES, "quantized", "too_few_genes", "smoothed", "non_gene_features"}
-FEWEST_CELLS = 100
-FEWEST_GENES = 200
+DOMINATING_FAULTS = {*SCALES, "quantized", "too_few_genes", "smoothed", "non_gene_features"}
+FEWEST_CELLS = 100  # with fewer, no cause is looked for
+FEWEST_GENES = 200  # the counts of fewer are not used
 
 
 @dataclass(frozen=True)
@@ -50,15 +50,15 @@ def examine_causes(report: Report, expression: Expression | None, points: Points
     if expression is None:
         report.skip("there is no expression matrix", "scaled_genes")
     add(scaled_genes(coordinates) if context.scaled else None)
-    sound = np.flatnonzero(~report.cells("empty_cells", len(coordinates)))
-    if len(sound) < FEWEST_CELLS:
+    not_empty = np.flatnonzero(~report.cells("empty_cells", len(coordinates)))
+    if len(not_empty) < FEWEST_CELLS:
         report.skip(f"at least {FEWEST_CELLS} cells are needed", *CAUSES)
         return
-    if OVERRIDING & set(report.problems()):
+    if DOMINATING_FAULTS & set(report.problems()):
         report.skip("the problems above would hide them, so fix those first", *CAUSES)
         return
     counts = context.counts if context.counts and len(context.counts.symbols) >= FEWEST_GENES else None
-    rows = sound[random_rows(len(sound), MOST_CELLS, np.random.default_rng(0))]
+    rows = not_empty[random_rows(len(not_empty), MOST_CELLS, np.random.default_rng(0))]
     subsample = Subsample(coordinates, context.covariates(), counts, rows)
 
     if context.columns:

@@ -10,16 +10,18 @@ from ..preprocessing.values import library_sizes
 from .finding import Finding, Measure
 from .subsample import DownsampledPCA, Subsample
 
-NEIGHBOURS = 20
+NEIGHBOURS = 20  # of a cell, among the real cells and the simulated doublets together
 # Cells and simulated doublets are downsampled to this quantile of depth, so that depth alone does not separate them.
 DEPTH_QUANTILE = 0.5
-FAR = 2  # times the parents' spacing; closer parents are of one state, and their sum looks like them
+# Two parents must be this many times their spacing apart. Closer ones are of one state, and their sum looks like them.
+PARENT_DISTANCE = 2
 # Simulated doublets per real cell in a neighbourhood. That is 1 / (doublet rate) where there are only doublets, and
 # under 1 in the middle of a continuum.
 LEAST_ODDS = 2
-LEAST_SHARE = 0.025  # of the cells; any droplet experiment has a few
-SIMILAR_DEPTH = 3  # a factor; with a much shallower partner, a sum looks like its deeper parent
-SUM_OF_DEPTHS = 0.9  # of both parents' together; a single cell has about 0.5
+LEAST_SHARE = 0.025  # a smaller share of doublets is not reported; any droplet experiment has a few
+SIMILAR_DEPTH = 3  # the largest ratio of the parents' depths; beyond it, a sum looks like its deeper parent
+BOTH_PARENTS_DEPTH = 0.9  # a cell's depth over that of both parents together, from which it is as deep as both
+ONE_PARENT_DEPTH = 0.5  # a cell's depth over that of both parents together, if it is as deep as one
 
 
 def doublets(subsample: Subsample) -> Finding | None:
@@ -28,7 +30,7 @@ def doublets(subsample: Subsample) -> Finding | None:
     pca, real = DownsampledPCA.fit(cells, float(np.quantile(depths, DEPTH_QUANTILE)))
     first, second = np.arange(len(real)), np.random.default_rng(0).permutation(len(real))
     spacing = Layout(real).spacing
-    far = np.linalg.norm(real[first] - real[second], axis=1) > FAR * (spacing[first] + spacing[second]) / 2
+    far = np.linalg.norm(real[first] - real[second], axis=1) > PARENT_DISTANCE * (spacing[first] + spacing[second]) / 2
     far &= np.maximum(depths[first], depths[second]) <= SIMILAR_DEPTH * np.minimum(depths[first], depths[second])
     if far.sum() < NEIGHBOURS:
         return None
@@ -67,4 +69,4 @@ def _suspects(scores: np.ndarray) -> np.ndarray:
     the simulated ones."""
     share, depth = scores.T
     most_simulated, some_simulated = share >= LEAST_ODDS / (1 + LEAST_ODDS), share >= 1 / (1 + LEAST_ODDS)
-    return (most_simulated & (depth >= 0.5)) | (some_simulated & (depth >= SUM_OF_DEPTHS))
+    return (most_simulated & (depth >= ONE_PARENT_DEPTH)) | (some_simulated & (depth >= BOTH_PARENTS_DEPTH))

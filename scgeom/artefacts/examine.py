@@ -1,17 +1,23 @@
-"""All checks, in an order that names a cause and leaves out its consequences."""
+"""All checks, ordered so that a cause is reported and its consequences are not."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from ..preprocessing.values import EQUAL_SPREAD
 from . import depth, maps, similarity, values
 from .expression import MOST_FEATURES, Expression, Points
 from .features import non_gene_features
 from .finding import robust_spread
+from .mixed import mixed_counts, partly_scaled
 from .orientation import transposed
 from .report import SCALES, Report
-from .scales import mixed_counts, partly_scaled, scale_faults
+from .scales import scale_faults
+
+FEWEST_GENES_FOR_SMOOTHING = 200  # a narrower matrix is not tested for smoothing
+MOST_DUPLICATE_SHARE = 0.05  # above this share, duplicates are left out of the test for smoothing
+ORDERED_PCS = 5  # in a PCA, the variances of this many first components must descend
 
 
 def examine(
@@ -112,8 +118,8 @@ def _check_empty(report: Report, detected: Expression) -> None:
     assert history is not None
     totals = np.log(history.total[history.detected > 0])
     # Unscaled counts and equal totals both suggest that no genes were dropped, which would make scaled totals vary.
-    all_genes = robust_spread(totals) < 1e-3 or (
-        robust_spread(history.unit) < 1e-3 and len(detected.genes) > depth.MOST_IN_A_PANEL
+    all_genes = robust_spread(totals) < EQUAL_SPREAD or (
+        robust_spread(history.unit) < EQUAL_SPREAD and len(detected.genes) > depth.MOST_IN_A_PANEL
     )
     report.add(
         detected.name,
@@ -132,36 +138,37 @@ def _check_similarity(
     expression: Expression | None,
     detected: Expression | None,
     points: Points | None,
-    fullest: Expression | None,
+    most_complete: Expression | None,
 ) -> None:
-    """`fullest` is the matrix that says most about each cell."""
+    """`most_complete` is the matrix that has the most genes of each cell."""
     if points is not None:
         coordinates = points.values
     else:
         assert expression is not None
         coordinates = expression.coordinates
-    wide = fullest is not None and fullest.x.shape[1] > MOST_FEATURES
+    wide = most_complete is not None and most_complete.x.shape[1] > MOST_FEATURES
     informative = np.ones(len(coordinates), dtype=bool)
     if detected is not None and detected.history is not None:
         informative = detected.history.detected >= similarity.FEWEST_GENES
-    elif fullest is not None:
-        informative = similarity.above_floor(fullest.x)
+    elif most_complete is not None:
+        informative = similarity.has_enough_values(most_complete.x)
     for _, finding in report.findings:
         informative &= ~finding.cells if finding.kind == "empty_cells" and finding.cells is not None else True
     neighbours = similarity.Neighbours.of(coordinates)
     # Copies may have been processed differently, so the counts show them best.
-    genes = (detected.unscaled if detected else fullest.x) if wide and fullest else None
+    genes = (detected.unscaled if detected else most_complete.x) if wide and most_complete else None
     copies = similarity.duplicate_cells(coordinates, neighbours, genes, informative)
     if points is not None and genes is None:
         report.add_obsm(points.key, [copies])
-    elif fullest is not None:
-        report.add(fullest.name, [copies])
+    elif most_complete is not None:
+        report.add(most_complete.name, [copies])
     if expression is None:
         return
-    if expression.x.shape[1] < 200 or informative.sum() < 100:
-        report.skipped["at least 200 genes and 100 cells are needed"] = ["smoothed"]
+    if expression.x.shape[1] < FEWEST_GENES_FOR_SMOOTHING or informative.sum() < similarity.SMOOTHING_FEWEST_CELLS:
+        needed = f"{FEWEST_GENES_FOR_SMOOTHING} genes and {similarity.SMOOTHING_FEWEST_CELLS} cells"
+        report.skipped[f"at least {needed} are needed"] = ["smoothed"]
     elif not (expression.history and expression.history.from_counts):
-        if copies is not None and copies.cells is not None and copies.cells.mean() > 0.05:
+        if copies is not None and copies.cells is not None and copies.cells.mean() > MOST_DUPLICATE_SHARE:
             informative &= ~copies.cells & ~copies.cells[neighbours.indices[:, 1]]
         report.add(expression.name, [similarity.smoothed(expression.x, neighbours, informative)])
 
@@ -188,7 +195,7 @@ def _check_features(report: Report, expression: Expression | None, points: Point
 def _is_plausible_pca(expression: Expression, points: Points) -> bool:
     """Components cannot hold more variance than their genes, nor come out of order."""
     variances = points.values.var(0)
-    ordered = (np.diff(variances[:5]) <= 0).all() and variances[5:].max(initial=0) <= variances[0]
+    ordered = (np.diff(variances[:ORDERED_PCS]) <= 0).all() and variances[ORDERED_PCS:].max(initial=0) <= variances[0]
     return bool(
         ordered
         and variances.sum() <= expression.moments[1].sum()
@@ -197,7 +204,7 @@ def _is_plausible_pca(expression: Expression, points: Points) -> bool:
 
 
 def examine_maps(report: Report, stored: Sequence[tuple[str, np.ndarray, np.ndarray, bool]]) -> None:
-    """Of each map: its key in `obsm`, coordinates and log-determinants, and whether it is a geometric autoencoder's."""
+    """`stored` has for each map its key in `obsm`, coordinates and log-determinants, and whether `geom_ae` made it."""
     if "transposed" in report.problems():
         return
     explained = bool(report.problems())

@@ -8,11 +8,18 @@ import numpy as np
 
 from ..ops.arrays.matrix import Mapped, Matrix, by_rows, map_blocks, spread_rows, take_rows, to_numpy
 from ..preprocessing.classify import Classified
-from ..preprocessing.values import as_csr, nonzero_share
+from ..preprocessing.values import LARGEST_LOG, SPARSE_SHARE, as_csr, nonzero_share
 from ..spectral.components import Components, column_moments
 from .finding import obsm_name
 
 MOST_FEATURES = 50  # up to here scanpy embeds a matrix as it is
+# The PCA that is made if the user has no representation.
+PCA_GENES = 1000  # those of the highest variance
+PCA_CELLS = 5000  # it is fitted to at most this many
+N_PCS = 30
+
+COMPARED_PCS = 3  # the first components, which are computed again to tell whether scores are a PCA of a matrix
+LEAST_CORRELATION = 0.99  # they are, if their mean correlation with those exceeds this
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,7 @@ class Expression(Classified):
         """Whether zeros mean that a gene was not detected, unlike in cytometry or imputed data."""
         if self.history is None:
             return False
-        return bool(self.history.known_share > 0.5 or nonzero_share(self.sample) < 0.5)
+        return bool(self.history.known_share > 0.5 or nonzero_share(self.sample) < SPARSE_SHARE)
 
     @property
     def used(self) -> np.ndarray:
@@ -67,23 +74,23 @@ class Expression(Classified):
         """The space for neighbours if the user has no representation: a few features, or principal components."""
         if self.x.shape[1] <= MOST_FEATURES:
             return to_numpy(self.x)
-        chosen = np.sort(np.argsort(-self.moments[1])[:1000])
-        large = self.stored_sample.data.min(initial=0) >= 0 and self.stored_sample.data.max(initial=0) > 30
+        chosen = np.sort(np.argsort(-self.moments[1])[:PCA_GENES])
+        large = self.stored_sample.data.min(initial=0) >= 0 and self.stored_sample.data.max(initial=0) > LARGEST_LOG
 
         def prepare(block: Matrix) -> Matrix:
             cells = as_csr(block[:, chosen])
             return cells.log1p() if large else cells
 
         x = Mapped(by_rows(self.x), prepare, len(chosen))
-        sample = take_rows(x, spread_rows(x.shape[0], 5000))
-        return Components.fit(sample, min(30, len(chosen), sample.shape[0] - 1)).project(x)
+        sample = take_rows(x, spread_rows(x.shape[0], PCA_CELLS))
+        return Components.fit(sample, min(N_PCS, len(chosen), sample.shape[0] - 1)).project(x)
 
     def has_components(self, scores: np.ndarray, loadings: np.ndarray | None) -> bool:
         """Whether `scores` are principal components of this matrix, with its genes scaled or not."""
-        scores = scores[:, :3] - scores[:, :3].mean(0)
+        scores = scores[:, :COMPARED_PCS] - scores[:, :COMPARED_PCS].mean(0)
         mean, variance = self.moments
         if loadings is not None:
-            trials = [loadings[:, :3]]
+            trials = [loadings[:, :COMPARED_PCS]]
         else:
             parts = map_blocks(lambda block, rows: as_csr(block).T @ scores[rows], self.x, densifies=False)
             axes = reduce(np.add, parts)
@@ -91,11 +98,7 @@ class Expression(Classified):
         power = 0.5 if loadings is not None else 1
         for axes in [*trials, *(trial / np.maximum(variance, 1e-12)[:, None] ** power for trial in trials)]:
             again = Components(mean, to_numpy(axes), variance, 0).project(self.x)
-            if (
-                np.mean(
-                    (again * scores).sum(0) / (np.linalg.norm(again, axis=0) * np.linalg.norm(scores, axis=0) + 1e-30)
-                )
-                > 0.99
-            ):
+            norms = np.linalg.norm(again, axis=0) * np.linalg.norm(scores, axis=0)
+            if np.mean((again * scores).sum(0) / (norms + 1e-30)) > LEAST_CORRELATION:
                 return True
         return False

@@ -33,6 +33,7 @@ Kind = Literal[
     "regular_structure",
     "distorted_map",
 ]
+NORMAL_IQR = 1.349  # the interquartile range of a normal distribution, in standard deviations
 
 
 class Measure(NamedTuple):
@@ -94,4 +95,4 @@ def one_statement_per_line(fix: str) -> str:
 
 def robust_spread(values: np.ndarray) -> float:
     """The standard deviation, from the quartiles."""
-    return float(np.ptp(np.quantile(values, [0.25, 0.75])) / 1.349)
+    return float(np.ptp(np.quantile(values, [0.25, 0.75])) / NORMAL_IQR)

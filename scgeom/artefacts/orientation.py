@@ -13,11 +13,13 @@ CELL_NAME = re.compile(r"[ACGT]{12}|^(?i:cell)[-_ ]?\d+$")
 GENE_NAME = re.compile(r"^(ENS[A-Z]*G|FBgn|WBGene|AT\dG)\d{5}|^(?i:gene[-_ ]?|g)\d+$")
 # Nearly any list of gene symbols has a few of these, in any species' spelling.
 COMMON_SYMBOL = re.compile(r"(?i)actb|gapdh|malat1|b2m|cd74|lyz2?|nkg7|rp[ls]-?\d\d?[ax]?|mt-[a-z]+\d|s100a\d+|hla-\w+")
-FEWEST_SYMBOLS = 5
+FEWEST_SYMBOLS = 5  # names are genes if this many of them are common symbols
 FEWEST_TO_COMPARE = 200  # rows and columns; the totals of fewer may be of a chosen panel
 # The deviation of log totals: genes' differ by orders of magnitude, and cells' a few times.
 GENE_SPREAD = 0.8
 CELL_SPREAD = (0.05, 0.8)
+LEAST_SPREAD_RATIO = 2  # the genes' deviation must also be this many times that of the cells
+SAMPLED_NAMES = 200  # the names that are compared with a pattern
 
 
 def named_as_transposed(rows: Sequence[str], columns: Sequence[str]) -> bool:
@@ -39,7 +41,7 @@ def transposed(x: Matrix, rows: Sequence[str], columns: Sequence[str]) -> Findin
     row_totals, column_totals = _totals(x)
     if not reasons and row_totals.any() and min(row_totals.min(), column_totals.min()) >= 0:
         of_rows, of_columns = (robust_spread(np.log(totals[totals > 0])) for totals in (row_totals, column_totals))
-        if CELL_SPREAD[0] < of_columns < CELL_SPREAD[1] and of_rows > max(GENE_SPREAD, 2 * of_columns):
+        if CELL_SPREAD[0] < of_columns < CELL_SPREAD[1] and of_rows > max(GENE_SPREAD, LEAST_SPREAD_RATIO * of_columns):
             reasons.append(
                 f"the totals of rows typically differ {np.exp(of_rows):.1f}-fold, as those of genes do, and the "
                 f"totals of columns only {np.exp(of_columns):.1f}-fold, as those of cells do"
@@ -51,7 +53,9 @@ def transposed(x: Matrix, rows: Sequence[str], columns: Sequence[str]) -> Findin
 
 
 def _mostly(pattern: re.Pattern[str], names: Sequence[str]) -> bool:
-    return bool(np.mean([bool(pattern.search(str(names[row]))) for row in spread_rows(len(names), 200)]) > 0.5)
+    return bool(
+        np.mean([bool(pattern.search(str(names[row]))) for row in spread_rows(len(names), SAMPLED_NAMES)]) > 0.5
+    )
 
 
 def _are_genes(names: Sequence[str]) -> bool:

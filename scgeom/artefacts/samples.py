@@ -19,12 +19,14 @@ MOST_REFERENCES = 8  # the largest samples, which all others are compared with
 # A sample's part of a population is matched only if it has this share of its expected cells. A smaller part could take
 # the match from the true partner.
 LEAST_SHARE = 0.15
-APART = 2  # standard deviations between two means; from here on, an even mixture of the two has two peaks
+LEAST_SEPARATION = 2  # standard deviations between two batches; an even mixture of them then has two peaks
 LEAST_Z = 5  # standard errors; chance gives this once in three million comparisons
-FEWEST_APART = 0.1  # of the cells
+LEAST_SEPARATED_SHARE = 0.1  # a batch effect is reported if it separates this share of the cells
 LEAST_COSINE = 0.7  # the cosine between two samples' steps from one type to another; unrelated steps give 0 +- 0.2
-DISTINCT = 5  # standard deviations; under 1% of two normal populations then overlap
-MERGED = 0.3  # of the cross-type neighbours that complete mixing gives
+DISTINCT_SEPARATION = 5  # standard deviations between distinct types; under 1% of normal ones overlap
+MERGED_MIXING = 0.3  # types are merged from this share of the links between them that complete mixing gives
+DISTINCT_MIXING = MERGED_MIXING / 5  # they must have had at most this share before integration
+LEAST_STEP_RATIO = 2  # a second type supports a pair if it is over this many times as far off as either one's partner
 
 
 class Samples(NamedTuple):
@@ -105,12 +107,14 @@ def _supported(pairs: np.ndarray, sample: np.ndarray, centres: np.ndarray) -> np
         parallel = (product > LEAST_COSINE * step * other_step) & (
             sample[partner[rows]][:, None] == sample[partner[rows]]
         )
-        verdicts[rows] = ((step > 0) & (parallel | (step > 2 * np.maximum(shift[:, None], shift)))).any(1)
+        verdicts[rows] = ((step > 0) & (parallel | (step > LEAST_STEP_RATIO * np.maximum(shift[:, None], shift)))).any(
+            1
+        )
     return verdicts[: len(pairs)] | verdicts[len(pairs) :]
 
 
 def batch_effect(subsample: Subsample, columns: Mapping[str, Samples]) -> Finding | None:
-    """Of the column that separates the most cells; one that is declared goes first."""
+    """The finding for the column that separates the most cells. A declared column takes precedence."""
     layout, found = subsample.layout, []
     for name, (codes, declared) in columns.items():
         matching = Matching.of(layout, codes[subsample.rows], trusted=declared)
@@ -120,22 +124,22 @@ def batch_effect(subsample: Subsample, columns: Mapping[str, Samples]) -> Findin
             gap = separation(first, second)
             if gap > LEAST_Z * np.sqrt(1 / len(first) + 1 / len(second)):
                 gaps[pair] = np.maximum(gaps[pair], gap)
-        if (share := np.mean(gaps[matching.group] >= APART)) >= FEWEST_APART:
+        if (share := np.mean(gaps[matching.group] >= LEAST_SEPARATION)) >= LEAST_SEPARATED_SHARE:
             found.append((declared, share, name, gaps[matching.group]))
     if not found:
         return None
     (_, _, name, gaps), *others = sorted(found, key=lambda entry: entry[:2], reverse=True)
     gaps = subsample.for_all_cells(gaps)
+    also = f" (also by {listing([entry[2] for entry in others], 3)})" if others else ""
+    apart = gaps >= LEAST_SEPARATION
     evidence = (
-        f"the same cell types are separated by {name!r}: {np.mean(gaps >= APART):.0%} of the cells are typically "
-        f"{np.median(gaps[gaps >= APART]):.1f} standard deviations from their nearest match in another sample"
-        + f" (also by {listing([entry[2] for entry in others], 3)})"
-        * bool(others)
-        + ". Whether that is technical or biology, such as a treatment, cannot be told from the data: "
+        f"the same cell types are separated by {name!r}: {apart.mean():.0%} of the cells are typically "
+        f"{np.median(gaps[apart]):.1f} standard deviations from their nearest match in another sample"
+        f"{also}. Whether that is technical or biology, such as a treatment, cannot be told from the data: "
         "look at the map with and without it"
     )
     measure = Measure("distance from the same type in another sample, in standard deviations", gaps)
-    return Finding("batch_effect", evidence, measure, gaps >= APART, problem=False, column=name)
+    return Finding("batch_effect", evidence, measure, apart, problem=False, column=name)
 
 
 def sample_columns(before: Layout, columns: Mapping[str, Samples], rows: np.ndarray) -> dict[str, Matching]:
@@ -177,12 +181,12 @@ def _merges(
     types = matching.types()
     mixed, was_mixed = _mixing(after, types), _mixing(before, types)
     for a, b in combinations(np.flatnonzero(np.bincount(types) >= 2 * FEWEST_CELLS), 2):
-        if mixed[a, b] < MERGED or was_mixed[a, b] > MERGED / 5:
+        if mixed[a, b] < MERGED_MIXING or was_mixed[a, b] > DISTINCT_MIXING:
             continue
         shared = np.intersect1d(codes[types == a], codes[types == b])
         parts = [[before.points[(types == t) & (codes == code)] for t in (a, b)] for code in shared[shared >= 0]]
         gap = max((separation(*part) for part in parts if min(map(len, part)) >= FEWEST_CELLS), default=0)
-        if gap >= DISTINCT:
+        if gap >= DISTINCT_SEPARATION:
             yield (types == a) | (types == b), mixed[a, b], gap
 
 

@@ -8,19 +8,34 @@ from scipy.stats import binom, rankdata
 from ..drivers.counts import DEPTH, DETECTED, MITO, TARGET_SUM
 from ..drivers.layout import FEWEST_CELLS, within
 from ..preprocessing.normalize import Normalization
-from .finding import Finding, Measure
+from .finding import NORMAL_IQR, Finding, Measure
 from .subsample import Subsample
 
-ONLY_DEPTH = 0.9  # a correlation; depth then leaves under a fifth of a component's variance
-MOSTLY_DEPTH = 0.75  # over half of the variance
-DEPTH_SHARE = 0.15  # of the variance within populations; chance gives 2 / cells for each
+# A component's correlation with depth, from which it is a problem, and from which it is a note.
+ONLY_DEPTH = 0.9  # depth then leaves under a fifth of the component's variance
+MOSTLY_DEPTH = 0.75  # depth then explains over half
+DEPTH_SHARE = 0.15  # the share of the variance within populations from which depth is reported
 AREA_RATIO = 2  # between a population's shallowest and deepest cells, from which it is reported
-LEAST_MITO = 0.05  # the lowest cut-off in common use
-LOST_GENES = 0.7  # cells that are rich in mitochondria by nature have as many genes as others
-CLUSTERED = 0.25  # Moran's I; chance gives 0 +- 0.04 in 100 cells, and less in more
-SHARED_PHASE = 0.2  # Moran's I; a score's control genes differ by type, which alone gives about 0.1
+LEAST_MITO = 0.05  # the lowest cut-off for the mitochondrial share that is in common use
+# Dying cells have under this share of the others' genes. Cells that are rich in mitochondria by nature have as many.
+LOST_GENES = 0.7
+DYING_MORANS_I = 0.25  # the least Moran's I of dying cells; chance gives 0 +- 0.04 in 100 cells, and less in more
+PHASE_MORANS_I = 0.2  # the same for a phase's score; its control genes differ by type, which alone gives about 0.1
 PHASE_FOLD = 2  # how much more a phase's genes must be raised than the median gene
 PHASE_P_VALUE = 1e-3  # of the sign test that a phase's genes are raised
+
+DEPTH_QUANTILES = (0.02, 0.98)  # a note on depth flags the cells below the midpoint of these
+DEPTH_BINS = 5  # the areas of the shallowest and the deepest of this many equal bins are compared
+LEAST_AREA_Z = 5  # the standard errors by which those areas must differ
+
+# A mitochondrial share is high above `LEAST_MITO`, this many times the median, and this many deviations above it.
+MITO_FOLD = 2
+MITO_DEVIATIONS = 3
+SEVERE_MITO = 4 * LEAST_MITO  # such cells are a problem only if their median share exceeds this
+
+CYCLING_QUANTILES = (0.5, 0.995)  # cells are cycling if their neighbours' score is above the midpoint of these
+RESTING_QUANTILE = 0.25  # they are compared with the cells up to this quantile
+PSEUDOCOUNT_SHARE = 0.05  # this share of the sum of two means is added to each before they are divided
 
 
 def _correlations(columns: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -63,7 +78,7 @@ def depth_effect(subsample: Subsample, *, usual_pca: Callable[[], bool]) -> Find
         "; ".join(reason for reason, holds in reasons.items() if holds)
         + ". Cells may also differ in their RNA content" * (not problem),
         Measure(name.replace("_", " "), np.expm1(depth), log=True),
-        None if problem else depth < np.quantile(depth, [0.02, 0.98]).mean(),
+        None if problem else depth < np.quantile(depth, DEPTH_QUANTILES).mean(),
         problem=problem,
         covariates={f"log_{name}": values for name, values in logs.items()},
         component=component if problem else None,
@@ -82,11 +97,11 @@ def _depth_share(inside: np.ndarray, depths: np.ndarray, populations: np.ndarray
 
 
 def _area_ratio(subsample: Subsample, depth: np.ndarray, populations: np.ndarray) -> float:
-    """The squared spacing of the shallowest fifth over that of the deepest; 1 unless it passes five standard errors."""
+    """The squared spacing of the shallowest fifth over that of the deepest, or 1 if that is not significant."""
     area = within(2 * np.log(subsample.layout.spacing + 1e-30), populations)
-    shallow, *_, deep = np.array_split(area[np.argsort(depth, kind="stable")], 5)
+    shallow, *_, deep = np.array_split(area[np.argsort(depth, kind="stable")], DEPTH_BINS)
     gap = np.median(shallow) - np.median(deep)
-    return float(np.exp(gap)) if abs(gap) > 5 * np.sqrt((shallow.var() + deep.var()) / len(deep)) else 1.0
+    return float(np.exp(gap)) if abs(gap) > LEAST_AREA_Z * np.sqrt((shallow.var() + deep.var()) / len(deep)) else 1.0
 
 
 def dying_cells(subsample: Subsample) -> Finding | None:
@@ -94,10 +109,10 @@ def dying_cells(subsample: Subsample) -> Finding | None:
     share = subsample.covariates[MITO].to_numpy()
     low, usual = np.quantile(share, [0.25, 0.5])
     # The deviation comes from the lower half, which dying cells do not reach.
-    cut = max(LEAST_MITO, 2 * usual, usual + 3 * (usual - low) / 0.6745)
+    cut = max(LEAST_MITO, MITO_FOLD * usual, usual + MITO_DEVIATIONS * (usual - low) / (NORMAL_IQR / 2))
     cells = share > cut
     high = cells[subsample.rows]
-    if high.sum() < FEWEST_CELLS or subsample.layout.morans_i(high.astype(float)) < CLUSTERED:
+    if high.sum() < FEWEST_CELLS or subsample.layout.morans_i(high.astype(float)) < DYING_MORANS_I:
         return None
     share_of_neighbours = subsample.layout.neighbour_mean(high)[high].mean()
     evidence = (
@@ -109,7 +124,7 @@ def dying_cells(subsample: Subsample) -> Finding | None:
         detected = subsample.covariates[DETECTED].to_numpy()
         genes = np.median(detected[cells]) / max(np.median(detected[~cells]), 1)
         evidence += f", and have {genes:.0%} of the others' detected genes"
-    problem = bool(genes < LOST_GENES and np.median(share[cells]) > 4 * LEAST_MITO)
+    problem = bool(genes < LOST_GENES and np.median(share[cells]) > SEVERE_MITO)
     evidence += ". Some healthy types, such as muscle, are rich in mitochondria too" * (not problem)
     return Finding("dying_cells", evidence, Measure("mitochondrial share of the counts", share), cells, problem=problem)
 
@@ -122,13 +137,16 @@ def cell_cycle(subsample: Subsample) -> Finding | None:
         morans_i = subsample.layout.morans_i(subsample.sampled(phase))
         # Cells are chosen by their neighbours' scores, so that their own noise raises no gene.
         nearby = subsample.layout.neighbour_mean(subsample.sampled(phase))
-        high, low = nearby > np.quantile(nearby, [0.5, 0.995]).mean(), nearby <= np.quantile(nearby, 0.25)
+        high, low = (
+            nearby > np.quantile(nearby, CYCLING_QUANTILES).mean(),
+            nearby <= np.quantile(nearby, RESTING_QUANTILE),
+        )
         if high.sum() < FEWEST_CELLS:
             continue
         folds, seen = _fold_changes(subsample, high, low)
         own, usual = folds[genes & seen], np.median(folds[seen]) if seen.any() else 1
         chance = binom.sf((own > usual).sum() - 1, len(own), 0.5)
-        if chance < PHASE_P_VALUE and np.median(own) >= PHASE_FOLD * usual and morans_i >= SHARED_PHASE:
+        if chance < PHASE_P_VALUE and np.median(own) >= PHASE_FOLD * usual and morans_i >= PHASE_MORANS_I:
             cycling |= high
             reasons.append(
                 f"neighbours have a similar {phase} (r = {morans_i:.2f}), and where it is high "
@@ -146,5 +164,5 @@ def _fold_changes(subsample: Subsample, high: np.ndarray, low: np.ndarray) -> tu
     """Each gene's mean in one group over that in the other, and whether it is seen often enough to tell."""
     normalize = Normalization(TARGET_SUM, log_base=None)
     first, second = (normalize(subsample.cells[cells]).mean(0).A1 for cells in (high, low))
-    floor = 0.05 * (first + second) + 1e-30
-    return (first + floor) / (second + floor), subsample.cells[high | low].getnnz(axis=0) >= FEWEST_CELLS
+    pseudocount = PSEUDOCOUNT_SHARE * (first + second) + 1e-30
+    return (first + pseudocount) / (second + pseudocount), subsample.cells[high | low].getnnz(axis=0) >= FEWEST_CELLS

@@ -15,7 +15,7 @@ from ..preprocessing.genes import mean_and_dispersion
 from ..preprocessing.values import library_sizes
 
 EVEN_DEPTH = 0.05  # the quantile of depth that all cells are downsampled to
-N_GENES = 1000
+N_GENES = 1000  # the most dispersed genes, which enter the PCA
 N_PCS = 20
 
 

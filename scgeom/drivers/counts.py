@@ -23,6 +23,8 @@ MOST_COUNTS = 1e9  # undoing a log on values that were multiplied since gives mo
 
 Scorer = Callable[[sparse.csr_matrix, np.ndarray], np.ndarray]
 """From log-normalised cells and a mask of a set's genes to each cell's score."""
+GENES_PER_PHASE_GENE = 5  # a phase is scored only if there are over this many genes for each of its own
+RANKING_CELLS = 1000  # the cells in which genes are ranked by expression, to choose the controls
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,11 @@ class Counts:
     def phase_genes(self) -> dict[str, np.ndarray]:
         """A mask for each phase that has enough of its genes here, beside others to compare them with."""
         masks = {name: matching(pattern, self.symbols) for name, pattern in PHASES.items()}
-        return {name: mask for name, mask in masks.items() if FEWEST_PHASE_GENES <= mask.sum() < len(mask) / 5}
+        return {
+            name: mask
+            for name, mask in masks.items()
+            if FEWEST_PHASE_GENES <= mask.sum() < len(mask) / GENES_PER_PHASE_GENE
+        }
 
     def of_rows(self, rows: np.ndarray) -> sparse.csr_matrix:
         return self._undone(take_rows(self.x, rows), rows)
@@ -72,7 +78,7 @@ class Counts:
         """The genes of the phases, and controls from all levels of expression. All genes would not fit in memory."""
         if not self.phase_genes:
             return np.zeros(0, dtype=int)
-        totals = self.of_rows(spread_rows(self.x.shape[0], 1000)).sum(0).A1
+        totals = self.of_rows(spread_rows(self.x.shape[0], RANKING_CELLS)).sum(0).A1
         ranked = np.argsort(-totals, kind="stable")[: max(np.count_nonzero(totals), CONTROL_GENES)]
         in_a_phase = np.flatnonzero(np.any(list(self.phase_genes.values()), axis=0))
         return np.union1d(ranked[spread_rows(len(ranked), CONTROL_GENES)], in_a_phase)

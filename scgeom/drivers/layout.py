@@ -12,9 +12,10 @@ from ..ops.search.nearest import nearest
 from ..populations.clusters import POPULATION_CONDUCTANCE, find_populations
 from ..populations.sketch import Sketch
 
-MOST_CELLS = 5000  # a group of 1% then has 50 cells
+MOST_CELLS = 5000  # the size of the subsample; a group of 1% then has 50 cells
 FEWEST_CELLS = 10  # of a group that is compared with another
-NEIGHBOURS = 15
+NEIGHBOURS = 15  # of each cell, for its spacing and for Moran's I
+FEWEST_TO_CLUSTER = 4 * FEWEST_CELLS  # with fewer distinct cells, all are one population
 
 
 def group_means(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -47,7 +48,7 @@ class Layout:
 
     @cached_property
     def populations(self) -> np.ndarray:
-        if len(np.unique(self.points, axis=0)) < 4 * FEWEST_CELLS:
+        if len(np.unique(self.points, axis=0)) < FEWEST_TO_CLUSTER:
             return np.zeros(len(self.points), dtype=int)
         rng = np.random.default_rng(0)
         sketch = Sketch.of_raw(to_tensor(self.points), rng)

@@ -15,8 +15,10 @@ LEAST_SEPARATION = 0.5  # with less, most of the two regions' cells overlap in t
 SEPARATION_MARGIN = 0.1
 # A population counts as split if its second region has this share of the cells of its first, and not just a few strays.
 LEAST_SPLIT_SHARE = 0.1
-N_GENES = 5
-LEAST_T = 4.5  # chance gives this to about one gene in 100,000
+N_GENES = 5  # the genes that are listed as up, and as down
+LEAST_T = 4.5  # Welch's t of a listed gene; chance gives this to about one gene in 100,000
+SHUFFLES = 5  # the permutations whose mean gives the separation that is due to chance
+NUMERIC_COMPLEXITY = 2  # in choosing the simplest covariate, a numeric one counts as this many categories
 
 
 def find_regions(z: np.ndarray, islands: np.ndarray, populations: np.ndarray) -> np.ndarray:
@@ -89,7 +91,7 @@ def _separation(here: np.ndarray, there: np.ndarray, rng: np.random.Generator) -
         )
         return np.abs(first - second).sum() / 2
 
-    chance = np.mean([apart(rng.permutation(both)) for _ in range(5)])
+    chance = np.mean([apart(rng.permutation(both)) for _ in range(SHUFFLES)])
     return float(max(0, apart(both) - chance) / max(1 - chance, 1e-12))
 
 
@@ -102,7 +104,7 @@ def _best_covariate(
         return "", best, "", ""
 
     def complexity(name: str) -> tuple[int, float]:
-        return 2 if is_numeric(covariates[name]) else covariates[name].nunique(), -gaps[name]
+        return NUMERIC_COMPLEXITY if is_numeric(covariates[name]) else covariates[name].nunique(), -gaps[name]
 
     name = min(
         (name for name, gap in gaps.items() if gap >= max(best - SEPARATION_MARGIN, LEAST_SEPARATION)), key=complexity

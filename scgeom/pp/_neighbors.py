@@ -11,6 +11,8 @@ from ..ops.search import knn as search
 from ..ops.validation.checks import RandomState, check_choice, count_or_default, make_rng
 from ..ops.validation.memory import storage_device
 
+N_NEIGHBORS = 15  # the default, as in scanpy
+
 
 @tool
 def neighbors(
@@ -84,7 +86,7 @@ def neighbors(
     check_choice("knn", knn, [True])
     where = resolve_device(device)
     data = choose(adata, use_rep=use_rep, layer=layer, n_pcs=n_pcs, inherit=False)
-    n_neighbors = count_or_default("n_neighbors", n_neighbors, 15, 2, adata.n_obs)
+    n_neighbors = count_or_default("n_neighbors", n_neighbors, N_NEIGHBORS, 2, adata.n_obs)
     cells = to_tensor(data.matrix, storage_device(data.matrix.shape, where))
     check_distinct(cells)
     found = search.knn(

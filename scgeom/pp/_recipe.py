@@ -22,6 +22,7 @@ from ..preprocessing.pca import N_PCS, GenePCA
 N_TOP_GENES = 1000
 MIN_CELLS = 10
 ROUNDING_VARIANCE = 1e-9  # a total variance below this share of the squared mean is treated as rounding error
+CELLS_PER_MIN_CELL = 10  # the default min_cells is at most one in this many cells
 
 
 @tool
@@ -162,7 +163,7 @@ def recipe_pbmc(
 def _choose_genes(counts: Counts, n_top: int | None, min_cells: int | None) -> np.ndarray:
     summary, n = counts.summary, counts.x.shape[0]
     if min_cells is None:
-        min_cells = count_or_default("min_cells", None, MIN_CELLS, 1, max(1, n // 10))
+        min_cells = count_or_default("min_cells", None, MIN_CELLS, 1, max(1, n // CELLS_PER_MIN_CELL))
     eligible = counts.allowed & (summary.detected.sum(0) >= check_count("min_cells", min_cells, 1, n))
     if not eligible.any():
         raise ValueError(f"No eligible gene is detected in {min_cells} cells. Lower min_cells, or widen mask_var.")

@@ -9,13 +9,23 @@ import numpy as np
 from scipy import sparse
 
 from ..ops.arrays.matrix import Mapped, Matrix, by_rows, to_numpy
-from .history import TRANSFORMS, UNKNOWN, History
+from .history import History
 from .normalize import Normalization
 from .scaling import Scaling
-from .values import Kind, as_csr, kind_of_values, nonzero_share, sample_cells
+from .transforms import TRANSFORMS, UNKNOWN
+from .values import SPARSE_SHARE, Kind, as_csr, kind_of_values, nonzero_share, sample_cells
 
-SAMPLE = 2000
+SAMPLE = 2000  # the cells whose values are examined
 FEW_CELLS = 200  # enough to tell how most cells were treated
+DENSITY_CELLS = 20  # the cells that are read to tell whether a matrix is dense
+MOST_SAMPLED_VALUES = 10**7  # the sample of a dense matrix is cut to about this many values
+UNIT_TOLERANCE = 1e-4  # a cell was not scaled if the value of one count is this close to 1
+EQUAL_TOTALS_RATIO = 1.01  # cells share a library size if its high quantile is under this many times its low one
+TOTAL_QUANTILES = (0.01, 0.5, 0.99)
+FEWEST_MIXED = 3  # the cells of logs, and of counts, that a matrix needs to count as a mixture of both
+# A matrix may hold intensities if it has at most this many features, and at least this share of non-zeros.
+MOST_MARKERS = 50
+DENSE_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -28,8 +38,8 @@ class Classified:
 
     @cached_property
     def stored_sample(self) -> sparse.csr_matrix:
-        dense = sample_cells(self.x, 20).nnz > 10 * self.x.shape[1]
-        return sample_cells(self.x, min(SAMPLE, 2 + 10**7 // self.x.shape[1]) if dense else SAMPLE)
+        dense = sample_cells(self.x, DENSITY_CELLS).nnz > SPARSE_SHARE * DENSITY_CELLS * self.x.shape[1]
+        return sample_cells(self.x, min(SAMPLE, 2 + MOST_SAMPLED_VALUES // self.x.shape[1]) if dense else SAMPLE)
 
     @cached_property
     def kind(self) -> Kind:
@@ -44,7 +54,7 @@ class Classified:
         clipped = len(np.unique(self.stored_sample.indices[self.stored_sample.data == top])) > 1
         centred = replace(self.noted_scaling, limit=float(top) if clipped else np.inf)
         for scaling in (None, centred, replace(centred, mean=0 * centred.mean)):
-            if _readable(_without(scaling, _few(self.stored_sample))):
+            if _mostly_identified(_undo_scaling(scaling, _few_cells(self.stored_sample))):
                 return scaling
         return centred if self.stored_sample.data.min(initial=0) < 0 else None
 
@@ -52,8 +62,8 @@ class Classified:
     def unscaled(self) -> Matrix | None:
         """The matrix before any scaling of genes, with zeros for clipped values; None if it has negative values."""
         scaling = self.scaling
-        if scaling is not None and _readable(_without(scaling, _few(self.stored_sample))):
-            return Mapped(by_rows(self.x), lambda block: _without(scaling, block), self.x.shape[1])
+        if scaling is not None and _mostly_identified(_undo_scaling(scaling, _few_cells(self.stored_sample))):
+            return Mapped(by_rows(self.x), lambda block: _undo_scaling(scaling, block), self.x.shape[1])
         return self.x if self.stored_sample.nnz and self.stored_sample.data.min() >= 0 else None
 
     @cached_property
@@ -63,7 +73,7 @@ class Classified:
 
     @cached_property
     def history(self) -> History | None:
-        """Of every cell."""
+        """What was done to each cell; None if there are negative values."""
         return None if self.unscaled is None or self.sample.data.min() < 0 else History.of(self.unscaled)
 
     @cached_property
@@ -73,13 +83,13 @@ class Classified:
 
     @cached_property
     def sample_history(self) -> History | None:
-        """Of a few cells, if most of them can be read."""
-        cells = _few(self.sample)
-        return History.of(cells) if self.unscaled is not None and _readable(cells) else None
+        """What was done to a few cells, if that can be identified for most of them."""
+        cells = _few_cells(self.sample)
+        return History.of(cells) if self.unscaled is not None and _mostly_identified(cells) else None
 
     @cached_property
     def normalization(self) -> Normalization | None:
-        """The target and the log that led from counts to `unscaled`, if they can be read.
+        """The target and the log that led from counts to `unscaled`, if they can be identified.
 
         The target is NaN if library sizes were summed over genes that are gone, or whose values were clipped.
         """
@@ -91,23 +101,23 @@ class Classified:
             return None
         alike = (history.transform == transform) & (history.detected > 0)
         base = float(np.exp(logs[0])) if logs else None
-        if np.median(np.abs(history.unit[alike] - 1)) < 1e-4:
+        if np.median(np.abs(history.unit[alike] - 1)) < UNIT_TOLERANCE:
             return Normalization(None, base)
-        low, middle, high = np.quantile(history.total[alike], [0.01, 0.5, 0.99])
-        return Normalization(float(middle) if high < 1.01 * low else np.nan, base)
+        low, middle, high = np.quantile(history.total[alike], TOTAL_QUANTILES)
+        return Normalization(float(middle) if high < EQUAL_TOTALS_RATIO * low else np.nan, base)
 
     @property
     def share_logged_among_counts(self) -> float:
         """The share of cells that hold logs, if others hold plain counts."""
         if (history := self.sample_history) is None:
             return 0.0
-        logged, plain = history.n_logs > 0, (history.n_logs == 0) & (np.abs(history.unit - 1) < 1e-4)
-        return float(logged.mean()) if min((logged & history.whole).sum(), plain.sum()) >= 3 else 0.0
+        logged, plain = history.n_logs > 0, (history.n_logs == 0) & (np.abs(history.unit - 1) < UNIT_TOLERANCE)
+        return float(logged.mean()) if min((logged & history.whole).sum(), plain.sum()) >= FEWEST_MIXED else 0.0
 
     @property
     def has_cells_of_counts(self) -> bool:
         """Whether any cell holds nothing but whole numbers."""
-        cells = _few(self.stored_sample)
+        cells = _few_cells(self.stored_sample)
         return bool((((cells != cells.rint()).getnnz(axis=1) == 0) & (cells.getnnz(axis=1) > 0)).any())
 
     @property
@@ -116,7 +126,7 @@ class Classified:
         if self.kind != "fractional counts":
             return self.kind == "counts"
         cells = self.stored_sample
-        sequencing = cells.shape[1] > 50 or nonzero_share(cells) < 0.8
+        sequencing = cells.shape[1] > MOST_MARKERS or nonzero_share(cells) < DENSE_SHARE
         return bool(sequencing and self.normalization is None)
 
 
@@ -128,14 +138,14 @@ def with_most_genes(matrices: Iterable[C], usable: Callable[[C], bool]) -> C | N
     return next(filter(usable, sorted(matrices, key=lambda matrix: -matrix.x.shape[1])), None)
 
 
-def _few(cells: sparse.csr_matrix) -> sparse.csr_matrix:
+def _few_cells(cells: sparse.csr_matrix) -> sparse.csr_matrix:
     return cells[:: 1 + cells.shape[0] // FEW_CELLS]
 
 
-def _readable(cells: sparse.csr_matrix) -> bool:
+def _mostly_identified(cells: sparse.csr_matrix) -> bool:
     return bool(cells.nnz and cells.data.min() >= 0 and History.of(cells).known_share > 0.5)
 
 
-def _without(scaling: Scaling | None, block: Matrix) -> sparse.csr_matrix:
+def _undo_scaling(scaling: Scaling | None, block: Matrix) -> sparse.csr_matrix:
     """Clipped values become zeros, since they would look like counts that are not whole."""
     return as_csr(block if scaling is None else scaling.undo(block) * (to_numpy(block) < scaling.limit))

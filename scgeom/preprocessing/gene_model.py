@@ -15,6 +15,8 @@ from ..ops.runtime.threads import in_blocks
 from ..spectral.components import column_moments
 
 RIDGE = 1e-3  # on features of unit variance; it keeps the fit from following a few cells
+CONSTANT_VARIANCE = 1e-12  # a gene is constant, and has no R², up to this variance over its squared mean
+SLOPE_STEP = 0.01  # the step of the finite differences, relative to the map's scale
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,9 @@ class GeneModel:
         weights[outputs:] = np.linalg.solve(hidden + ridge, cross[outputs:]) * ~through
         weights[:outputs] = loadings.T * through
         explained = np.einsum("fg,fg->g", weights, 2 * cross - gram @ weights)
-        r2 = np.divide(explained, variance, out=np.full(len(mean), np.nan), where=variance > 1e-12 * mean**2)
+        r2 = np.divide(
+            explained, variance, out=np.full(len(mean), np.nan), where=variance > CONSTANT_VARIANCE * mean**2
+        )
         return cls(decoder, weights, mean - centre @ weights, r2, outputs)
 
     def _at(self, z: np.ndarray) -> np.ndarray:
@@ -60,7 +64,7 @@ class GeneModel:
 
     def slopes(self, z: np.ndarray) -> np.ndarray:
         """(points, map axes, genes): the change for each unit of the map."""
-        step = 0.01 * self.decoder.chart.scale
+        step = SLOPE_STEP * self.decoder.chart.scale
         changes = [self._at(z + step * axis) - self._at(z - step * axis) for axis in np.eye(z.shape[1])]
         return np.stack(changes, axis=1) @ self.weights / (2 * step)
 

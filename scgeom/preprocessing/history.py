@@ -1,8 +1,4 @@
-"""What was done to each cell's counts.
-
-A cell's smallest values correspond to 1, 2, 3 ... counts. Only the right inverse makes them whole multiples again,
-which shows how often the cell was logged, and by which factor it was scaled.
-"""
+"""What was done to each cell's counts."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,25 +8,24 @@ from scipy import sparse
 
 from ..ops.arrays.matrix import Matrix, map_blocks
 from ..ops.runtime.threads import in_parallel, spans
+from .transforms import (
+    LARGEST_EXPONENT,
+    N_LOGS,
+    TRANSFORMS,
+    UNKNOWN,
+    has_common_total,
+    identify_by_multiples,
+    identify_rescaled_logs,
+    undo,
+)
 from .values import as_csr, library_sizes, smallest_values
 
-E, TWO, TEN = 1.0, np.log(2), np.log(10)
-TRANSFORMS = [(), (E,), (TWO,), (TEN,), (E, E), (TWO, TWO), (E, TWO), (TWO, E), (TEN, TEN), (E, E, E), (TEN, E)]
-"""The logs to undo, outermost first, each as the natural log of its base."""
-N_LOGS = np.array([len(transform) for transform in TRANSFORMS])
-TOLERANCE = 2e-4  # relative; single precision keeps a hundred times that
-CACHED_CELLS = 256  # their values fit in a CPU's cache
-UNKNOWN = -1
-# The natural logs of the values that normalising may give one count, finely enough to interpolate in single precision.
-LOG_UNITS = np.linspace(-9, 15, 20_001)
-
-
-def undo(values: np.ndarray, transform: int, rescaling: np.ndarray | float = 1.0) -> np.ndarray:
-    """`rescaling` is the factor that was applied just before the last of two logs."""
-    values = values.astype(np.float64)
-    for step, base in enumerate(TRANSFORMS[transform]):
-        values = np.expm1(np.minimum(values * (base / rescaling if step == 1 else base), 60))
-    return values
+CACHED_CELLS = 256  # the cells that are processed at a time; their values fit in a CPU's cache
+LEAST_RECOVERED_SHARE = 0.9  # a matrix comes from counts if those of more than this share of its cells can be recovered
+LEAST_KNOWN_SHARE = 0.02  # above this share of identified cells, those with too few values are taken to be like them
+# A recovered count is whole if it is off by less than the absolute tolerance plus the relative one.
+ABSOLUTE_TOLERANCE = 0.02
+RELATIVE_TOLERANCE = 1e-3
 
 
 def per_cell(reduce: np.ufunc, values: np.ndarray, cells: sparse.csr_matrix, empty: float) -> np.ndarray:
@@ -42,7 +37,7 @@ def per_cell(reduce: np.ufunc, values: np.ndarray, cells: sparse.csr_matrix, emp
 
 @dataclass(frozen=True)
 class History:
-    """For each cell: its place in `TRANSFORMS`; and with that undone, the value of one count and the total."""
+    """For each cell: its index in `TRANSFORMS`, and with that undone, the value of one count (`unit`) and the total."""
 
     transform: np.ndarray
     unit: np.ndarray
@@ -65,7 +60,10 @@ class History:
     @property
     def from_counts(self) -> bool:
         """Whether the counts can be recovered for nearly all cells that have enough genes to tell."""
-        return bool(self.whole.any() and self.whole[self.detected >= np.median(self.detected[self.whole])].mean() > 0.9)
+        if not self.whole.any():
+            return False
+        informative = self.detected >= np.median(self.detected[self.whole])
+        return bool(self.whole[informative].mean() > LEAST_RECOVERED_SHARE)
 
     @property
     def depth(self) -> np.ndarray:
@@ -76,22 +74,22 @@ class History:
 
     @classmethod
     def of(cls, x: Matrix) -> "History":
-        """Of a matrix without negative values."""
+        """Identify what was done to each cell of a matrix that has no negative values."""
         smallest, totals, detected = (
             np.concatenate(part) for part in zip(*map_blocks(_cell_statistics, x, densifies=False))
         )
-        transform, unit = _by_multiples(smallest)
+        transform, unit = identify_by_multiples(smallest)
         rescaling, rest = np.ones(len(unit)), np.flatnonzero((transform == UNKNOWN) & np.isfinite(smallest[:, 2]))
-        transform[rest], unit[rest], rescaling[rest] = _by_rescaled_logs(smallest[rest])
+        transform[rest], unit[rest], rescaling[rest] = identify_rescaled_logs(smallest[rest])
         whole = transform != UNKNOWN
         # Counts that are not whole numbers leave only the totals: the right inverse makes many of them equal.
         # Normalising again makes the totals of logs equal too, so totals are not used where that is common.
         for index in range(len(TRANSFORMS)) if whole[rest].sum() <= len(rest) / 2 else ():
             left = (transform == UNKNOWN) & (detected > 1)
-            transform[left] = np.where(_common_totals(totals[left, index], len(left)), index, UNKNOWN)
+            transform[left] = np.where(has_common_total(totals[left, index], len(left)), index, UNKNOWN)
         # Cells with too few values to tell are taken to be like the others.
         too_sparse = (transform == UNKNOWN) & ~np.isfinite(smallest[:, 2])
-        if (transform != UNKNOWN).mean() > 0.02:
+        if (transform != UNKNOWN).mean() > LEAST_KNOWN_SHARE:
             usual = np.bincount(transform[transform != UNKNOWN]).argmax()
             rescaling[too_sparse] = np.median(rescaling[transform == usual])
             transform[too_sparse] = usual
@@ -137,7 +135,11 @@ class History:
         def rounded(block: Matrix, rows: slice) -> sparse.csr_matrix | None:
             cells = self.counts(block, rows)
             values, cells.data = cells.data, np.rint(cells.data)
-            return cells if (np.abs(values - cells.data) < 0.02 + 1e-3 * values).all() else None
+            return (
+                cells
+                if (np.abs(values - cells.data) < ABSOLUTE_TOLERANCE + RELATIVE_TOLERANCE * values).all()
+                else None
+            )
 
         return map_blocks(rounded, x, densifies=False)
 
@@ -153,57 +155,6 @@ def _cell_statistics(block: Matrix, _: slice) -> tuple[np.ndarray, np.ndarray, n
 def _statistics_of_rows(cells: sparse.csr_matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     undone: dict[tuple[float, ...], np.ndarray] = {(): cells.data}
     for transform in TRANSFORMS[1:]:
-        undone[transform] = np.expm1(np.minimum(undone[transform[:-1]] * np.float32(transform[-1]), 60))
+        undone[transform] = np.expm1(np.minimum(undone[transform[:-1]] * np.float32(transform[-1]), LARGEST_EXPONENT))
     totals = [per_cell(np.add, undone[transform], cells, 0) for transform in TRANSFORMS]
     return smallest_values(cells, 4), np.stack(totals, axis=1), np.diff(cells.indptr)
-
-
-def _by_multiples(smallest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The simplest inverse under which the smallest values are multiples of the first, or of a half or third of it."""
-    n, present = len(smallest), np.isfinite(smallest)
-    transform, unit = np.full(n, UNKNOWN), np.ones(n)
-    for first in (1, 2, 3):
-        for index in range(len(TRANSFORMS)):
-            # One ratio may be whole by chance, so with fewer values only a plain 2 counts.
-            rows = np.flatnonzero((transform == UNKNOWN) & present[:, 1 if first == 1 else 3])
-            values = undo(np.where(present[rows], smallest[rows], smallest[rows, :1]), index)
-            multiples = first * values / values[:, :1]
-            fits = (np.abs(multiples - multiples.round()) < TOLERANCE * np.minimum(multiples, 50)).all(1)
-            fits &= (multiples[:, 1] > first + 0.5) & (multiples[:, 1] < np.where(present[rows, 2], 12.5, 3.5))
-            transform[rows[fits]], unit[rows[fits]] = index, values[fits, 0] / first
-    return transform, unit
-
-
-def _by_rescaled_logs(smallest: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The transform, unit and rescaling of cells that were normalised, logged, normalised and logged.
-
-    With the last log undone, k counts have the value c log(1 + u k). The ratio of the two smallest values gives u,
-    and the next ones must then give whole k. The base of the first log is a part of c.
-    """
-    n, present = len(smallest), np.isfinite(smallest)
-    transform, unit, rescaling, best = np.full(n, UNKNOWN), np.ones(n), np.ones(n), np.full(n, TOLERANCE / 4)
-    smallest, units = np.where(present, smallest, smallest[:, 2:3]), np.exp(LOG_UNITS[::-1])
-    # Logs that were only normalised again are tried too: the log of very small values hardly changes them.
-    for last_log in ((), (E,), (TWO,), (TEN,)):
-        values = undo(smallest, TRANSFORMS.index(last_log))
-        for second in (2, 3):
-            ratios = np.log1p(second * units) / np.log1p(units)
-            one = np.exp(np.interp(values[:, 1] / values[:, 0], ratios, LOG_UNITS[::-1]))
-            factor = values[:, 0] / np.log1p(one)
-            counts = np.expm1(np.minimum(values[:, 1:] / factor[:, None], 60)) / one[:, None]
-            error = (np.abs(counts - counts.round()) / counts).max(1)
-            fits = (error < best) & (np.abs(counts[:, 0] - second) < 0.01) & (counts[:, 1] > second + 0.5)
-            fits &= counts[:, 1] < 12.5
-            best[fits] = error[fits]
-            transform[fits] = TRANSFORMS.index((*last_log, E)) if last_log else UNKNOWN
-            unit[fits], rescaling[fits] = one[fits], factor[fits]
-    # One value may be whole by chance, so cells with only three count if most cells agree.
-    found = (transform != UNKNOWN) & (present[:, 3] | ((transform != UNKNOWN).sum() > n / 2))
-    return np.where(found, transform, UNKNOWN), np.where(found, unit, 1), np.where(found, rescaling, 1)
-
-
-def _common_totals(totals: np.ndarray, n: int) -> np.ndarray:
-    """The totals that a tenth of these cells, and 1% of all, share to four digits."""
-    ordered = np.sort(totals)
-    alike = np.searchsorted(ordered, totals * (1 + 2e-4), "right") - np.searchsorted(ordered, totals * (1 - 2e-4))
-    return (alike >= max(5, 0.1 * len(totals), 0.01 * n)) & (totals < 1e15)

@@ -10,6 +10,9 @@ from ..ops.arrays.matrix import Matrix, precision, to_numpy
 from ..spectral.components import column_moments
 from .values import as_csr
 
+CONSTANT_DEVIATION = 1e-7  # a feature is constant up to this standard deviation over its mean
+ZERO_TOLERANCE = 1e-5  # once scaling is undone, values up to this share of the feature's mean are zeros
+
 
 @dataclass(frozen=True)
 class Scaling:
@@ -24,7 +27,7 @@ class Scaling:
         """Constant features are not scaled. Sparse data is not centred, which keeps it sparse and its distances."""
         mean, variance = column_moments(x)
         deviation = np.sqrt(variance)
-        scale = np.where(deviation > 1e-7 * np.abs(mean), deviation, 1)
+        scale = np.where(deviation > CONSTANT_DEVIATION * np.abs(mean), deviation, 1)
         return cls(np.zeros_like(mean) if sparse.issparse(x) else mean, scale)
 
     def __call__(self, x: Matrix) -> Matrix:
@@ -41,7 +44,7 @@ class Scaling:
     def undo(self, x: Matrix) -> np.ndarray:
         """What is zero but for rounding comes back as zero. Clipped values stay too small."""
         values = to_numpy(x) * to_numpy(self.scale) + to_numpy(self.mean)
-        return values * (np.abs(values) > 1e-5 * to_numpy(np.abs(self.mean)))
+        return values * (np.abs(values) > ZERO_TOLERANCE * to_numpy(np.abs(self.mean)))
 
     def then(self, later: "Scaling") -> "Scaling":
         """The one scaling that does this one and then `later`. Neither may clip."""

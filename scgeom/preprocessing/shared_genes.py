@@ -14,12 +14,13 @@ from .normalize import Normalization
 from .steps import Cells, match_names
 from .values import as_csr, library_sizes
 
-N_DISPERSED = 2000
+N_DISPERSED = 2000  # the most dispersed genes are the candidates
 N_GENES = 800  # the most expressed of those; the mean of a few dozen cells says little about the others
 MIN_CELLS = 5  # a gene that fewer cells show is dispersed by chance
-OWN_AXES = 5  # enough for a few types that the reference lacks
-MOST_COORDINATES = 50  # more would explain a small query's genes by chance
+N_RESIDUAL_PCS = 5  # the components of the residuals; enough for a few types that the reference lacks
+MOST_COORDINATES = 50  # that the genes are regressed on; more would explain a small query's genes by chance
 SAMPLE = 1500  # cells of each data set, by which the genes are chosen
+LEAST_SINGULAR_RATIO = 1e-3  # singular values are raised to this share of the largest before dividing by them
 
 
 @dataclass(frozen=True)
@@ -57,12 +58,12 @@ def residual_components(coordinates: np.ndarray, logs: sparse.csr_matrix, rows: 
     known, mean = known - known[rows].mean(0), sample.mean(0)
     sample -= mean
     left, values, right = np.linalg.svd(known[rows], full_matrices=False)
-    values = values.clip(1e-3 * values[0] + 1e-30)
+    values = values.clip(LEAST_SINGULAR_RATIO * values[0] + 1e-30)
     slopes = (right.T / values) @ (left.T @ sample)
-    _, strengths, axes = randomized_svd(sample - known[rows] @ slopes, OWN_AXES, n_iter=2, random_state=0)
+    _, strengths, axes = randomized_svd(sample - known[rows] @ slopes, N_RESIDUAL_PCS, n_iter=2, random_state=0)
     scores = logs @ axes.T - mean @ axes.T - known @ (slopes @ axes.T)
     # The weakest axis of either set is mostly noise, and so gives them a common unit.
-    return scores * (values[-1] / max(strengths[-1], 1e-3 * strengths[0], 1e-30))
+    return scores * (values[-1] / max(strengths[-1], LEAST_SINGULAR_RATIO * strengths[0], 1e-30))
 
 
 def _mean_and_relative_dispersion(logs: sparse.csr_matrix) -> np.ndarray:

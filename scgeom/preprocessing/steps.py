@@ -17,6 +17,12 @@ USUAL_OVERLAP = 0.99  # any two studies differ in a few genes, which is not wort
 ENOUGH_GENES = 200  # a panel of this size tells the usual cell types apart, however many genes the reference has
 MOST_REGRESSED = 200  # without a PCA, more features than this cannot be predicted from each other
 CALIBRATION_CELLS = 10_000  # of the reference, to which steps are fitted anew
+TOTALS_CELLS = 1000  # the cells whose library sizes are compared
+# Two data sets were scaled alike if the query's median total is within these quantiles of the reference's totals, times
+# these margins.
+TOTAL_QUANTILES = (0.1, 0.9)
+TOTAL_MARGINS = (0.7, 1.4)
+LEAST_SINGULAR_RATIO = 1e-3  # weaker directions hold little but rounding, which a regression must not magnify
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ class Cells:
 
     def totals(self, columns: np.ndarray) -> np.ndarray:
         """The library sizes of a sample of cells, over the `columns`."""
-        return library_sizes(sample_cells(self.undone(columns), 1000))
+        return library_sizes(sample_cells(self.undone(columns), TOTALS_CELLS))
 
 
 @dataclass(frozen=True)
@@ -94,7 +100,7 @@ class Steps:
         )
 
 
-class Alike(NamedTuple):
+class PreparedCells(NamedTuple):
     """New cells and a reference's cells, after the same preprocessing."""
 
     embedded: np.ndarray
@@ -104,11 +110,11 @@ class Alike(NamedTuple):
     """Both, prepared alike, to find neighbours in."""
 
     @classmethod
-    def exact(cls, cells: np.ndarray, reference: Matrix) -> "Alike":
+    def exact(cls, cells: np.ndarray, reference: Matrix) -> "PreparedCells":
         return cls(cells, cells, reference)
 
 
-def prepare_query_and_reference(steps: Steps, query: Cells, reference: Cells | None, embedded: Matrix) -> Alike:
+def prepare_query_and_reference(steps: Steps, query: Cells, reference: Cells | None, embedded: Matrix) -> PreparedCells:
     """Take the `query` through the `steps` that led from the `reference` to `embedded`."""
     position = match_names(steps.features, query.features)
     present, target = position >= 0, steps.normalization.target if steps.normalization else None
@@ -120,17 +126,17 @@ def prepare_query_and_reference(steps: Steps, query: Cells, reference: Cells | N
     if not (present[steps.selected] if target is None else present).all():
         return _on_shared_features(steps, query, reference, embedded)
     cells = steps.on_features(present, target)(query.undone(position[present]))
-    return Alike.exact(cells[:, : embedded.shape[1]], embedded)
+    return PreparedCells.exact(cells[:, : embedded.shape[1]], embedded)
 
 
 def _same_library_size(query: Cells, reference: Cells, features: pd.Index) -> bool:
     """Whether both were scaled to one total before genes were dropped. What is left of it varies with cell type."""
     ours, theirs = (cells.totals(match_names(features, cells.features)) for cells in (query, reference))
-    low, high = np.quantile(theirs, [0.1, 0.9]) * [0.7, 1.4]
+    low, high = np.quantile(theirs, TOTAL_QUANTILES) * TOTAL_MARGINS
     return query.log_base is not None and bool(low <= np.median(ours) <= high)
 
 
-def _on_shared_features(steps: Steps, query: Cells, reference: Cells | None, embedded: Matrix) -> Alike:
+def _on_shared_features(steps: Steps, query: Cells, reference: Cells | None, embedded: Matrix) -> PreparedCells:
     """Cut both to the features that they share. Neighbours are found after steps that are fitted anew to the cut
     reference; a regression on the reference's own cells gives the units of `embedded`."""
     ours = match_names(steps.features, query.features)
@@ -148,10 +154,9 @@ def _on_shared_features(steps: Steps, query: Cells, reference: Cells | None, emb
     rows = spread_rows(old.shape[0], CALIBRATION_CELLS)
     sample, wanted = take_rows(old, rows), to_numpy(take_rows(embedded, rows), np.float64)
     known, refitted = cut(sample).astype(np.float64), cut.fitted_to(sample, embedded.shape[1])
-    # Directions under a thousandth of the largest hold little but rounding, which must not be magnified.
-    weights = np.linalg.lstsq(known - known.mean(0), wanted - wanted.mean(0), rcond=1e-3)[0]
+    weights = np.linalg.lstsq(known - known.mean(0), wanted - wanted.mean(0), rcond=LEAST_SINGULAR_RATIO)[0]
     regressed = (cut(new) - to_numpy(known.mean(0))) @ to_numpy(weights) + to_numpy(wanted.mean(0))
-    return Alike(regressed, refitted(new), refitted(old))
+    return PreparedCells(regressed, refitted(new), refitted(old))
 
 
 def _check_enough(steps: Steps, present: np.ndarray) -> None:

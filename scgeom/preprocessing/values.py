@@ -9,7 +9,28 @@ from ..ops.arrays.matrix import Matrix, spread_rows, take_rows, to_numpy
 
 Kind = Literal["counts", "fractional counts", "logged", "scaled"]
 
-LARGEST_LOG = 30  # log2 of a billion
+LARGEST_LOG = 30  # a larger value is not a log; this is log2 of a billion
+SPARSE_SHARE = 0.5  # a matrix with a lower share of non-zero values is sparse, as sequencing data is
+KIND_CELLS = 500  # the cells that are sampled to tell what kind of values a matrix holds
+DISTINCT_TOLERANCE = 2e-5  # values with a smaller relative difference count as equal
+RARE_QUANTILE = 0.25  # genes are rare up to this quantile of the number of cells that they are detected in
+SCALED_RARE_RATIO = 1.25  # genes were scaled if the rare ones have values this many times those of the common ones
+
+# The smallest values of a cell look like the logs of 1, 2 and 3 counts if both of these ratios are within their bounds.
+SECOND_OVER_FIRST = (1.02, 1.98)
+SECOND_STEP_OVER_FIRST = (0.55, 0.99)
+LEAST_LOG_SHARE = 0.6  # the share of the cells that must look so
+FEWEST_LOG_CELLS = 5  # the cells with three distinct values that this test needs
+
+# Undoing a log has worked if it gives equal library sizes, or whole multiples of each cell's smallest value.
+EQUAL_SPREAD = 1e-3  # values count as equal if their relative standard deviation is below this
+TESTED_MULTIPLES = (1.001, 50)  # only the multiples in this range are tested
+WHOLE_TOLERANCE = 0.01  # how far a multiple may be from a whole number
+LEAST_WHOLE_SHARE = 0.8  # the share of the multiples that must be whole
+
+LOG_DISPERSION = 0.6  # values are logs if the variance over the mean of abundant genes is typically below this
+GENES_PER_ABUNDANT = 200  # one in this many detected genes counts as abundant
+FEWEST_ABUNDANT = 5  # the least number of genes that count as abundant
 
 
 def as_csr(block: Matrix) -> sparse.csr_matrix:
@@ -45,7 +66,7 @@ def nonzero_share(cells: sparse.csr_matrix) -> float:
     return cells.nnz / max(cells.shape[0] * cells.shape[1], 1)
 
 
-def sample_cells(x: Matrix, most: int = 500) -> sparse.csr_matrix:
+def sample_cells(x: Matrix, most: int = KIND_CELLS) -> sparse.csr_matrix:
     return as_csr(take_rows(x, spread_rows(x.shape[0], most)))
 
 
@@ -58,10 +79,13 @@ def kind_of_values(cells: sparse.csr_matrix) -> Kind:
     detected = np.bincount(cells.indices, minlength=cells.shape[1])
     seen = detected > 0
     total = np.bincount(cells.indices, values, cells.shape[1])[seen]
-    rare, common = (detected[seen] <= np.quantile(detected[seen], 0.25), detected[seen] > np.median(detected[seen]))
+    rare, common = (
+        detected[seen] <= np.quantile(detected[seen], RARE_QUANTILE),
+        detected[seen] > np.median(detected[seen]),
+    )
     # A rarely seen gene has low counts where it is seen. Dividing by its deviation makes them the highest.
     level = total / detected[seen]
-    if common.any() and np.median(level[rare]) > 1.25 * np.median(level[common]):
+    if common.any() and np.median(level[rare]) > SCALED_RARE_RATIO * np.median(level[common]):
         return "scaled"
     if shrinking_steps(cells) is not None:
         return "logged"
@@ -76,18 +100,22 @@ def smallest_values(cells: sparse.csr_matrix, count: int) -> np.ndarray:
     smallest = np.full((cells.shape[0], count), np.inf, dtype=np.float32)
     for level in range(count if cells.nnz else 0):
         smallest[sizes > 0, level] = np.minimum.reduceat(values, cells.indptr[:-1][sizes > 0])
-        values[values <= np.repeat(smallest[:, level] * np.float32(1 + 2e-5), sizes)] = np.inf
+        values[values <= np.repeat(smallest[:, level] * np.float32(1 + DISTINCT_TOLERANCE), sizes)] = np.inf
     return smallest.astype(np.float64)
 
 
 def shrinking_steps(cells: sparse.csr_matrix) -> np.ndarray | None:
-    """If most cells' smallest values step up as the logs of 1, 2 and 3 counts do, at any scale: each one's ratio of
-    the second to the first."""
+    """Each cell's second smallest value over its smallest. None unless, in most cells, the three smallest values are
+    spaced as the logs of 1, 2 and 3 counts are, at any scale."""
     smallest = smallest_values(cells, 3)
     first, second, third = smallest[np.isfinite(smallest[:, 2])].T
-    ratio, slowing = second / first, (third - second) / (second - first)
-    concave = (ratio > 1.02) & (ratio < 1.98) & (slowing > 0.55) & (slowing < 0.99)
-    return ratio if len(ratio) >= 5 and concave.mean() > 0.6 else None
+    ratio, step_ratio = second / first, (third - second) / (second - first)
+    concave = _between(ratio, SECOND_OVER_FIRST) & _between(step_ratio, SECOND_STEP_OVER_FIRST)
+    return ratio if len(ratio) >= FEWEST_LOG_CELLS and concave.mean() > LEAST_LOG_SHARE else None
+
+
+def _between(values: np.ndarray, bounds: tuple[float, float]) -> np.ndarray:
+    return (values > bounds[0]) & (values < bounds[1])
 
 
 def _log_of_whole_numbers(cells: sparse.csr_matrix) -> bool:
@@ -98,10 +126,10 @@ def _log_of_whole_numbers(cells: sparse.csr_matrix) -> bool:
         values = np.expm1(cells.data.astype(float) * np.log(base))
         totals = np.add.reduceat(values, starts)
         multiples = values / np.repeat(np.minimum.reduceat(values, starts), sizes)
-        multiples = multiples[(multiples > 1.001) & (multiples < 50)]
-        if totals.std() < 1e-3 * totals.mean():
+        multiples = multiples[_between(multiples, TESTED_MULTIPLES)]
+        if totals.std() < EQUAL_SPREAD * totals.mean():
             return True
-        if len(multiples) and np.mean(np.abs(multiples - np.rint(multiples)) < 0.01) > 0.8:
+        if len(multiples) and np.mean(np.abs(multiples - np.rint(multiples)) < WHOLE_TOLERANCE) > LEAST_WHOLE_SHARE:
             # Normalised counts are multiples too, before any logarithm is undone; they then fail this test.
             return True
     return False
@@ -110,6 +138,6 @@ def _log_of_whole_numbers(cells: sparse.csr_matrix) -> bool:
 def _less_noisy_than_counts(cells: sparse.csr_matrix) -> bool:
     """Counts vary at least as much as their mean. The logs of abundant genes vary far less."""
     mean = np.asarray(cells.mean(0)).ravel()
-    top = np.argsort(mean)[-max(5, int(np.count_nonzero(mean)) // 200) :]
+    top = np.argsort(mean)[-max(FEWEST_ABUNDANT, int(np.count_nonzero(mean)) // GENES_PER_ABUNDANT) :]
     top = top[mean[top] > 0]
-    return bool(np.median(cells[:, top].toarray().var(0) / mean[top]) < 0.6)
+    return bool(np.median(cells[:, top].toarray().var(0) / mean[top]) < LOG_DISPERSION)

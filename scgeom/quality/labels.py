@@ -5,6 +5,8 @@ from scipy.stats import mode
 from sklearn.cluster import HDBSCAN
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 
+FEWEST_CELLS = 5  # with fewer labelled cells, `silhouette` and `ari` are NaN
+
 
 def label_metrics(z: np.ndarray, neighbours: np.ndarray, codes: np.ndarray, rows: np.ndarray) -> dict[str, float]:
     """Accuracy is of the vote of each cell's `neighbours`; the others are measured on `rows`."""
@@ -17,7 +19,7 @@ def label_metrics(z: np.ndarray, neighbours: np.ndarray, codes: np.ndarray, rows
         "silhouette": np.nan,
         "ari": np.nan,
     }
-    if 2 <= len(np.unique(codes[rows])) < len(rows) and len(rows) >= 5:
+    if 2 <= len(np.unique(codes[rows])) < len(rows) and len(rows) >= FEWEST_CELLS:
         scores["silhouette"] = float(silhouette_score(z[rows], codes[rows]))
         scores["ari"] = float(adjusted_rand_score(codes[rows], HDBSCAN(copy=True).fit_predict(z[rows])))
     return scores

@@ -10,6 +10,9 @@ from ..ops.search.nearest import smallest
 from ..ops.sums.pairs import Pairs, Points
 
 SPEARMAN_ROWS = 1000  # `spearman` ranks all distances among this many rows
+NEIGHBOURHOOD_SIZES = range(10, 201, 10)  # `knn` and `trust` are means over those that are under half of the rows
+GLOBAL_SIGMA = 100  # the kernel's width for `kl_100`
+SIGMA_RATIO = 1000  # that over its width for `kl_0.1`
 
 
 class Distances:
@@ -35,9 +38,9 @@ class Distances:
 
     def densities(self, squared: Tensor) -> Tensor:
         """Σ_j exp(-(d / d_max)² / σ) for σ = 0.1 and 100. The second is near n, so its series keeps the digits."""
-        small = squared / (100 * self.largest)
+        small = squared / (GLOBAL_SIGMA * self.largest)
         loss = torch.addcmul(small, small * small, small / 6 - 0.5).sum(1).double()
-        return torch.stack([quick_exp(small * -1000).sum(1).double(), self.n - loss])
+        return torch.stack([quick_exp(small * -SIGMA_RATIO).sum(1).double(), self.n - loss])
 
     def ranks(self) -> np.ndarray:
         """The centred ranks of the distances among the first rows; ties share their mean rank."""
@@ -54,7 +57,7 @@ class Distances:
 
 def pairwise_metrics(data: Distances, maps: list[Distances]) -> list[dict[str, float]]:
     n = data.n
-    sizes = [k for k in range(10, 201, 10) if k < n / 2] or [max(1, n // 4)]
+    sizes = [k for k in NEIGHBOURHOOD_SIZES if k < n / 2] or [max(1, n // 4)]
 
     def of_block(rows: slice) -> tuple[Tensor, list[tuple[Tensor, Tensor, Tensor]]]:
         squared = data.squared(rows)

@@ -22,10 +22,12 @@ from .pairwise import Distances, pairwise_metrics
 
 NEIGHBOURS = 15  # of `knn15` and of each cell's recall
 RECALL_ROWS = 2000  # `knn15` is the mean over this many cells, whose neighbours are searched exactly
-FEWEST_ROWS, MOST_ROWS = 2000, 7000  # the bounds on the default `rows`, a tenth of the cells
+FEWEST_ROWS, MOST_ROWS = 2000, 7000  # the bounds on the default `rows`
 SORTED_COLUMNS = 50  # of the data, which with the maps' own are enough to tell cells apart
 # The metrics of `mean_rank`: -1 where higher is better, and 1 where lower is.
 RANKED = {"knn": -1, "trust": -1, "spearman": -1, "kl_0.1": 1, "kl_100": 1, "stress_fit": 1}
+CELLS_PER_ROW = 10  # by default, one in this many cells is among `rows`
+TREE_DIMENSIONS = 3  # up to this many, neighbours are found with a k-d tree
 
 
 class Scored(NamedTuple):
@@ -155,7 +157,7 @@ def mean_rank(scores: Sequence[Mapping[str, float]]) -> np.ndarray:
 def _neighbours(points: Tensor, exact_rows: np.ndarray, *, all_cells: bool) -> np.ndarray:
     """The nearest neighbours of all cells, or only of `exact_rows`. Those of `exact_rows` are always exact."""
     k, wanted = min(NEIGHBOURS, len(points) - 1), np.arange(len(points)) if all_cells else exact_rows
-    if points.shape[1] <= 3:
+    if points.shape[1] <= TREE_DIMENSIONS:
         near = KDTree(points.numpy(), balanced_tree=False).query(points[wanted], k + 1, workers=-1)[1]
         return others(torch.from_numpy(near), torch.from_numpy(wanted)).numpy()
     found = knn(points, k).indices.numpy() if all_cells else None
@@ -169,7 +171,7 @@ def _neighbours(points: Tensor, exact_rows: np.ndarray, *, all_cells: bool) -> n
 
 
 def _default_rows(n: int) -> np.ndarray:
-    return np.random.default_rng(0).permutation(n)[: max(FEWEST_ROWS, min(MOST_ROWS, n // 10))]
+    return np.random.default_rng(0).permutation(n)[: max(FEWEST_ROWS, min(MOST_ROWS, n // CELLS_PER_ROW))]
 
 
 def _shuffled(rows: np.ndarray, points: Sequence[Tensor]) -> np.ndarray:

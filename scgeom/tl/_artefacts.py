@@ -23,6 +23,7 @@ OUT_OF_SCOPE = "For ambient RNA and doublets of one cell type, use other tools, 
 WORST_SAMPLE_RATIO = 5  # a sample is named unless a finding is over this many times as common in the worst sample
 N_BINS = 80  # of the histogram of a finding's evidence
 LOG_AXIS_RANGE = 30  # its axis is logarithmic only if the values span more than this factor
+LOG_AXIS_MARGIN = 1.05  # the factor by which that axis extends beyond the values
 
 
 @tool
@@ -150,7 +151,11 @@ def _plot_data(adata: AnnData, finding: Finding) -> dict[str, Any]:
     shown = np.isfinite(values) & (values > 0 if log else True)
     low, high = values[shown].min(), values[shown].max()
     log = bool(log and high > LOG_AXIS_RANGE * low)
-    edges = np.geomspace(low / 1.05, high * 1.05, N_BINS + 1) if log else np.histogram_bin_edges(values[shown], N_BINS)
+    edges = (
+        np.geomspace(low / LOG_AXIS_MARGIN, high * LOG_AXIS_MARGIN, N_BINS + 1)
+        if log
+        else np.histogram_bin_edges(values[shown], N_BINS)
+    )
     flagged = shown & (finding.mask(len(values)) if highlighted is None else highlighted)
     counts = {"all": np.histogram(values[shown], edges)[0], "flagged": np.histogram(values[flagged], edges)[0]}
     own_map = finding.obsm_key if finding.kind in MAP_KINDS else ""

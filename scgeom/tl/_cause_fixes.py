@@ -9,7 +9,7 @@ from anndata import AnnData
 from .._adata.inspection import FLAG, covariate_column, flag_column
 from .._adata.scaled import unscaled_call
 from .._adata.source import Source
-from ..artefacts.expression import MOST_FEATURES, Points
+from ..artefacts.expression import MOST_FEATURES, N_PCS, Points
 from ..artefacts.finding import Finding
 
 MAP_AGAIN = "  # then make the map again"
@@ -73,7 +73,7 @@ class CauseFixes:
         """Code for the examined representation, as an array."""
         if self.points is None:
             x = f"adata.to_df({_quoted(self.layer) if self.layer else ''}).to_numpy()"
-            return x if self.adata.n_vars <= MOST_FEATURES else f"scgeom.PCA(30).fit_transform({x})"
+            return x if self.adata.n_vars <= MOST_FEATURES else f"scgeom.PCA({N_PCS}).fit_transform({x})"
         stored = self.adata.obsm[self.points.key]
         code = f"adata.obsm[{_quoted(self.points.key)}]" + ".to_numpy()" * isinstance(stored, pd.DataFrame)
         width = self.points.values.shape[1]

@@ -18,6 +18,7 @@ from ._cause_fixes import CauseFixes
 RECIPE = "scgeom.pp.recipe_pbmc(adata)"
 RECIPE_FROM_LAYER = 'scgeom.pp.recipe_pbmc(adata, layer="counts")'
 RELOAD = f"# load the counts again, with all genes, then: {RECIPE}"
+UNIT_TOLERANCE = 1e-3  # a row was normalised if the value of one count is further than this from 1
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Fixes:
         if kind == "transposed":
             return self._transpose()
         if kind in ("duplicate_cells", "empty_cells"):
-            return f'adata = adata[~adata.obs["{flag_column(self.adata, kind)}"]].copy()' * finding.problem
+            return f'adata = adata[~adata.obs["{flag_column(self.adata, kind)}"]].copy()' if finding.problem else ""
         if kind == "distorted_map":
             made = "X_geom_ae" in self.adata.obsm and finding.obsm_key != "X_geom_ae"
             return '# read sizes from the "geom_ae" map' if made else "scgeom.tl.geom_ae(adata)"
@@ -54,7 +55,7 @@ class Fixes:
             return f'scgeom.pp.standardize(adata, use_rep="{finding.obsm_key}")'
         if kind == "dominant_features" and not (self.counts_layer or self._raw_has_counts):
             return self._standardize()
-        return self._redo(recover=kind not in ("quantized", "smoothed")) * finding.problem
+        return self._redo(recover=kind not in ("quantized", "smoothed")) if finding.problem else ""
 
     def _standardize(self) -> str:
         which = f'layer="{self.layer}"' if self.layer else 'use_rep="X"'
@@ -71,7 +72,10 @@ class Fixes:
             counts, columns = "before.X", "before.var"
         elif self._raw_has_counts:
             counts, columns = "before.raw.X", "before.raw.var"
-        elif history is None or np.mean(history.whole & ((history.n_logs > 0) | (abs(history.unit - 1) > 1e-3))) < 0.5:
+        elif (
+            history is None
+            or np.mean(history.whole & ((history.n_logs > 0) | (abs(history.unit - 1) > UNIT_TOLERANCE))) < 0.5
+        ):
             # The rows were not normalised or logged, so any processing was done before the matrix was transposed.
             return f"{start}adata = before.copy().T"
         elif self._can_recover:

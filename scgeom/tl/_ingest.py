@@ -108,12 +108,12 @@ def ingest(
     claim(adata, "obsm", target, by, f'Pass key_added, such as key_added="X_{key_of(slot)}_placed".')
     data, record = (read_pca(adata_ref), {}) if uncorrected else read_origin(adata_ref, slot, use_rep)
     features = read_fingerprint(record).features if record else None
-    alike, genes = read_query(adata, adata_ref, data, features, use_rep, layer)
+    prepared, genes = read_query(adata, adata_ref, data, features, use_rep, layer)
     if integrate and adata.n_obs <= POOL:
         raise ValueError(f"integrate=True needs over {POOL} new cells to estimate a batch effect, not {adata.n_obs}.")
     metric = record.get("params", {}).get("metric")
     metric = metric if metric in METRICS else "euclidean"
-    cells, reference = to_tensor(alike.query), to_tensor(alike.reference)
+    cells, reference = to_tensor(prepared.query), to_tensor(prepared.reference)
     shift = Shift.between(cells, reference, where) if len(cells) > POOL else None
     unshifted, shared = (shift.remove(cells, reference), shift.shared) if shift else (cells, 0.0)
     placed = Placed.among(cells, reference, where, metric)
@@ -123,7 +123,7 @@ def ingest(
 
     known, encoder = read_coordinates(adata_ref, slot), stored_encoder(record)
     if encoder and encoder.gives(data.matrix, known):
-        x = to_tensor(alike.embedded)
+        x = to_tensor(prepared.embedded)
         z = encoder(shift.remove(x, to_tensor(data.matrix)) if shift and integrate else x, where)
     else:
         z = placed.position(known)
