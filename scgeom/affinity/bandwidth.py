@@ -10,6 +10,13 @@ from ..ops.arrays.linalg import quick_exp
 from ..ops.arrays.solvers import solve_rows
 from ..ops.runtime.threads import block_values, in_parallel, spans
 
+ENTROPIC_GUESS = 1.5  # the solver's first log precision, for a row whose median cost above its least is 1
+FUZZY_GUESS = 0.7  # the same for UMAP's bandwidths
+ZERO_DISTANCE = 1e-15  # a neighbour this close counts as a copy of the cell, and does not set ρ
+MAX_LOG_PRECISION = 80  # keeps the precision finite in single precision
+MAX_EXPONENT = 70  # the cap on a cost times the precision
+TOLERANCE = 1e-5  # the error that is accepted in a row's entropy, or in the logarithm of its sum
+
 Excess = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
@@ -27,7 +34,7 @@ def entropic_bandwidths(costs: Tensor, perplexity: float) -> Tensor:
         weighted = weights * scaled
         return entropy_excess(weights.sum(1), weighted.sum(1), (weighted * scaled).sum(1), perplexity)
 
-    return _log_precisions(costs - costs[:, :1], excess, 1.5)
+    return _log_precisions(costs - costs[:, :1], excess, ENTROPIC_GUESS)
 
 
 def fuzzy_bandwidths(distances: Tensor, n_neighbors: int) -> tuple[Tensor, Tensor]:
@@ -38,8 +45,8 @@ def fuzzy_bandwidths(distances: Tensor, n_neighbors: int) -> tuple[Tensor, Tenso
         total = weights.sum(1)
         return (total / math.log2(n_neighbors)).log(), -(weights * scaled).sum(1) / total
 
-    first = distances.gather(1, (distances <= 1e-15).sum(1, keepdim=True).clamp_(max=distances.shape[1] - 1))
-    return first[:, 0], _log_precisions((distances - first).relu(), excess, 0.7)
+    first = distances.gather(1, (distances <= ZERO_DISTANCE).sum(1, keepdim=True).clamp_(max=distances.shape[1] - 1))
+    return first[:, 0], _log_precisions((distances - first).relu(), excess, FUZZY_GUESS)
 
 
 def _log_precisions(gaps: Tensor, excess: Excess, guess: float) -> Tensor:
@@ -49,9 +56,9 @@ def _log_precisions(gaps: Tensor, excess: Excess, guess: float) -> Tensor:
         start = guess - middle.where(middle > 0, largest.where(largest > 0, 1)).log()
 
         def at(log_precision: Tensor) -> tuple[Tensor, Tensor]:
-            return excess((gap * log_precision.clamp(max=80).exp()[:, None]).clamp(max=70))
+            return excess((gap * log_precision.clamp(max=MAX_LOG_PRECISION).exp()[:, None]).clamp(max=MAX_EXPONENT))
 
-        return solve_rows(at, start, 1e-5)[0].clamp(max=80)
+        return solve_rows(at, start, TOLERANCE)[0].clamp(max=MAX_LOG_PRECISION)
 
     with torch.set_grad_enabled(gaps.requires_grad):
         return torch.cat(

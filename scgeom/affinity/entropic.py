@@ -23,6 +23,18 @@ from .space import Space
 NEIGHBORS_PER_PERPLEXITY = 3  # as in Barnes-Hut t-SNE; further neighbours have almost no weight
 ENTROPIC_BYTES = 48  # of memory for each neighbour, measured at the peak of t-SNE
 FLOORS = (0.2, 0.04, 5e-3, 1e-4)  # successive lower bounds on γ, in units of each row's own bandwidth
+ROUNDING_ERRORS = 64  # the narrowest bandwidth, in rounding errors of the row's costs
+MIN_EXPONENT = -80  # the floor on the logarithm of an entry while the solver runs
+MAX_EXPONENT = 30  # the cap on the logarithm of an entry while the solver runs
+START_TOLERANCE = 1e-2  # the solver starts from a rough `EntropicAffinity`, with this error in entropy
+START_ITERATIONS = 3  # or after this many iterations
+SMALLEST_UNIT = 1e-3  # the least unit of a row's duals, as a share of the median bandwidth
+AT_FLOOR = 1.01  # a γ below this multiple of its lower bound counts as being at the bound
+MIN_VARIANCE = 0.05  # the floor on the variance of a row's log P, by which the step in γ is divided
+DAMPING = 4  # the step in γ is divided by 1 + this times the fourth power of the row's log sum
+MAX_FACTOR = 1.5  # one step multiplies or divides γ by at most this
+EXTRA_GROWTH = 0.02  # and may add this much more
+MIN_LOG_SUM = -3  # a row with a lower log sum gets the step in λ of a row with this one
 
 
 class EntropicAffinity(LogAffinity):
@@ -113,12 +125,12 @@ def _solve(
     """Each row's precision and log sum, and the largest error in entropy."""
     totals, scale = [], torch.maximum(first, start.neg().exp().median())
     # Where costs tie, a sharper kernel would only magnify their rounding.
-    sharpest = -(64 * torch.finfo(first.dtype).eps * scale).log()
+    sharpest = -(ROUNDING_ERRORS * torch.finfo(first.dtype).eps * scale).log()
     start = torch.minimum(start, sharpest)
 
     def sums(rate: Tensor, count: int) -> list[Tensor]:
         def moments(pairs: Pairs) -> list[Any]:
-            exponent = ((space.cost(pairs) - pairs.row(first)) * pairs.row(rate)).clamp(-80, 1)
+            exponent = ((space.cost(pairs) - pairs.row(first)) * pairs.row(rate)).clamp(MIN_EXPONENT, 1)
             terms = [pairs.exp(exponent)]
             while len(terms) < count:
                 terms.append(terms[-1] * exponent)
@@ -171,9 +183,9 @@ class SymmetricEntropicAffinity(EntropicAffinity):
     def formula(self, space: Space) -> Formula:
         perplexity, first, start = self._from_neighbors(space)
         with torch.no_grad():
-            precision, log_total, _ = _solve(space, perplexity, first, start, 1e-2, 3)
+            precision, log_total, _ = _solve(space, perplexity, first, start, START_TOLERANCE, START_ITERATIONS)
         # Each row's duals are in units of its own bandwidth, from its own least cost.
-        unit = (1 / precision).clamp(min=1e-3 / float(precision.median()))
+        unit = (1 / precision).clamp(min=SMALLEST_UNIT / float(precision.median()))
 
         def with_duals(duals: Tensor, floor: float) -> tuple[Formula, Formula]:
             level, width = (first + unit * duals[0]) / 2, unit * duals[1].clamp(min=floor) / 2
@@ -188,7 +200,7 @@ class SymmetricEntropicAffinity(EntropicAffinity):
 
             def moments(pairs: Pairs) -> list[Any]:
                 inverse = 1 / width(pairs)
-                log = (slack(pairs) * inverse).clamp(-80, 30)
+                log = (slack(pairs) * inverse).clamp(MIN_EXPONENT, MAX_EXPONENT)
                 p = pairs.exp(log)
                 p_log = p * log
                 scaled = p_log * inverse
@@ -202,7 +214,7 @@ class SymmetricEntropicAffinity(EntropicAffinity):
         if error > self.tol:
             warn_unconverged(name, error, self.tol, self.max_iter)
         for lower in FLOORS[1:] if error <= self.tol else ():
-            if not (duals[1] < 1.01 * floor).any():
+            if not (duals[1] < AT_FLOOR * floor).any():
                 break
             sharper, error = iterate(partial(update, lower), duals, self.tol, self.max_iter // 4)
             if error > self.tol:
@@ -222,10 +234,10 @@ def _newton_step(
     off, lacking = total.log(), entropy - (total.log() - mean)
     # log P moves by (Δλ - log P Δγ) / γ.
     centre = linear / weight
-    spread = (square - linear * centre).clamp(min=0.05 * weight)
+    spread = (square - linear * centre).clamp(min=MIN_VARIANCE * weight)
     # A row's entropy says little until its sum is about right.
-    change = (lacking - off * (centre - mean.detach())) / spread / (1 + 4 * off.detach() ** 4)
-    wider = (width + change).clamp(width / 1.5, 1.5 * width + 0.02).clamp(min=floor)
-    higher = level - off.clamp(min=-3) / weight + centre * (wider - width)
-    error = torch.maximum((total - 1).abs(), lacking.abs().where(wider > 1.01 * floor, lacking))
+    change = (lacking - off * (centre - mean.detach())) / spread / (1 + DAMPING * off.detach() ** 4)
+    wider = (width + change).clamp(width / MAX_FACTOR, MAX_FACTOR * width + EXTRA_GROWTH).clamp(min=floor)
+    higher = level - off.clamp(min=MIN_LOG_SUM) / weight + centre * (wider - width)
+    error = torch.maximum((total - 1).abs(), lacking.abs().where(wider > AT_FLOOR * floor, lacking))
     return torch.stack([higher, wider]), error.max()

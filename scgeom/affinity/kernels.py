@@ -14,6 +14,9 @@ from ..ops.validation.checks import check_number
 from .base import Affinity, LogAffinity
 from .space import Space
 
+CURVE_RANGE = 3  # UMAP's curve is fitted at distances up to this many times `spread`
+CURVE_POINTS = 300  # the evenly spaced distances at which it is fitted
+
 
 def fit_curve(min_dist: float, spread: float, a: float | None = None, b: float | None = None) -> tuple[float, float]:
     """Unless given, UMAP's a and b that best give 1 up to `min_dist`, then an exponential of scale `spread`."""
@@ -28,7 +31,7 @@ def fit_curve(min_dist: float, spread: float, a: float | None = None, b: float |
 
 @lru_cache(maxsize=16)
 def _fitted_curve(min_dist: float, spread: float) -> tuple[float, float]:
-    distance = np.linspace(0, 3, 300)[1:]
+    distance = np.linspace(0, CURVE_RANGE, CURVE_POINTS)[1:]
     wanted = np.exp(np.minimum(min_dist / spread - distance, 0))
     (factor, power), _ = curve_fit(lambda d, a, b: 1 / (1 + a * d ** (2 * b)), distance, wanted)
     return float(factor / spread ** (2 * power)), float(power)

@@ -18,6 +18,7 @@ from .space import Space
 
 DEFAULT_K = 7  # as in Zelnik-Manor & Perona (2004)
 DEFAULT_UMAP_NEIGHBORS = 15  # as in umap-learn and scanpy
+REACH_MARGIN = 1.00001  # if all points are neighbours, the kernel ends at this multiple of the largest cost
 
 
 def _inverse_bandwidths(space: Space, k: int | None) -> Tensor:
@@ -165,7 +166,7 @@ class UMAPAffinityIn(Affinity):
         first, log_precision = fuzzy_bandwidths(near[:, : k - 1], k)
         rate, inside = -log_precision.exp(), near.detach()[:, k - 2]
         # Halfway to the first point outside, so that rounding cannot move a pair across.
-        reach = (inside + near.detach()[:, k - 1]) / 2 if near.shape[1] == k else inside * 1.00001
+        reach = (inside + near.detach()[:, k - 1]) / 2 if near.shape[1] == k else inside * REACH_MARGIN
         reach = torch.maximum(reach * (1 + 1e-7), inside.new_tensor(1e-12))
 
         def formula(pairs: Pairs) -> Any:

@@ -13,6 +13,10 @@ from ..ops.sums.lazy import Formulas, LazyMatrix
 from ..ops.sums.pairs import Formula, Pairs, Points
 from ..ops.validation.memory import total_memory
 
+TYPICAL_RANK_DIVISOR = 3  # of k neighbours, the one of rank k over this gives a point's typical cost
+MAX_TYPICAL_COST = 4  # the cap on a point's typical cost, in multiples of the median one
+CACHE_DIVISOR = 8  # a solver's cached matrix must be smaller than the memory over this
+
 
 class Space:
     """All pairs, or with `n_neighbors` those of a kNN graph. Sums over either look the same to an affinity."""
@@ -51,8 +55,8 @@ class Space:
         """
         assert self._found is not None
         x = self.points.rows.detach()
-        remote = (x - x[self._found.indices[:, k // 3]]).square().sum(1, keepdim=True)
-        cap = 4 * remote.median()
+        remote = (x - x[self._found.indices[:, k // TYPICAL_RANK_DIVISOR]]).square().sum(1, keepdim=True)
+        cap = MAX_TYPICAL_COST * remote.median()
         lifted = torch.cat([x, (cap - remote).relu().sqrt()], dim=1)
         found = knn_among(torch.nn.functional.pad(x, (0, 1)), lifted, k + 1).indices
         return others(found, torch.arange(self.n, device=x.device))
@@ -85,7 +89,7 @@ class Space:
     @property
     def can_cache_matrix(self) -> bool:
         """Whether a solver may store an (n, n) matrix: only for a dense result, which needs that memory anyway."""
-        fits = self.n**2 * self.x.element_size() < total_memory(self.x.device) / 8
+        fits = self.n**2 * self.x.element_size() < total_memory(self.x.device) / CACHE_DIVISOR
         return self.dense and fits and not (self.keops or torch.is_grad_enabled())
 
     def cache_distances(self) -> None:

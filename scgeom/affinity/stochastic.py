@@ -16,6 +16,12 @@ from ..ops.validation.checks import check_choice, check_count, check_number
 from .base import Affinity, LogAffinity
 from .space import Space
 
+START_NEIGHBORS = 32  # the nearest neighbours from which the first duals are estimated
+EPS_FACTOR = 3  # a warm start solves for an ε that is this many times larger
+WARM_START_TOLERANCE = 0.05  # the error in a row's sum that a warm start accepts
+WARM_START_DIVISOR = 20  # each warm start takes at most `max_iter` over this many iterations
+MAX_DUAL_DRIFT = 4  # the cached matrix is computed again once a dual has moved further than this, in units of ε
+
 
 class _DoublyStochastic(Affinity):
     """The base class of symmetric affinities whose rows sum to 1.
@@ -71,12 +77,17 @@ class _DoublyStochastic(Affinity):
 
     def _warm_start(self, space: Space, steps: int) -> Tensor:
         """Duals move about ε in a step, so a small ε starts from the solution for a larger one."""
-        costs = -self._scaled(space.nearest_costs(min(32, space.most_neighbors)))
+        costs = -self._scaled(space.nearest_costs(min(START_NEIGHBORS, space.most_neighbors)))
         start = self._start(space, costs)
         if steps and float((costs[:, -1] - costs[:, 0]).median()) > self.cold_start_span:
             wider = copy(self)
-            wider.eps = 3 * self.eps
-            start = 3 * iterate(partial(wider._update, space), wider._warm_start(space, steps), 0.05, steps)[0]
+            wider.eps = EPS_FACTOR * self.eps
+            start = (
+                EPS_FACTOR
+                * iterate(partial(wider._update, space), wider._warm_start(space, steps), WARM_START_TOLERANCE, steps)[
+                    0
+                ]
+            )
         return start
 
     def formula(self, space: Space) -> Formula:
@@ -85,7 +96,7 @@ class _DoublyStochastic(Affinity):
         check_choice("base_kernel", self.base_kernel, ["gaussian", "student"])
         steps = check_count("max_iter", self.max_iter)
         with torch.no_grad():
-            start = self._warm_start(space, steps // 20)
+            start = self._warm_start(space, steps // WARM_START_DIVISOR)
         dual = fixed_point(partial(self._update, space), start, self.tol, steps, type(self).__name__)
         return self._slack(space, dual)
 
@@ -115,7 +126,7 @@ class SinkhornAffinity(_DoublyStochastic, LogAffinity):
             log_sums = space.matrix(self._slack(space, dual), log=True).logsumexp(1)
             return dual - log_sums / 2, log_sums.abs().max()
         # While the duals stay near those of a kept matrix, the sums are one product with it.
-        if space.kept is None or space.kept[0] != self.eps or (dual - space.kept[1]).abs().max() > 4:
+        if space.kept is None or space.kept[0] != self.eps or (dual - space.kept[1]).abs().max() > MAX_DUAL_DRIFT:
             space.kept = None
             space.kept = self.eps, dual, space.matrix(self._slack(space, dual), log=True).dense()
         moved, matrix = dual - space.kept[1], space.kept[2]

@@ -6,6 +6,12 @@ from itertools import groupby
 import torch
 from torch import Tensor
 
+EPSILON = 1e-8  # added to the root of Adam's second moment, as in `torch.optim.Adam`
+SOAP_BETAS = (0.9, 0.97)  # the decay of SOAP's first and second moments
+EARLY_STEPS = 10  # up to this step, SOAP observes every gradient and computes eigenvectors exactly
+EARLY_REFRESHES = (3, 10)  # the early steps at which it updates the eigenvectors
+COVARIANCE_DECAY = 0.92  # the factor on a gradient covariance at each of its updates
+
 
 class Adam:
     """Adam with L2 weight decay, as `torch.optim.Adam`."""
@@ -25,7 +31,7 @@ class Adam:
         """Set the bias-corrected rate for step number `step` (from 1), so that the update depends on tensors alone."""
         correction = (1 - self.betas[1] ** step) ** 0.5
         self.rate.fill_(rate * correction / (1 - self.betas[0] ** step))
-        self.floor.fill_(1e-8 * correction)
+        self.floor.fill_(EPSILON * correction)
 
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor]) -> None:
@@ -54,7 +60,7 @@ class Soap(Adam):
     REFRESH_EVERY = 30  # steps between updates of their eigenvectors
 
     def __init__(self, parameters: Iterable[Tensor]) -> None:
-        super().__init__(parameters, betas=(0.9, 0.97))
+        super().__init__(parameters, betas=SOAP_BETAS)
         self.rotated = torch.zeros_like(self.flat)
         self.stacks, start = [], 0
         for shape, same in groupby(self.parameters, key=lambda p: p.shape):
@@ -67,10 +73,10 @@ class Soap(Adam):
     def prepare(self, step: int, rate: float) -> None:
         super().prepare(step, rate)
         for stack in self.stacks:
-            if step <= 10 or step % self.OBSERVE_EVERY == 0:
+            if step <= EARLY_STEPS or step % self.OBSERVE_EVERY == 0:
                 stack.observe()
-            if step in (3, 10) or step % self.REFRESH_EVERY == 0:
-                stack.refresh(exact=step <= 10)
+            if step in EARLY_REFRESHES or step % self.REFRESH_EVERY == 0:
+                stack.refresh(exact=step <= EARLY_STEPS)
 
     def _find_update(self) -> None:
         self.rotated.copy_(self.gradient.div_(self.gradient.norm().clamp_(min=1)))
@@ -102,7 +108,7 @@ class _Stack:
     def observe(self) -> None:
         for side, covariance in self.covariance.items():
             g = self.gradient if side == 1 else self.gradient.mT
-            covariance.baddbmm_(g, g.mT, beta=0.92)
+            covariance.baddbmm_(g, g.mT, beta=COVARIANCE_DECAY)
 
     def refresh(self, *, exact: bool) -> None:
         """One power iteration tracks the eigenvectors. On the CPU: GPUs are slow at factorising small matrices."""

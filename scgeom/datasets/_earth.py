@@ -8,6 +8,7 @@ from ..ops.runtime.docstrings import explained
 from ..ops.validation.checks import RandomState, check_count, make_rng
 
 CONTINENTS = ["Africa", "Asia", "Europe", "North America", "Oceania", "South America"]
+HALF_TILE = 0.25  # half the side of a tile of the land mask, in degrees
 
 
 @explained()
@@ -41,11 +42,11 @@ def earth(n: int = 10_000, random_state: RandomState = 0) -> AnnData:
     row, column = np.nonzero(np.isin(mask, np.flatnonzero(np.isin(names, CONTINENTS))))
     continent = pd.Categorical(names[mask[row, column]], categories=CONTINENTS)
     # A band's area is proportional to its height along the axis.
-    bottom, top = (np.sin(np.radians(latitudes[row].astype(float) + edge)) for edge in (-0.25, 0.25))
+    bottom, top = (np.sin(np.radians(latitudes[row].astype(float) + edge)) for edge in (-HALF_TILE, HALF_TILE))
     area = (top - bottom) / (top - bottom).sum()
     tile = rng.choice(len(row), n, p=area)
     height = rng.uniform(bottom[tile], top[tile])
-    longitude = longitudes[column[tile]] + rng.uniform(-0.25, 0.25, n)
+    longitude = longitudes[column[tile]] + rng.uniform(-HALF_TILE, HALF_TILE, n)
     ring = np.sqrt(1 - height**2)
     points = np.stack([ring * np.cos(np.radians(longitude)), ring * np.sin(np.radians(longitude)), height], axis=1)
     obs = {"continent": continent[tile], "longitude": longitude, "latitude": np.degrees(np.arcsin(height))}

@@ -13,6 +13,7 @@ EMPTY_CIRCLE_CELLS = 3.5
 OUTLIER_AREA = 10.0  # a cell with this many times the area of its group's median cell is an outlier
 RESAMPLES = 200  # of the bootstrap
 RESAMPLED_CELLS = 2000  # the most cells of a group that one resample draws
+INTERVAL = [0.025, 0.975]  # the quantiles of the bootstrap that give a 95% interval
 
 
 def cell_areas(manifold: Manifold, groups: np.ndarray) -> np.ndarray:
@@ -66,4 +67,4 @@ def group_shares(areas: np.ndarray, groups: np.ndarray, rng: np.random.Generator
     draws = np.column_stack([totals(areas[groups == code]) for code in range(groups.max() + 1)])
     with np.errstate(divide="ignore", invalid="ignore"):
         draws /= draws.sum(1, keepdims=True)
-    return np.vstack([draws[0], np.quantile(draws[1:], [0.025, 0.975], axis=0)])
+    return np.vstack([draws[0], np.quantile(draws[1:], INTERVAL, axis=0)])

@@ -21,11 +21,12 @@ MOST_CELLS = 20_000  # larger data is sampled, which bounds the time
 CENTRES = 600  # neighbourhoods overlap so much that more fits would add nothing
 MOST_FEATURES = 64  # wider data is measured along this many principal axes of the decoded surface
 BLOCK_VALUES = 2**21  # the values of the neighbourhoods that are fitted at once
+NEIGHBOUR_POWER = 0.8  # by default, a neighbourhood has the number of cells to this power
 
 
 def default_neighbors(n_cells: int) -> int:
     """A second derivative on a surface balances bias and variance at a count that grows as n^(4/5)."""
-    return max(FEWEST_CELLS, round(n_cells**0.8))
+    return max(FEWEST_CELLS, round(n_cells**NEIGHBOUR_POWER))
 
 
 def regional_curvature(manifold: Manifold, x: Matrix, n_neighbors: int | None) -> np.ndarray:

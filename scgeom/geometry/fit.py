@@ -27,6 +27,11 @@ EXPERT_VALUES = 2**25  # cells times features to which local experts are fitted
 FEWEST_FOR_EXPERTS = 100  # with fewer distinct cells, local experts are not tried
 LONGEST_MAP = 4  # a map with a larger aspect ratio is taken to be stretched by its units
 CHECKED_VALUES = 2**23  # the early check of wide data takes fewer cells, so that it stays quick
+MOST_CHECKED_CELLS = 2**14  # the early check takes at most this many cells
+FEWEST_CHECKED_CELLS = 256  # and at least this many, however wide the data
+COMPARED_FEATURES = 64  # cells at one point of the map are copies if this many of their first features are equal
+MOST_EXPERT_DIMENSIONS = 3  # local experts are not tried on a map with more dimensions
+FLAT_VARIANCE = 1e-11  # a map is flat along an axis that has at most this share of the largest variance
 
 
 class FittedDecoder(NamedTuple):
@@ -36,7 +41,10 @@ class FittedDecoder(NamedTuple):
 
 def check_spans(x: Matrix, dims: int) -> None:
     """Raise now what `fit_decoder` would raise about the data, before a map is made for it."""
-    rng, most = np.random.default_rng(0), min(2**14, max(256, CHECKED_VALUES // x.shape[1]))
+    rng, most = (
+        np.random.default_rng(0),
+        min(MOST_CHECKED_CELLS, max(FEWEST_CHECKED_CELLS, CHECKED_VALUES // x.shape[1])),
+    )
     with one_thread():
         cells = to_tensor(take_rows(x, random_rows(x.shape[0], most, rng)))
         spanning_axes(robust_scale(cells, rng), dims, rng)
@@ -50,7 +58,7 @@ def fit_decoder(z: np.ndarray, x: Matrix, rng: np.random.Generator) -> FittedDec
     points, cells = _sample(z, x, rng)
     if (points == points[0]).all():
         raise ValueError("All cells lie on one point of the map, so it has no geometry.")
-    kept = distinct_rows(torch.cat([points, cells[:, :64]], dim=1))[0]
+    kept = distinct_rows(torch.cat([points, cells[:, :COMPARED_FEATURES]], dim=1))[0]
     if len(kept) < len(points):
         # Copies of a cell say nothing new, and would outweigh the others.
         points, cells = points[kept], cells[kept]
@@ -89,7 +97,7 @@ def _with_experts(
     """Try local experts in place of the decoder's network. The points and cells are scaled already."""
     kept = distinct_rows(points)[0]
     kept = kept[random_rows(len(kept), EXPERT_VALUES // cells.shape[1] + FEWEST_FOR_EXPERTS, rng)]
-    if len(kept) < FEWEST_FOR_EXPERTS or points.shape[1] > 3:
+    if len(kept) < FEWEST_FOR_EXPERTS or points.shape[1] > MOST_EXPERT_DIMENSIONS:
         return FittedDecoder(decoder, {})
     points, cells = points[kept], cells[kept]
     residuals, transform = in_blocks(decoder.network, points) - cells, _aspect_correction(points)
@@ -132,7 +140,7 @@ def _whitening(points: Tensor) -> Tensor:
     """The matrix that gives the points unit covariance, and the same orientation however the map is rotated."""
     centred = (points - points.mean(0)).double()
     variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
-    if not variances[0] > 1e-11 * variances[-1]:
+    if not variances[0] > FLAT_VARIANCE * variances[-1]:
         raise ValueError("The map is flat along one direction, so its geometry is undefined. Check the basis.")
     skew = (centred @ axes).pow(3).sum(0)
     return (axes * variances.rsqrt().where(skew >= 0, -variances.rsqrt())).float()

@@ -26,6 +26,12 @@ MOST_LINES = 32  # across the whole map; any more would run together in print
 LINES_PER_RADIUS = 7  # by default, from the middle of the largest island to its edge
 COVERED = 0.6  # a cell within this many grid spacings of a line needs no further grid
 FURTHEST = 1.5  # a geodesic ends when it is this many radii away from the nearest cell
+RADIUS_QUANTILE = 0.98  # an island's radius is this quantile of its cells' decoded distances from their mean
+FEWEST_STEPS = 2  # lines are followed for at least this many grid spacings from their start
+MOST_STEPS = 40  # and for at most this many
+SIDE_SAMPLE = 1000  # the cells on which the map's side is measured
+SIDE_LOW, SIDE_HIGH = 0.01, 0.99  # the side runs between these quantiles of their coordinates
+CLOSE_CELLS = 3  # a line is drawn only where this many cells lie within the nearest cell's radius
 
 
 def graticule(manifold: Manifold, spacing: float | None, origin: np.ndarray | None) -> tuple[list[np.ndarray], float]:
@@ -33,13 +39,15 @@ def graticule(manifold: Manifold, spacing: float | None, origin: np.ndarray | No
     decoded, uncovered = manifold.decoded, np.ones(len(manifold.codes), dtype=bool)
     if not (patches := _patches(manifold, uncovered)):
         raise ValueError("The cells form no island that a grid could be drawn on.")
-    radius = max(float((decoded[cells] - decoded[cells].mean(0)).norm(dim=1).quantile(0.98)) for cells in patches)
+    radius = max(
+        float((decoded[cells] - decoded[cells].mean(0)).norm(dim=1).quantile(RADIUS_QUANTILE)) for cells in patches
+    )
     step = (
         max(radius / LINES_PER_RADIUS, _map_side(manifold) / MOST_LINES)
         if spacing is None
         else spacing / manifold.scale
     )
-    count = OVERSAMPLING * int(np.clip(np.ceil(2 * radius / step), 2, 40))
+    count = OVERSAMPLING * int(np.clip(np.ceil(2 * radius / step), FEWEST_STEPS, MOST_STEPS))
     lines: list[np.ndarray] = []
     for number in range(ROUNDS):
         pieces = _lines(manifold, patches, None if number else origin, step, count)
@@ -64,9 +72,9 @@ def _patches(manifold: Manifold, among: np.ndarray) -> list[np.ndarray]:
 
 def _map_side(manifold: Manifold) -> float:
     """The length in the data that the map's longer side stands for, at the scale of the median cell."""
-    codes = manifold.codes[spread_rows(len(manifold.codes), 1000)]
+    codes = manifold.codes[spread_rows(len(manifold.codes), SIDE_SAMPLE)]
     stretch = torch.linalg.svdvals(manifold.network.with_jacobian(codes)[1]).prod(1).sqrt().median()
-    return float((codes.quantile(0.99, dim=0) - codes.quantile(0.01, dim=0)).max() * stretch)
+    return float((codes.quantile(SIDE_HIGH, dim=0) - codes.quantile(SIDE_LOW, dim=0)).max() * stretch)
 
 
 def _lines(
@@ -99,7 +107,9 @@ def _among_cells(manifold: Manifold, points: np.ndarray) -> np.ndarray:
     """Whether a few cells are close, and not all on one side. Lines may pass elsewhere, but are not drawn there."""
     distance, cell = manifold.tree.query(points, min(RADIUS_NEIGHBOUR, len(manifold.codes)))
     mean_offset = np.linalg.norm(manifold.tree.data[cell].mean(1) - points, axis=1)
-    return (distance[:, 2] <= manifold.map_radius[cell[:, 0]]) & (mean_offset <= ONE_SIDED * distance.mean(1))
+    return (distance[:, CLOSE_CELLS - 1] <= manifold.map_radius[cell[:, 0]]) & (
+        mean_offset <= ONE_SIDED * distance.mean(1)
+    )
 
 
 def _origins(manifold: Manifold, islands: list[np.ndarray], origin: np.ndarray | None) -> tuple[Tensor, Tensor]:

@@ -13,6 +13,16 @@ from .metric import eigenvalues
 ELLIPSES = 170  # about this many are drawn by default
 NODE_RADIUS = 0.4  # in grid steps; a node needs cells within this distance
 FEWEST_CELLS = 5  # a decoder is unreliable where there are fewer cells
+NODE_CELLS = 3  # a node is kept if it has this many cells close by
+NODE_SHARE = 0.1  # or this share of the median node's cells
+SQUARES_PER_SPACING = 8  # `central_cells` first pools the cells in squares, this many to the distance between ellipses
+DENSITY_RADIUS_DIVISOR = 3  # it counts the cells around a square within that distance over this
+KMEANS_STEPS = 3  # that move the chosen places to the middle of their cells
+MOST_HULL_NODES = 1e6  # a grid with more nodes over the map's bounding box is refused
+EXTENT_QUANTILES = [0.01, 0.99]  # the map's extent is measured between these
+CELLS_PER_NODE = 3  # a small map gets at most one node for this many cells
+SPACING_STEPS = 6  # the times that the spacing is corrected by the number of nodes that it gave
+MOST_REFINEMENT = 3  # the grid is at most this many times finer than one that fills the map's extent
 
 
 class Ellipses(NamedTuple):
@@ -61,24 +71,24 @@ def nodes_on_cells(z: np.ndarray, spacing: float) -> np.ndarray:
     close = np.square(position - node).sum(1) < NODE_RADIUS**2
     nodes, counts = np.unique(node[close, 0] + 1j * node[close, 1], return_counts=True)
     if len(nodes):
-        nodes = nodes[counts >= min(3, 0.1 * np.median(counts))]
+        nodes = nodes[counts >= min(NODE_CELLS, NODE_SHARE * np.median(counts))]
     return np.stack([nodes.real, nodes.imag], axis=1) * spacing
 
 
 def central_cells(z: np.ndarray, spacing: float) -> np.ndarray:
     """The rows of cells that lie about `spacing` apart: one amid each small island, and several along a large one."""
-    squares = np.floor(z.astype(np.float64) * (8 / spacing))
+    squares = np.floor(z.astype(np.float64) * (SQUARES_PER_SPACING / spacing))
     _, square, counts = np.unique(squares[:, 0] + 1j * squares[:, 1], return_inverse=True, return_counts=True)
     places = np.stack([np.bincount(square, axis) / counts for axis in z.T], axis=1)
     tree, free, chosen = KDTree(places), np.ones(len(places), dtype=bool), []
-    around = np.array([counts[near].sum() for near in tree.query_ball_point(places, spacing / 3)])
+    around = np.array([counts[near].sum() for near in tree.query_ball_point(places, spacing / DENSITY_RADIUS_DIVISOR)])
     for place in np.argsort(-around, kind="stable"):
         if free[place] and around[place] >= min(FEWEST_CELLS, np.median(around[square])):
             chosen.append(place)
             free[tree.query_ball_point(places[place], spacing)] = False
     # Those chosen last lie at the edges. A few steps of k-means move each to the middle of its cells.
     centres = places[chosen]
-    for _ in range(3):
+    for _ in range(KMEANS_STEPS):
         distance, owner = KDTree(centres).query(places)
         weights = np.sqrt(counts) * (distance < spacing)
         totals = np.bincount(owner, weights)
@@ -90,7 +100,7 @@ def central_cells(z: np.ndarray, spacing: float) -> np.ndarray:
 def nodes_in_hull(z: np.ndarray, spacing: float) -> np.ndarray:
     """The nodes of the same grid inside the convex hull, as the paper draws them."""
     low, high = np.floor(z.min(0) / spacing), np.ceil(z.max(0) / spacing)
-    if np.prod(high - low + 1) > 1e6:
+    if np.prod(high - low + 1) > MOST_HULL_NODES:
         raise ValueError("The map's hull is almost empty, so it would hold too many ellipses. Use hull=False.")
     nodes = np.stack(np.meshgrid(*map(np.arange, low, high + 1)), axis=-1).reshape(-1, 2) * spacing
     corners = z[ConvexHull(z).vertices]
@@ -99,10 +109,10 @@ def nodes_in_hull(z: np.ndarray, spacing: float) -> np.ndarray:
 
 def grid_spacing(z: np.ndarray) -> float:
     """A spacing that puts about `ELLIPSES` nodes on the cells, however much of the map is empty."""
-    wanted = min(ELLIPSES, len(z) / 3)
-    low, high = np.quantile(z, [0.01, 0.99], axis=0)
+    wanted = min(ELLIPSES, len(z) / CELLS_PER_NODE)
+    low, high = np.quantile(z, EXTENT_QUANTILES, axis=0)
     spacing = widest = float((high - low).max() or np.ptp(z, axis=0).max()) / np.sqrt(wanted)
-    for _ in range(6):
+    for _ in range(SPACING_STEPS):
         spacing *= np.sqrt(max(len(nodes_on_cells(z, spacing)), 1) / wanted)
     # A finer grid would make the ellipses too small to read.
-    return float(np.clip(spacing, widest / 3, widest))
+    return float(np.clip(spacing, widest / MOST_REFINEMENT, widest))

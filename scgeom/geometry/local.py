@@ -13,6 +13,8 @@ from ..ops.arrays.matrix import to_numpy, to_tensor
 
 FIELDS = ("transform", "centres", "widths", "neighbours", "sites", "homes", "coefficients", "smoothness")
 INDEX_FIELDS = ("neighbours", "homes")
+MIN_LOG_WEIGHT = -40  # the floor on an expert's log weight, relative to the largest at that point
+HIDDEN_OUTPUTS = 64  # the first outputs that `hidden` includes
 
 
 class LocalExperts(nn.Module):
@@ -50,7 +52,7 @@ class LocalExperts(nn.Module):
         offsets = (u[:, None] - self.centres[experts]) / self.widths[experts, None]
         logits = (-0.5 * offsets.square().sum(2)).masked_fill(absent, -torch.inf)
         # The floor keeps weights from becoming denormal numbers, which are slow.
-        weights = (logits - logits.detach().amax(1, keepdim=True)).clamp(min=-40).softmax(1) * ~absent
+        weights = (logits - logits.detach().amax(1, keepdim=True)).clamp(min=MIN_LOG_WEIGHT).softmax(1) * ~absent
         return experts, weights, nn.functional.pad(offsets, (1, 0), value=1)
 
     def _combine(self, experts: Tensor, shares: Tensor) -> Tensor:
@@ -81,7 +83,7 @@ class LocalExperts(nn.Module):
         u = z @ self.transform
         experts, weights, linear = self.basis(u, self.assign(u))
         dense = weights.new_zeros(len(u), len(self.centres)).scatter_add_(1, experts, weights)
-        return torch.cat([dense, self._combine(experts, weights[:, :, None] * linear)[:, :64]], dim=1)
+        return torch.cat([dense, self._combine(experts, weights[:, :, None] * linear)[:, :HIDDEN_OUTPUTS]], dim=1)
 
     def to_arrays(self) -> dict[str, Any]:
         return {name: to_numpy(getattr(self, name), "i4" if name in INDEX_FIELDS else "f4").copy() for name in FIELDS}

@@ -25,11 +25,19 @@ SMOOTHNESS = 10.0 ** np.arange(-2, 6)  # the candidate weights of the penalty on
 REFITS = 2  # how often the residuals are fitted again (iterated Tikhonov regularisation)
 HELD_OUT = 0.25  # the share of the cells on which the smoothness is chosen
 TOLERANCE = 0.002  # a smoother fit is preferred if its held-out error is at most this share higher
+ISLAND_NEIGHBOURS = 10  # each cell's neighbours on the map, along whose edges islands are found
+LEAST_ON_ISLANDS = 0.5  # unless more than this share of the cells lie on islands, the map is taken as one island
+EXPERTS_PER_ROOT = 1.5  # n cells get this many times √n experts
+FEWEST_CELLS_PER_EXPERT = 15  # but at most one for this many cells
+SPACING_NEIGHBOURS = 4  # an expert's distance to the next ones is the mean over this many
+EXTENT = 2  # an expert's cells are taken to reach this many of its radii
+SITE_ROUNDS = 8  # the most times that sites are added for cells that were assigned to another island
+RIDGE = 1e-9  # the relative amount that is added to the diagonal of the normal equations
 
 
 def find_islands(u: Tensor, x: Tensor) -> np.ndarray:
     """Each cell's island of the map; -1 for outliers. Neighbours on the map are joined unless a gap lies between."""
-    n, k = len(u), min(10, len(u) - 1)
+    n, k = len(u), min(ISLAND_NEIGHBOURS, len(u) - 1)
     on_map, near = KDTree(u.numpy()).query(u.numpy(), range(2, k + 2))
     ends = torch.from_numpy(near)
     in_data = torch.cat(in_parallel(lambda rows: (x[ends[rows]] - x[rows, None]).norm(dim=2), spans(n, 512))).numpy()
@@ -40,11 +48,11 @@ def find_islands(u: Tensor, x: Tensor) -> np.ndarray:
     graph = sparse.csr_matrix((np.ones(joined.sum()), near[joined], np.r_[0, joined.sum(1).cumsum()]), (n, n))
     island = connected_components(graph, directed=False)[1]
     on_island = np.bincount(island)[island] >= SMALLEST_ISLAND
-    return np.where(on_island, island, -1) if on_island.mean() > 0.5 else np.zeros(n, dtype=int)
+    return np.where(on_island, island, -1) if on_island.mean() > LEAST_ON_ISLANDS else np.zeros(n, dtype=int)
 
 
 def expert_count(n_cells: int) -> int:
-    return int(np.clip(min(1.5 * np.sqrt(n_cells), n_cells / 15), 1, MOST_EXPERTS))
+    return int(np.clip(min(EXPERTS_PER_ROOT * np.sqrt(n_cells), n_cells / FEWEST_CELLS_PER_EXPERT), 1, MOST_EXPERTS))
 
 
 def place_experts(u: Tensor, island: np.ndarray, transform: Tensor, rng: np.random.Generator) -> LocalExperts:
@@ -58,11 +66,11 @@ def place_experts(u: Tensor, island: np.ndarray, transform: Tensor, rng: np.rand
     radii = np.sqrt(member.T @ np.square(points - centres[member.indices]).sum(1) / sizes) + 1e-6
     distances = np.linalg.norm(centres[:, None] - centres, axis=2)
     distances[islands[:, None] != islands] = np.inf
-    nearest = np.sort(distances, axis=1)[:, 1:5]
+    nearest = np.sort(distances, axis=1)[:, 1 : 1 + SPACING_NEIGHBOURS]
     spacing = np.where(np.isfinite(nearest), nearest, 0).sum(1) / np.isfinite(nearest).sum(1).clip(1)
     widths = np.maximum(OVERLAP * spacing, radii)
     # Each expert's neighbours are those that come closest to its cells, measured in their own widths.
-    order = ((distances - 2 * radii[:, None]) / widths - 1e9 * np.eye(len(sizes))).argsort(1)[:, :BLENDED]
+    order = ((distances - EXTENT * radii[:, None]) / widths - 1e9 * np.eye(len(sizes))).argsort(1)[:, :BLENDED]
     neighbours = np.where(np.isfinite(np.take_along_axis(distances, order, 1)), order, -1)
     sites, homes = _sites(points, member.indices, centres, islands)
     floats = {"centres": centres, "widths": widths, "sites": sites, "smoothness": np.ones(1)}
@@ -80,7 +88,7 @@ def _sites(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The centres, and as many cells as it takes for each cell's nearest site to be on its own island."""
     sites, homes = centres, np.arange(len(centres))
-    for _ in range(8):
+    for _ in range(SITE_ROUNDS):
         found = KDTree(sites).query(points)[1]
         wrong = np.flatnonzero(islands[homes[found]] != islands[own])
         if not len(wrong):
@@ -128,7 +136,7 @@ class Equations(NamedTuple):
     def matrix(self, smoothness: float) -> Tensor:
         """A small ridge keeps the system solvable despite experts without cells and rounding in the weights."""
         matrix = self.gram.add(self.disagreement, alpha=smoothness)
-        matrix.diagonal().add_(1e-9 * (1 + smoothness + matrix.diagonal()))
+        matrix.diagonal().add_(RIDGE * (1 + smoothness + matrix.diagonal()))
         return matrix
 
     def solve(self, smoothness: float) -> Tensor:

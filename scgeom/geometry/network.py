@@ -12,6 +12,9 @@ from torch import Tensor, nn
 from ..ops.arrays.matrix import to_numpy, to_tensor
 
 WIDTH = 64  # the units of each hidden layer in the fast preset
+BIAS_RANGE = 0.1  # initial biases are uniform within this distance of 0
+FEW_INPUTS = 4  # with up to this many inputs, the first layer starts with larger weights and biases
+WEIGHT_FACTOR, BIAS_FACTOR = 2, 10  # by these factors
 
 
 def _silu_slope(before: Tensor, after: Tensor) -> Tensor:
@@ -51,16 +54,16 @@ class Network(nn.Module):
         """
         n_in, n_out = linear.shape
         weights = [rng.standard_normal((a, b)) / np.sqrt(a) for a, b in pairwise([n_in] + [WIDTH] * depth)]
-        biases = [rng.uniform(-0.1, 0.1, WIDTH) for _ in weights]
+        biases = [rng.uniform(-BIAS_RANGE, BIAS_RANGE, WIDTH) for _ in weights]
         activations = ["silu"] * depth
         if detail:
             frequencies = np.geomspace(1, detail, WIDTH)
             weights[0] *= frequencies / np.linalg.norm(weights[0], axis=0)
             weights[1] /= frequencies[:, None]
             biases[0], activations[0] = rng.uniform(-np.pi, np.pi, WIDTH), "sin"
-        elif n_in <= 4:
+        elif n_in <= FEW_INPUTS:
             # With few inputs the first layer's nonlinearities must be spread over their range.
-            weights[0], biases[0] = 2 * weights[0], 10 * biases[0]
+            weights[0], biases[0] = WEIGHT_FACTOR * weights[0], BIAS_FACTOR * biases[0]
         return cls([*weights, np.zeros((WIDTH, n_out))], [*biases, np.zeros(n_out)], linear, activations)
 
     @classmethod

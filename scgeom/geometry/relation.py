@@ -13,10 +13,13 @@ from .decoder import Decoder
 
 CHECKED_CELLS = 2000  # the size of the random sample that is tested
 FEWEST_CELLS = 30  # smaller data is not tested
-NEIGHBOURS = 5
+NEIGHBOURS = 5  # of each cell, on the map and in the data
 LEAST_SHARE = 0.03  # neighbours on the map must share at least this much of the variance in the data
 STANDARD_ERRORS = 4  # that share must also be this many standard errors above zero
 TOO_LITTLE = "The map has too little relation to the data for its geometry to mean anything"
+NOISE_MARGIN = 1.1  # data is no noise if its largest variance exceeds the Marchenko-Pastur limit by this factor
+SHUFFLE_CELLS = 500  # the cells whose distances to their neighbours are compared before and after shuffling
+NOISE_CLOSENESS = 0.97  # in noise, those distances are above this share of what they are after shuffling
 
 
 @one_thread()
@@ -45,10 +48,10 @@ def _is_noise(cells: Tensor, rng: np.random.Generator) -> bool:
     """No direction varies more than chance allows (Marchenko & Pastur 1967), and shuffling each feature over the
     cells leaves neighbours as close as they were."""
     n, d = cells.shape
-    if principal_axes(cells, 1, rng)[0][0] > 1.1 * (1 + (d / n) ** 0.5) ** 2 * cells.square().mean():
+    if principal_axes(cells, 1, rng)[0][0] > NOISE_MARGIN * (1 + (d / n) ** 0.5) ** 2 * cells.square().mean():
         return False
     shuffled = to_tensor(rng.permuted(cells.numpy(), axis=0))
     real, by_chance = (
-        nearest(part[:500], part, NEIGHBOURS + 1, zeros=1)[0][:, 1:].mean() for part in (cells, shuffled)
+        nearest(part[:SHUFFLE_CELLS], part, NEIGHBOURS + 1, zeros=1)[0][:, 1:].mean() for part in (cells, shuffled)
     )
-    return bool(real > 0.97 * by_chance)
+    return bool(real > NOISE_CLOSENESS * by_chance)

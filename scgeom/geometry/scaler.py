@@ -20,6 +20,13 @@ FEWEST_MISSED = 10  # fewer cells outside all known islands count as outliers
 GAP_STEP = 1.2  # a split is tried only if its narrowest gap is this much wider than the next one
 GAP = 2.5  # islands lie further apart than this many island radii, and are moved to just that distance
 CLIP = 5.0  # a cell further than this many radii from its island is clipped to that distance
+MISSED_ROWS = SAMPLE_ROWS // 4  # at most this many cells of missed islands are added to the sample
+RADIUS_QUANTILE = 0.98  # an island's radius is this quantile of its cells' distances from their mean
+CELLS_PER_ISLAND = 3  # a split has at most one island for this many cells
+# Islands count as single points, and give no split, below these shares of the data's offset from 0 and of the gap.
+NEGLIGIBLE_OF_OFFSET, NEGLIGIBLE_OF_GAP = 1e-6, 1e-9
+CROWDED = 0.99  # an island is crowded if another is placed within this share of the intended distance
+STEPS_PER_GAP = 4  # a crowded island moves outwards in steps, this many to that distance
 
 
 @dataclass(frozen=True)
@@ -56,9 +63,7 @@ class RobustScaler:
         missed = cells[distances > GAP * scaler.limit * scaler.scale / CLIP]
         if len(missed) < FEWEST_MISSED:
             return scaler
-        return cls._from_sample(
-            np.r_[sample, to_numpy(missed[random_rows(len(missed), SAMPLE_ROWS // 4, rng)])], x.device
-        )
+        return cls._from_sample(np.r_[sample, to_numpy(missed[random_rows(len(missed), MISSED_ROWS, rng)])], x.device)
 
     @classmethod
     def _from_sample(cls, sample: np.ndarray, device: torch.device) -> Self:
@@ -127,7 +132,7 @@ def _radius(points: np.ndarray, island: np.ndarray) -> float:
     """The radius of the widest island, without its outermost 2%."""
     parts = (points[island == label] for label in range(island.max() + 1))
     distances = [np.linalg.norm(part - part.mean(0), axis=1) for part in parts]
-    return float(max(np.quantile(d, 0.98, method="lower") for d in distances))
+    return float(max(np.quantile(d, RADIUS_QUANTILE, method="lower") for d in distances))
 
 
 def _find_islands(points: np.ndarray) -> tuple[np.ndarray, float]:
@@ -136,11 +141,14 @@ def _find_islands(points: np.ndarray) -> tuple[np.ndarray, float]:
     tree = linkage(squareform(torch.cdist(centred, centred).numpy(), checks=False), "single")
     gaps = tree[::-1, 2]
     # Among a handful of cells any close pair would pass for an island.
-    for count in range(len(points) // 3, 1, -1):
+    for count in range(len(points) // CELLS_PER_ISLAND, 1, -1):
         if gaps[count - 2] > GAP_STEP * gaps[count - 1]:
             island = fcluster(tree, count, "maxclust") - 1
             radius = _radius(points, island)
-            if gaps[count - 2] > GAP * radius > 1e-6 * np.abs(np.median(points, axis=0)).max() + 1e-9 * gaps[count - 2]:
+            negligible = (
+                NEGLIGIBLE_OF_OFFSET * np.abs(np.median(points, axis=0)).max() + NEGLIGIBLE_OF_GAP * gaps[count - 2]
+            )
+            if gaps[count - 2] > GAP * radius > negligible:
                 return island, radius
     island = np.zeros(len(points), dtype=np.int64)
     return island, _radius(points, island)
@@ -154,6 +162,6 @@ def _close_gaps(centres: np.ndarray, distance: float) -> np.ndarray:
         anchor = np.linalg.norm(offsets, axis=1).argmin()
         step = offsets[anchor] * distance / np.linalg.norm(offsets[anchor])
         places[index] = places[anchor] + step
-        while np.linalg.norm(places[:index] - places[index], axis=1).min() < 0.99 * distance:
-            places[index] += step / 4
+        while np.linalg.norm(places[:index] - places[index], axis=1).min() < CROWDED * distance:
+            places[index] += step / STEPS_PER_GAP
     return places

@@ -12,6 +12,7 @@ N_UNITS = 256  # of the hidden layer
 SHARPNESS = 4.5  # a unit bends within about the inverse of this, in standard deviations of the map
 PENALTIES = np.logspace(-9, 0, 46)  # as shares of the largest variance among the units
 DEGREE_COST = 1.4  # plain cross-validation sometimes overfits; this factor prevents it (Kim & Gu 2004)
+LEAST_ERROR = 1e-7  # the floor on a fit's squared error, as a share of the targets' sum of squares
 
 
 def fit_smooth(points: Tensor, cells: Tensor, rng: np.random.Generator) -> tuple[Network, dict[str, np.ndarray]]:
@@ -55,7 +56,9 @@ def _ridge(gram: Tensor, cross: Tensor, targets: Tensor, freedom: int) -> tuple[
     residual_freedom = (1 - DEGREE_COST * kept.sum(1, keepdim=True) / max(freedom, 1)).clamp(min=1e-6)
 
     def errors(squared_cross: Tensor, squares: Tensor) -> Tensor:
-        return (squares - ((2 - kept) * inverse) @ squared_cross).maximum(1e-7 * squares) / residual_freedom.square()
+        return (squares - ((2 - kept) * inverse) @ squared_cross).maximum(
+            LEAST_ERROR * squares
+        ) / residual_freedom.square()
 
     shared = errors(cross.square().sum(1, keepdim=True), targets.square().sum(1).double().sum())[:, 0]
     axes = torch.linalg.svd(cross * inverse[shared.argmin(), :, None].sqrt(), full_matrices=False)[2].T

@@ -6,12 +6,15 @@ from torch import Tensor
 from ..ops.arrays.linalg import principal_axes
 from ..ops.arrays.matrix import random_rows
 
+SAMPLE_ROWS = 2**14  # the most cells that the axes are fitted to
+FLAT_VARIANCE = 1e-6  # an axis with at most this share of the largest variance adds no dimension
+
 
 def spanning_axes(x: Tensor, dims: int, rng: np.random.Generator, name: str = "The data") -> tuple[Tensor, float]:
     """The top `dims` principal axes of `x` and its deviation along them; an error if it is flatter than that."""
-    sample = x[random_rows(len(x), 2**14, rng)]
+    sample = x[random_rows(len(x), SAMPLE_ROWS, rng)]
     variances, axes = principal_axes(sample - sample.mean(0), dims, rng)
-    rank = int((variances > 1e-6 * variances[0]).sum())
+    rank = int((variances > FLAT_VARIANCE * variances[0]).sum())
     if not variances[0] > 0:
         raise ValueError(f"{name} is identical in all cells, so there is nothing to map. Check the input.")
     if rank < dims:

@@ -12,6 +12,9 @@ from .indicatrix import grid_spacing
 
 # In grid steps: the largest long semi-axis of nine indicatrices in ten, and the largest radius of the median one.
 LONG_AXIS, MEDIAN_RADIUS = 0.48, 0.3
+LOGDET_QUANTILES = [0.05, 0.95]  # that give `logdet_low` and `logdet_high`
+SPACING_SAMPLE = 20_000  # the most cells from which the grid's spacing is chosen
+LONG_AXIS_QUANTILE = 0.9  # the share of the indicatrices that stay within LONG_AXIS
 
 
 class Summary(NamedTuple):
@@ -30,13 +33,13 @@ class Summary(NamedTuple):
     def of(cls, z: np.ndarray, x: Matrix, cells: CellGeometry) -> "Summary":
         kept = distinct_rows(z)[0]  # duplicate points count once
         z, logdet = z[kept], cells.logdet[kept].astype(np.float64)
-        low, high = np.quantile(logdet, [0.05, 0.95]).tolist()
+        low, high = np.quantile(logdet, LOGDET_QUANTILES).tolist()
         spacing = scale = 0.0
         if z.shape[1] == 2:
-            spacing = grid_spacing(z[spread_rows(len(z), 20_000)])
+            spacing = grid_spacing(z[spread_rows(len(z), SPACING_SAMPLE)])
             long_axis = np.exp(-logdet / 4) * np.sqrt(cells.anisotropy[kept])
             scale = spacing * min(
-                LONG_AXIS / np.quantile(long_axis, 0.9), MEDIAN_RADIUS / np.exp(-np.median(logdet) / 4)
+                LONG_AXIS / np.quantile(long_axis, LONG_AXIS_QUANTILE), MEDIAN_RADIUS / np.exp(-np.median(logdet) / 4)
             )
         within = explained_within(x, cells.residual)
         return cls(cells.variance_explained, float(logdet.mean()), low, high, spacing, float(scale), within)

@@ -14,6 +14,9 @@ from .metric import Function, jacobian
 
 MOST_ITERATIONS = 60  # of a geodesic's optimisation
 STEP_LENGTHS = (1, 0.3, 0.1, 0.02)  # the line search takes the first of these that lowers the energy
+DIFFERENCE_POWER = 0.4  # the step of a finite difference is the machine epsilon to this power
+OVERSAMPLING = 4  # the guess is first divided into about this many times the points of the result
+TOLERANCE = 1e-6  # a geodesic is finished when a step lowers its energy by no more than this share
 
 
 def _with_jacobian(decoder: Function, z: Tensor) -> tuple[Tensor, Tensor]:
@@ -59,7 +62,7 @@ def gaussian_curvature(decoder: Function, z: Tensor) -> Tensor:
     """
     if z.shape[1] != 2:
         raise ValueError(f"Gaussian curvature needs a 2-D map, not {z.shape[1]}-D points.")
-    step, jac = torch.finfo(z.dtype).eps ** 0.4, jacobian(decoder, z)
+    step, jac = torch.finfo(z.dtype).eps ** DIFFERENCE_POWER, jacobian(decoder, z)
     along, across = ((jacobian(decoder, z + step * axis) - jac) / step for axis in torch.eye(2).to(z))
     second = torch.cat([along, across[..., 1:]], dim=2)
     uu, uv, vv = (second - jac @ _in_tangents(jac, second)).unbind(2)
@@ -188,7 +191,7 @@ def geodesic(decoder: Function, guess: Tensor, n_points: int = 100, confine: Fun
     >>> path = scgeom.geometry.geodesic(paraboloid, ends, n_points=30)
     >>> length = scgeom.geometry.arc_lengths(paraboloid, path)[-1]
     """
-    path = _resample(decoder, _resample(lambda z: z, guess, 4 * n_points + len(guess)), n_points)
+    path = _resample(decoder, _resample(lambda z: z, guess, OVERSAMPLING * n_points + len(guess)), n_points)
     if len(path) < 3:
         return path
 
@@ -209,7 +212,7 @@ def geodesic(decoder: Function, guess: Tensor, n_points: int = 100, confine: Fun
             trial = torch.cat([path[:1], moved if confine is None else confine(moved), path[-1:]])
             if (lower := energy(trial)) < least:
                 break
-        if not lower < least * (1 - 1e-6):
+        if not lower < least * (1 - TOLERANCE):
             break
         path, least = trial, lower
     return path

@@ -17,6 +17,9 @@ from .kernels import Kernel
 from .repulsion import AllPairs, Contrastive, Repulsion
 from .schedules import Exaggeration
 
+AFFINITY_TOLERANCE = 0.3  # the error that t-SNEkhorn accepts in the sum and the entropy of a row of its input affinity
+DEFAULT_NEGATIVES = 300  # of InfoTSNE
+
 
 class EntropicEmbedding(ComposedEmbedding):
     """The base class of SNE, t-SNE and their variants. Used directly, it is t-SNE.
@@ -228,7 +231,7 @@ class TSNEkhorn(EntropicEmbedding):
 
     def _affinity(self) -> Affinity:
         metric = "sqeuclidean" if self.metric in ("euclidean", "l2") else self.metric
-        return SymmetricEntropicAffinity(self.perplexity, tol=0.3, metric=metric)
+        return SymmetricEntropicAffinity(self.perplexity, tol=AFFINITY_TOLERANCE, metric=metric)
 
 
 class InfoTSNE(EntropicEmbedding):
@@ -305,5 +308,5 @@ class InfoTSNE(EntropicEmbedding):
         del self.method  # no sum over all pairs is taken
 
     def _repulsion(self, n: int, device: torch.device) -> Repulsion:
-        self.n_negatives_ = count_or_default("n_negatives", self.n_negatives, 300, 1, n)
+        self.n_negatives_ = count_or_default("n_negatives", self.n_negatives, DEFAULT_NEGATIVES, 1, n)
         return Contrastive(self.n_negatives_, coeff_repulsion=self.coeff_repulsion)

@@ -18,6 +18,12 @@ from ..ops.sums.pairs import Points
 from .forces import Force
 from .kernels import Kernel
 
+EARLY_STEPS = 50  # in this many first steps of a phase, the grid is fitted to the map at every step
+REFIT_EVERY = 10  # steps between fits of the grid after that
+LEAST_ROW_SUM = 1e-5  # the floor on a row's sum in `LogOfRows`, as a share of the largest
+LEAST_FIRST_SUM = 1e-3  # the floor on a row's sum when `Balanced` makes its first guess of u
+LEAST_SUM_OVER_SCALE = 0.02  # later, the floor on Σ_j u_j k as a share of u_i, which caps u_i
+
 Field = Callable[[Tensor, Tensor | None], tuple[Tensor, Tensor]]
 
 
@@ -56,7 +62,7 @@ class FieldPush(Force):
         if not isinstance(self.field, KernelGrid):
             return None
         # Refitting the grid waits for the device, so it is done at every step only while a new phase resizes the map.
-        if step < 50 or step % 10 == 0:
+        if step < EARLY_STEPS or step % REFIT_EVERY == 0:
             self.field.lay_out(self.z)
         return self.field.shape
 
@@ -89,7 +95,7 @@ class LogOfRows(FieldPush):
     def force(self, z: Tensor) -> Tensor:
         sums, slope = self.field(z, None)
         # The floor is for a cell so far out that its sum is lost in rounding.
-        inverse = sums.clamp(min=1e-5 * sums.amax()).reciprocal_()
+        inverse = sums.clamp(min=LEAST_ROW_SUM * sums.amax()).reciprocal_()
         return slope.mul_(inverse).add_(self.field(z, inverse)[1]).div_(-4 * z.shape[1])
 
 
@@ -103,8 +109,8 @@ class Balanced(FieldPush):
 
     def force(self, z: Tensor) -> Tensor:
         if self.scale is None:
-            self.scale = self.field(z, None)[0].clamp(min=1e-3).rsqrt()
+            self.scale = self.field(z, None)[0].clamp(min=LEAST_FIRST_SUM).rsqrt()
         sums, slope = self.field(z, self.scale)
-        sums = torch.maximum(sums, 0.02 * self.scale)
+        sums = torch.maximum(sums, LEAST_SUM_OVER_SCALE * self.scale)
         self.scale.div_(sums).sqrt_()
         return slope.mul_(self.scale).div_(-2 * z.shape[1])

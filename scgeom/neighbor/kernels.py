@@ -12,6 +12,13 @@ from ..ops.forces.table import tabulated
 from ..ops.runtime.device import CPU
 
 SOFTENING = 1e-3  # added to d² where a force would be infinite
+# The squared distances at which a kernel is examined: first and last power of ten, and count.
+CHECKED_AT = (-12, 12, 2401)
+MOST_RISE = 1e-9  # a kernel may rise by this much between two of them
+PEAK_LEVEL = 0.5  # the kernel's peak ends where it falls to this value
+TAIL_LEVEL = 0.04  # and its tail ends where it falls to this one
+PEAK_STEP = 0.4  # a grid's step is at most this share of the distance at which the peak ends
+TAIL_STEPS = 12  # and at least this many steps lead to the end of the tail
 
 KernelLike = Affinity | Callable[[Tensor], Tensor]
 
@@ -32,10 +39,12 @@ class Kernel:
         elif not callable(given):
             raise TypeError(f"kernel must be an affinity or a function of the squared distance, not {given!r}.")
         self.given, self.device, self.log_peak = given, device, 0.0
-        self.squared = torch.logspace(-12, 12, 2401, dtype=torch.float64, device=CPU)
+        self.squared = torch.logspace(*CHECKED_AT, dtype=torch.float64, device=CPU)
         self.log_peak = float(self.log(self.squared.new_zeros(1)))
         self.values = self.log(self.squared).exp()
-        if not ((self.values.diff() <= 1e-9).all() and self.values[0] > 0.5 and self.values[-1] < 0.04):
+        if not (
+            (self.values.diff() <= MOST_RISE).all() and self.values[0] > PEAK_LEVEL and self.values[-1] < TAIL_LEVEL
+        ):
             raise ValueError("A kernel must be finite and positive at distance 0, and fall towards 0 from there.")
 
     def log(self, squared: Any) -> Any:
@@ -52,8 +61,8 @@ class Kernel:
     @property
     def spacing(self) -> float:
         """The spacing of a grid that resolves both the kernel's peak and its tail."""
-        half, end = (float(self.squared[self.values >= level - 1e-6][-1].sqrt()) for level in (0.5, 0.04))
-        return min(0.4 * half, end / 12)
+        half, end = (float(self.squared[self.values >= level - 1e-6][-1].sqrt()) for level in (PEAK_LEVEL, TAIL_LEVEL))
+        return min(PEAK_STEP * half, end / TAIL_STEPS)
 
     @cached_property
     def similarity(self) -> Tensor:

@@ -21,6 +21,7 @@ from ..ops.validation.checks import RandomState, check_choice, check_count, chec
 from .start import given_start, named_start
 
 KEPT_DENSE = 6000  # up to this many points, the input affinity is computed once and kept
+HALVINGS = 5  # of the learning rate, over the second half of the steps
 
 
 def _l2(wanted: Any, output: LazyMatrix, pairs: Pairs) -> Any:
@@ -143,7 +144,9 @@ class AffinityMatcher(DRModule):
 
         history = []
         for step in progress_bar(range(self.n_iter_), "Matching affinities", show=self.progress):
-            optimizer.param_groups[0]["lr"] = self.learning_rate * 2 ** min(0, 5 - 10 * step / self.n_iter_)
+            optimizer.param_groups[0]["lr"] = self.learning_rate * 2 ** min(
+                0, HALVINGS - 2 * HALVINGS * step / self.n_iter_
+            )
             history.append(optimizer.step(closure))
         self.history_ = {"total": to_numpy(torch.stack(history))}
         return to_numpy(z)

@@ -24,6 +24,19 @@ from .start import standardised
 
 BASE_LEARNING_RATE = 16.0  # the step size for learning_rate=1
 NEAR_SAMPLES, MID_NEAR_SAMPLES, FAR_SAMPLES = 4, 2, 12  # the pairs of each kind that act on a cell in one step
+DEFAULT_NEIGHBORS = 10  # the near pairs of each cell
+CELLS_PER_STEP = 15  # by default, the layout takes one step for this many cells
+STEP_RANGE = (270, 900)  # but no fewer and no more steps than these
+SCALE_FIRST, SCALE_LAST = 4, 6  # a cell's local scale is its mean distance to the neighbours of these ranks
+START_SCALE = 2  # the standard deviation of the initial map
+PHASE_ENDS = (2 / 9, 4 / 9)  # the shares of the steps after which the first and the second phase end
+NEAR_WEIGHTS = (2, 3)  # of the near pairs in the first two phases; in the third it is 1
+# The weight of the mid-near pairs falls from one to the other in the first phase, stays in the second, and is then 0.
+MID_NEAR_FIRST, MID_NEAR_SECOND = 1000, 3
+MOMENTUM = Momentum(0.8, 1.5)  # with the longest step that a cell may take
+MID_NEAR_PAIRS = 5  # that are drawn for each cell
+MID_NEAR_CANDIDATES = 6  # a mid-near partner is the second closest of this many random cells
+
 # These are as in Wang et al. (2021).
 EXTRA_CANDIDATES = 50  # nearest neighbours beyond `n_neighbors`, among which the near pairs are chosen
 NEAR_CONSTANT, MID_NEAR_CONSTANT, FAR_CONSTANT = 10, 1e4, 1  # c in the loss of each kind of pair
@@ -85,8 +98,8 @@ class PaCMAP(GraphEmbedding):
         self.learning_rate, self.coeff_repulsion = learning_rate, coeff_repulsion
 
     def _resolve_params(self, n: int, device: torch.device) -> None:
-        self.n_neighbors_ = count_or_default("n_neighbors", self.n_neighbors, 10, 1, n - 1)
-        usual = int(np.clip(n / 15, 270, 900))
+        self.n_neighbors_ = count_or_default("n_neighbors", self.n_neighbors, DEFAULT_NEIGHBORS, 1, n - 1)
+        usual = int(np.clip(n / CELLS_PER_STEP, *STEP_RANGE))
         self.n_iter_ = usual if self.max_iter is None else check_count("max_iter", self.max_iter)
         for name in ("mid_near_ratio", "far_ratio", "learning_rate", "coeff_repulsion"):
             check_number(name, getattr(self, name), positive=name != "mid_near_ratio")
@@ -94,17 +107,18 @@ class PaCMAP(GraphEmbedding):
     def _graph(self, x: Tensor, rng: np.random.Generator) -> sparse.csr_matrix:
         """The near pairs, by squared distance over each candidate's mean distance to its 4th to 6th neighbours."""
         distances, indices = self._neighbors(x, self.n_neighbors_ + EXTRA_CANDIDATES, rng)
-        local_scale = distances[:, min(3, distances.shape[1] - 1) : 6].mean(1).clamp(min=1e-30)
+        local_scale = distances[:, min(SCALE_FIRST - 1, distances.shape[1] - 1) : SCALE_LAST].mean(1).clamp(min=1e-30)
         scaled = distances * (distances / local_scale.take(indices))
         best = scaled.topk(min(self.n_neighbors_, len(x) - 1), largest=False, sorted=False)[1]
         return _both_ways(indices.gather(1, best))
 
     def _layout(self, graph: sparse.csr_matrix, x: Tensor, start: np.ndarray, rng: np.random.Generator) -> Tensor:
-        graph, z = without_empty_rows(graph), self._initial_map(graph, standardised(start), 2, rng)
+        graph, z = without_empty_rows(graph), self._initial_map(graph, standardised(start), START_SCALE, rng)
         degree = row_sums(graph)
         done = np.arange(self.n_iter_) / self.n_iter_
-        phases = [done < 2 / 9, done < 4 / 9]
-        near, mid_near = np.select(phases, [2, 3], 1), np.select(phases, [1000 - 997 * 4.5 * done, 3], 0)
+        phases = [done < end for end in PHASE_ENDS]
+        falling = MID_NEAR_FIRST - (MID_NEAR_FIRST - MID_NEAR_SECOND) / PHASE_ENDS[0] * done
+        near, mid_near = np.select(phases, NEAR_WEIGHTS, 1), np.select(phases, [falling, MID_NEAR_SECOND], 0)
         mid = _both_ways(_mid_near(for_metric(x, self.metric), rng))
         forces: WeightedForces = [
             (
@@ -123,8 +137,9 @@ class PaCMAP(GraphEmbedding):
                 self.mid_near_ratio * mid_near,
             ),
         ]
+        # The step size falls to 0 over the third phase, which is the last 5/9 of the steps.
         rates = self.learning_rate * BASE_LEARNING_RATE * np.minimum(1, (1 - done) * 9 / 5) ** 2
-        return descend(z, forces, Momentum(0.8, 1.5), rates, label="PaCMAP", progress=self.progress)
+        return descend(z, forces, MOMENTUM, rates, label="PaCMAP", progress=self.progress)
 
 
 def _saturating(c: float, z: Tensor) -> Tensor:
@@ -137,13 +152,21 @@ def _both_ways(partners: Tensor) -> sparse.csr_matrix:
     return (graph + graph.T).tocsr()
 
 
-def _mid_near(x: Tensor, rng: np.random.Generator, count: int = 5) -> Tensor:
+def _mid_near(x: Tensor, rng: np.random.Generator, count: int = MID_NEAR_PAIRS) -> Tensor:
     """For each cell, `count` times the second closest of six random cells."""
-    drawn = torch.from_numpy(rng.integers(len(x), size=(len(x), count, 6))).to(x.device)
+    drawn = torch.from_numpy(rng.integers(len(x), size=(len(x), count, MID_NEAR_CANDIDATES))).to(x.device)
 
     def of_block(rows: slice) -> Tensor:
-        offsets = x.index_select(0, drawn[rows].flatten()).view(-1, count * 6, x.shape[1]).sub_(x[rows, None])
-        second = torch.linalg.vector_norm(offsets, dim=2).view(-1, count, 6).topk(2, largest=False)[1][..., 1:]
+        offsets = (
+            x.index_select(0, drawn[rows].flatten())
+            .view(-1, count * MID_NEAR_CANDIDATES, x.shape[1])
+            .sub_(x[rows, None])
+        )
+        second = (
+            torch.linalg.vector_norm(offsets, dim=2)
+            .view(-1, count, MID_NEAR_CANDIDATES)
+            .topk(2, largest=False)[1][..., 1:]
+        )
         return drawn[rows].gather(2, second)[..., 0]
 
     return torch.cat(in_parallel(of_block, spans(len(x), block_values(x.device) // (8 * x.shape[1])), x.device))

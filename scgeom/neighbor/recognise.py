@@ -13,6 +13,12 @@ from ..ops.search.knn import METRICS, for_metric, in_metric, knn_among
 CHECKED_VALUES = 2**25  # one edge of every cell is measured, as long as their rows hold no more values than this
 SEARCHED_CELLS = 200  # whose true neighbours are found, to compare with the graph's
 SCIPY_METRICS = ("braycurtis", "canberra", "chebyshev")  # scanpy offers these too, and they need no parameters
+FIRST_CELLS = 100  # these are checked before all others, and no fewer are checked however wide the data
+RELATIVE_ERROR = 1e-3  # that is allowed in a distance, as a share of itself plus the median one
+ANGLE_ERROR = 1e-6  # that is allowed in addition for cosine and correlation distances
+RANK_FACTOR = 2  # an edge of a cell with k edges is short if it reaches no further than its neighbour of this times k
+REACH_MARGIN = 1.001  # the factor by which it may exceed that distance
+SHORT_SHARE = 0.9  # a graph joins the nearest cells if more than this share of its edges are short
 
 
 def longest_edges(distances: sparse.csr_matrix) -> np.ndarray:
@@ -23,16 +29,17 @@ def longest_edges(distances: sparse.csr_matrix) -> np.ndarray:
 def distances_fit(distances: sparse.csr_matrix, metric: str, x: Matrix) -> bool:
     """Whether the stored distances are those between the rows of `x`, but for rounding."""
     cells = np.flatnonzero(np.diff(distances.indptr))
-    cells = cells[spread_rows(len(cells), max(100, CHECKED_VALUES // x.shape[1]))]
+    cells = cells[spread_rows(len(cells), max(FIRST_CELLS, CHECKED_VALUES // x.shape[1]))]
     entries = distances.indptr[cells + 1] - 1
     stored, typical = distances.data[entries], np.median(distances.data[entries]) if len(cells) else 0
-    # A hundred cells go first, since most wrong inputs show there.
-    for part in (spread_rows(len(cells), 100), *spans(len(cells), CHECKED_VALUES // x.shape[1] // 4)):
+    # A few cells go first, since most wrong inputs show there.
+    for part in (spread_rows(len(cells), FIRST_CELLS), *spans(len(cells), CHECKED_VALUES // x.shape[1] // 4)):
         rows, position = np.unique(np.r_[cells[part], distances.indices[entries[part]]], return_inverse=True)
         cells_at_ends = to_tensor(take_rows(x, rows))[position]
         gaps = np.abs(_paired_distances(cells_at_ends, metric) - stored[part])
         # Angles in single precision have an error that does not shrink with the angle.
-        if not (gaps <= 1e-3 * (stored[part] + typical) + 1e-6 * (metric in ("cosine", "correlation"))).all():
+        allowed = RELATIVE_ERROR * (stored[part] + typical) + ANGLE_ERROR * (metric in ("cosine", "correlation"))
+        if not (gaps <= allowed).all():
             return False
     return True
 
@@ -68,7 +75,9 @@ def joins_the_nearest(distances: sparse.csr_matrix, metric: str, x: Matrix) -> b
         return True
     points, rows = to_tensor(x), distances[cells]
     lengths = np.diff(rows.indptr)
-    nearest = knn_among(points[cells], points, min(2 * lengths.max() + 1, len(points)), metric=metric).distances
+    nearest = knn_among(
+        points[cells], points, min(RANK_FACTOR * lengths.max() + 1, len(points)), metric=metric
+    ).distances
     # An approximate search misses some, so an edge may be as long as that to twice as many neighbours.
-    reach = nearest.numpy()[np.arange(len(cells)), np.minimum(2 * lengths, nearest.shape[1] - 1)]
-    return bool(np.mean(rows.data <= 1.001 * np.repeat(reach, lengths)) > 0.9)
+    reach = nearest.numpy()[np.arange(len(cells)), np.minimum(RANK_FACTOR * lengths, nearest.shape[1] - 1)]
+    return bool(np.mean(rows.data <= REACH_MARGIN * np.repeat(reach, lengths)) > SHORT_SHARE)

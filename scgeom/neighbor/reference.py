@@ -17,6 +17,10 @@ from ..ops.search.knn import for_metric, knn_among
 NEIGHBOURS = 20  # the reference cells that decide a new cell's position and label
 # A new cell counts as a copy of its nearest reference cell below this share of the distance to its last neighbour.
 SAME_CELL = 1e-3
+EXTRA_NEIGHBOURS = 4  # that the search finds, before all distances are measured again
+WEIGHT_DECAY = 2.5  # the last neighbour weighs exp(-this) times as much as the nearest
+WIDTH_DIVISOR = 4  # the mode is sought with a kernel whose squared width is the median squared distance over this
+MODE_STEPS = 10  # of mean shift towards the mode
 
 
 def mean_of(x: Tensor, groups: Tensor) -> Tensor:
@@ -40,7 +44,7 @@ class Placed:
         cls, cells: Tensor, reference: Tensor, device: torch.device, metric: str = "euclidean", skip: int = 0
     ) -> "Placed":
         """Both stay on the host; the search runs on `device`."""
-        count = min(NEIGHBOURS + skip + 4, len(reference))
+        count = min(NEIGHBOURS + skip + EXTRA_NEIGHBOURS, len(reference))
         indices = knn_among(cells, reference, count, metric=metric, zeros=skip, device=device).indices
         cells, reference = for_metric(cells, metric), for_metric(reference, metric)
         # A few more are found and all measured again, since the search's rounding depends on the batch.
@@ -55,7 +59,7 @@ class Placed:
     def weights(self) -> Tensor:
         """The neighbours' weights. The last is small, so that it matters little which cell that is."""
         gaps = self.distances - self.distances[:, :1]
-        return (-2.5 * gaps / gaps[:, -1:].clamp(min=1e-30)).softmax(1)
+        return (-WEIGHT_DECAY * gaps / gaps[:, -1:].clamp(min=1e-30)).softmax(1)
 
     def position(self, z: np.ndarray) -> np.ndarray:
         """The mode of the neighbours' positions on the map `z`. Their mean might lie between two clusters."""
@@ -65,8 +69,8 @@ class Placed:
             apart = torch.cdist(places, places, compute_mode="donot_use_mm_for_euclid_dist")
             best = (apart * weights[:, None]).sum(2).argmin(1)
             here = places[torch.arange(len(places), device="cpu"), best]
-            width = (places - here[:, None]).square().sum(2).median(1, keepdim=True).values / 4 + 1e-30
-            for _ in range(10):
+            width = (places - here[:, None]).square().sum(2).median(1, keepdim=True).values / WIDTH_DIVISOR + 1e-30
+            for _ in range(MODE_STEPS):
                 pull = weights / (width + (places - here[:, None]).square().sum(2))
                 here = (places * pull[..., None]).sum(1) / pull.sum(1, keepdim=True)
             return here.where(self.distances[rows, :1] > SAME_CELL * self.distances[rows, -1:], places[:, 0])

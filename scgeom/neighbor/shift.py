@@ -27,15 +27,22 @@ NOTABLE_SHIFT = 0.5  # a random split of one study gives under 0.1, and two stud
 FEWEST_PAIRS = 0.02  # if a smaller share of the pairs of anchors is that far apart, the new cells are one population
 LEAST_NOISE = 1e-3  # for a reference that is mostly copies
 LEAST_EXPONENT = -30  # smaller weights would be subnormal numbers, which are slow
+HEIGHT_DIVISOR = 2  # the extra coordinate of `directions` is the reference's median radius over this
+TAIL_POWER = 4  # the smoothing kernel is (1 + d² / (this * squared width))^-this, and is computed by squaring twice
+MAX_BASE = 1e4  # the cap on the base of that power
+FEWEST_MEMBERS = 5  # an anchor is the mean of at least this many cells
+CELLS_PER_MEMBER = 30  # and otherwise of at most one cell in this many
+AGREEMENT = 2  # two shifts agree if their squared difference is below their anchors' squared distance over this
 
 
 def directions(cells: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
     """Both as unit vectors, in which a study's depth and a type's noise matter less than in the cells themselves.
 
-    They are centred on the reference and get a constant extra coordinate, so that cells on one ray stay distinct.
+    They are centred on the reference and get a constant extra coordinate, so that two cells in the same direction from
+    the centre stay distinct.
     """
     centre = reference.mean(0)
-    height = (reference - centre).norm(dim=1).median().clamp(min=1e-30) / 2
+    height = (reference - centre).norm(dim=1).median().clamp(min=1e-30) / HEIGHT_DIVISOR
     new, old = (normalize(pad((x - centre) / height, (0, 1), value=1)) for x in (cells, reference))
     return new, old
 
@@ -73,7 +80,7 @@ class Shift:
             gap, match = gaps.min(1)
             mutual = (gaps.amin(0)[match] - gap).clamp(min=LEAST_EXPONENT).exp()
             # The kernel has a heavy tail, so that an anchor with no counterpart takes the shift of those around it.
-            smoother = (1 + apart / (4 * width)).clamp(max=1e4).square().square().reciprocal() * mutual
+            smoother = (1 + apart / (TAIL_POWER * width)).clamp(max=MAX_BASE).square().square().reciprocal() * mutual
             smoother /= smoother.sum(1, keepdim=True)
             moved = old + smoother @ (new[match] - old)
         shared = _shared_size(new[match] - old, mutual, apart)
@@ -97,7 +104,7 @@ class Shift:
 
 def _neighbourhoods(x: Tensor, rng: np.random.Generator, device: torch.device) -> Tensor:
     """Some cells, each with its neighbours. Among few cells they take fewer, so as to stay within their type."""
-    count = min(max(5, len(x) // 30), NEIGHBOURS, len(x))
+    count = min(max(FEWEST_MEMBERS, len(x) // CELLS_PER_MEMBER), NEIGHBOURS, len(x))
     return knn_among(x[random_rows(len(x), ANCHORS, rng)], x, count, zeros=1, device=device).indices
 
 
@@ -107,6 +114,6 @@ def _shared_size(shifts: Tensor, weights: Tensor, apart: Tensor) -> float:
     A pair counts only if its counterparts lie to each other roughly as it does; unrelated cells have no shift.
     """
     pairs = weights[:, None] * weights
-    counted = pairs * (apart > DISTINCT_POPULATIONS**2) * (torch.cdist(shifts, shifts).square() < apart / 2)
+    counted = pairs * (apart > DISTINCT_POPULATIONS**2) * (torch.cdist(shifts, shifts).square() < apart / AGREEMENT)
     product = (counted * (shifts @ shifts.T)).sum() / (counted.sum() + FEWEST_PAIRS * pairs.sum())
     return float(product.clamp(min=0).sqrt())

@@ -16,6 +16,11 @@ TOO_LARGE, TOO_SMALL, UNSURE = "#3f8fc5", "#e8663c", "#9e9e9e"
 GAP = "   "  # between the columns of shares
 ROW_HEIGHT = 0.24  # inches
 TALLEST = 14  # inches; more rows share that height
+FRAME_HEIGHT = 1.4  # inches for the title and the axis
+LARGEST_FONT = 10  # points
+FONT_PER_INCH = 60  # points of font size for each inch of a row's height
+LONGEST_NAME = 40  # the most letters of a group's name that the figure widens for
+ROUNDS_TO_ALL = 0.9995  # a share from here up is written as 100%
 
 
 @tool
@@ -61,9 +66,11 @@ def areas(
         raise TypeError('Name the obs column of the groups, as in groupby="cell_type".')
     table = tl.areas(adata, groupby, basis, split_by=split_by, use_rep=use_rep)
     names = [", ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in table.index]
-    rows, height = np.arange(len(table)), min(1.4 + ROW_HEIGHT * len(table), TALLEST)
-    points = min(10, 60 * (height - 1.4) / len(table))
-    with panels(1, ax, margin=5.8 + 0.008 * points * min(40, max(map(len, names))) - height, side=height) as (axis,):
+    rows, height = np.arange(len(table)), min(FRAME_HEIGHT + ROW_HEIGHT * len(table), TALLEST)
+    points = min(LARGEST_FONT, FONT_PER_INCH * (height - FRAME_HEIGHT) / len(table))
+    with panels(1, ax, margin=5.8 + 0.008 * points * min(LONGEST_NAME, max(map(len, names))) - height, side=height) as (
+        axis,
+    ):
         low, ratio, high = (np.log2(table[column].to_numpy()) for column in ("ratio_low", "ratio", "ratio_high"))
         axis.barh(rows, np.nan_to_num(ratio), 0.7, color=np.select([low > 0, high < 0], [TOO_LARGE, TOO_SMALL], UNSURE))
         axis.hlines(rows, low, high, color="0.15", linewidth=min(1, points / 8))
@@ -98,4 +105,4 @@ def areas(
 
 
 def _percent(share: float) -> str:
-    return f"{share:5.1%}" if np.isfinite(share) and share < 0.9995 else " 100%" if share > 0 else "    –"
+    return f"{share:5.1%}" if np.isfinite(share) and share < ROUNDS_TO_ALL else " 100%" if share > 0 else "    –"

@@ -16,7 +16,7 @@ from matplotlib.collections import PathCollection
 from .._adata.keys import key_of
 from .._adata.maps import StoredMap, require_2d
 from .._adata.options import check_keywords
-from ._crowds import can_thin, dot_size, simplify_dots, uncovered
+from ._crowds import LARGEST_DOT, can_thin, dot_size, simplify_dots, uncovered
 from ._figure import Drawn, as_text, check_save, finish, is_shared, panels, trim
 from ._labels import label_groups, room_for_labels
 from ._legends import add_colour_bar, add_legend, legend_width
@@ -28,6 +28,7 @@ BACKGROUND = "#efefef"
 CROSSES: Any = {"s": 12, "c": "black", "marker": "x", "linewidths": 0.5, "rasterized": True}
 PER_COLOUR = ("vmin", "vmax", "vcenter", "norm", "marker")
 SCANPY_KEYWORDS = list(inspect.signature(sc.pl.embedding).parameters)[2:-1]
+WORST_SHARE = 0.02  # of the cells, which mark_worst=True crosses out
 
 
 def draw_map(
@@ -73,7 +74,7 @@ def draw_map(
     room = room_for_labels(max((groups.nunique() for groups in labelled.values()), default=0))
     side = room * plt.rcParams["figure.figsize"][1]
     if ax is None and options.get("s") is None and options.get("size") is None:
-        options["size"] = room**2 * dot_size(cells.n_obs, 60)
+        options["size"] = room**2 * dot_size(cells.n_obs, LARGEST_DOT)
     alone, projection = len(plan) == 1, "3d" if three_d else None
 
     with panels(len(plan), ax, ncols, margin=margin, side=side, layout=not alone, projection=projection) as axes:
@@ -118,7 +119,7 @@ def _check_keywords(options: Mapping[str, Any]) -> None:
 
 
 def _worst_cells(stored: StoredMap | None, share: float) -> np.ndarray:
-    share = 0.02 if share is True else share
+    share = WORST_SHARE if share is True else share
     if not 0 <= share < 1:
         raise ValueError(f"mark_worst is a share of the cells, from 0 to below 1, not {share!r}.")
     if stored is None or not share:
@@ -128,7 +129,7 @@ def _worst_cells(stored: StoredMap | None, share: float) -> np.ndarray:
 
 def _scatter(cells: AnnData, panel: Panel, ax: Axes, options: Mapping[str, Any]) -> None:
     own: dict[str, Any] = {"na_color": "#a8a8a8" if panel.color is None else BACKGROUND, "na_in_legend": False}
-    own |= {"size": dot_size(cells.n_obs, 60)} if options.get("s") is None else {}
+    own |= {"size": dot_size(cells.n_obs, LARGEST_DOT)} if options.get("s") is None else {}
     own |= {name: value for name, value in options.items() if value is not None or name.endswith("_loc")}
     for name in PER_COLOUR:
         if isinstance(own.get(name), list | tuple):

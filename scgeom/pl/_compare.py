@@ -25,6 +25,8 @@ from ._legends import legend_width
 from ._lookup import map_name
 
 ROWS = ("cells", "equal circles in the data", "area shown")
+LARGEST_DOT = 12  # the size of a dot on a map of few cells
+TOTAL_DOT_AREA = 60_000  # with more cells, a dot's size is this over their number
 
 
 @tool
@@ -96,7 +98,9 @@ def compare(
         3 * len(maps), None, len(maps), margin=max(2.0, legend), side=3.0 * (room if on_data else room**0.5)
     ) as axes:
         options = (
-            {"size": dot_size(adata.n_obs, 12, 60_000), "frameon": False} | kwargs | {"color": color, "show": False}
+            {"size": dot_size(adata.n_obs, LARGEST_DOT, TOTAL_DOT_AREA), "frameon": False}
+            | kwargs
+            | {"color": color, "show": False}
         )
         unlabelled = options | {"legend_loc": None, "colorbar_loc": None, "title": ""}
         # Ellipses are read best on plain cells. With `groups`, the colours say which cells are meant.

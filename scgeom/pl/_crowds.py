@@ -15,9 +15,13 @@ COVERING_DOT = 4.0  # the size of a dot that covers a square
 NEED_ALL_CELLS = ("alpha", "edges", "arrows", "components", "dimensions")
 SMALL_DOT = 25.0  # up to this size a dot is under 1 mm wide, and nobody can tell it from an octagon
 OCTAGON = Path.unit_regular_polygon(8).transformed(Affine2D().scale(0.2635))  # with the area of the marker "."
+LARGEST_DOT = 60  # the size of a dot on a map of few cells
+TOTAL_DOT_AREA = 120_000  # by scanpy's rule, a dot's size is this over the number of cells
+EXTENT_SAMPLE = 20_000  # about this many cells give the extent of the squares
+EXTENT_QUANTILES = [0.001, 0.999]  # which lies between these quantiles of their coordinates
 
 
-def dot_size(n: int, largest: float, area: float = 120_000) -> float:
+def dot_size(n: int, largest: float, area: float = TOTAL_DOT_AREA) -> float:
     """scanpy's rule. With more than `MOST_DRAWN` cells, a size that lets `uncovered` leave out the hidden ones."""
     return min(area / n, largest) if n <= MOST_DRAWN else COVERING_DOT
 
@@ -42,7 +46,7 @@ def uncovered(z: np.ndarray, shown: np.ndarray, height: np.ndarray | None) -> np
     if not (mapped := ~np.isnan(z[:, 0])).all():
         rows = np.flatnonzero(mapped)
         return rows[uncovered(z[rows], shown[rows], None if height is None else height[rows])]
-    low, high = np.quantile(z[:: len(z) // 20_000 + 1, :2], [0.001, 0.999], axis=0)
+    low, high = np.quantile(z[:: len(z) // EXTENT_SAMPLE + 1, :2], EXTENT_QUANTILES, axis=0)
     square = np.floor((z[:, :2] - low) * (SQUARES / ((high - low).max() or 1)))
     outside = (np.abs(square - SQUARES / 2) >= SQUARES).any(1)
     index = (square.clip(-SQUARES / 2, 1.5 * SQUARES) + SQUARES / 2).astype(np.int64) @ [2 * SQUARES + 1, 1]

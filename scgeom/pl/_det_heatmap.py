@@ -22,6 +22,9 @@ from ._legends import add_colour_bar
 AREA_COLOURS = LinearSegmentedColormap.from_list("area", ["#08306b", "#3f8fc5", "#bdbdbd", "#e8663c", "#7f0000"])
 DOUBLING = 2 * np.log(2)  # the log-determinant of a twofold area
 LEAST_LIMIT = 2 * DOUBLING  # the colours span at least this either way, so that a map of even area looks flat
+NORMALISED_MEAN = 5e-3  # with scale="paper", a map with a smaller mean logdet is taken in its network's coordinates
+ZERO_MEAN = 1e-3  # a mean that is then still smaller than this is an error
+MOST_TICK_STEPS = 7  # between the ticks of the colour bar
 
 
 @tool
@@ -102,9 +105,9 @@ def _centred(stored: StoredMap) -> tuple[np.ndarray, float]:
 
 def _relative(stored: StoredMap) -> tuple[np.ndarray, float]:
     summary, mean = stored.summary, stored.summary.logdet_mean
-    if abs(mean) < 5e-3:
+    if abs(mean) < NORMALISED_MEAN:
         mean += 2 * stored.decoder.n_components * np.log(stored.decoder.chart.scale)
-    if abs(mean) < 1e-3:
+    if abs(mean) < ZERO_MEAN:
         raise ValueError('The mean log-determinant is 0, so L / mean(L) is undefined. Use scale="centred".')
     reach = max(summary.logdet_high - summary.logdet_mean, summary.logdet_mean - summary.logdet_low, 1e-6)
     return (stored.columns["logdet"] - summary.logdet_mean) / mean, reach / abs(mean)
@@ -117,7 +120,7 @@ def add_area_bar(
         add_colour_bar(ax, colours, location, extend="both", label="log det g / mean − 1")
         return
     low, high = np.array(colours.get_clim()) / DOUBLING
-    step = max(1, int(np.ceil((high - low) / 7))) if high - low >= 2 else (high - low) / 4
+    step = max(1, int(np.ceil((high - low) / MOST_TICK_STEPS))) if high - low >= 2 else (high - low) / 4
     doublings = step * np.arange(np.ceil(low / step - 1e-6), np.floor(high / step + 1e-6) + 1)
     labels = [f"{2 ** abs(d):,.{3 if abs(d) < 9 else 9}g}× too {'small' if d > 0 else 'large'}" for d in doublings]
     names = FixedFormatter([text if d else "true size" for d, text in zip(doublings, labels)])

@@ -18,9 +18,10 @@ from ._cells import draw_map
 from ._figure import Drawn, Save, as_text, check_save, finish, panels
 from ._labels import label_groups
 
-MOST_BARS = 12
-MOST_IN_A_LEGEND = 20
+MOST_BARS = 12  # the strongest covariates, which get bars
+MOST_IN_A_LEGEND = 20  # further regions share one entry, and a covariate with more levels gets no legend
 BARS = {"between": "#4575b4", "within": "#f46d43"}
+GENES_NAMED = 2  # in a region's entry of the legend
 
 
 @tool
@@ -91,7 +92,7 @@ def drivers(
 
 def _named_regions(found: Drivers) -> pd.Series:
     names = {
-        row.Index: ", ".join(filter(None, [row.covariate, *row.genes_up.split(", ")[:2]]))
+        row.Index: ", ".join(filter(None, [row.covariate, *row.genes_up.split(", ")[:GENES_NAMED]]))
         for row in found.table.splits.itertuples()
     }
     versus = found.table.splits["versus"]

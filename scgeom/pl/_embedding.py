@@ -11,7 +11,7 @@ from .._adata.options import tool
 from .._adata.source import obsm_matrix
 from ..ops.arrays.matrix import to_numpy
 from ._cells import draw_map
-from ._crowds import dot_size
+from ._crowds import LARGEST_DOT, dot_size
 from ._figure import Drawn
 
 REFERENCE_GREY = "#d9d9d9"
@@ -85,7 +85,13 @@ def _reference_layer(reference: AnnData, basis: str, options: dict[str, Any]) ->
     except KeyError as error:
         raise KeyError(f"In the reference: {error.args[0]} Name its map with reference_basis=.") from None
     z, width = read_coordinates(reference, slot, allow_nan=True), 3 if options.get("projection") == "3d" else 2
-    style: Any = {"s": dot_size(len(z), 60), "c": REFERENCE_GREY, "marker": ".", "linewidths": 0, "rasterized": True}
+    style: Any = {
+        "s": dot_size(len(z), LARGEST_DOT),
+        "c": REFERENCE_GREY,
+        "marker": ".",
+        "linewidths": 0,
+        "rasterized": True,
+    }
 
     def draw(ax: Axes, _: np.ndarray) -> None:
         ax.scatter(*z.T[:width], zorder=0.5, **style)

@@ -12,10 +12,14 @@ from .._adata.options import tool
 from ..ops.runtime.docstrings import explained
 from ._figure import Drawn, Save, as_text, check_save, finish, panels
 
-GENES_SHOWN = 3
+GENES_SHOWN = 3  # beside each row
 ROW_INCHES = 0.3
 MAX_INCHES = 14  # beyond this height, rows move closer together
 WIDEST = 30  # the axis ends at this ratio and at its inverse, since an interval may have no end
+MIN_INCHES = 3  # the least height of the figure
+FRAME_INCHES = 1.4  # of that height, for the title and the axis
+AXIS_MARGIN = 1.1  # the factor by which the axis extends beyond the outermost value
+LOG_TICKS_ABOVE = 6  # an axis that spans a larger ratio gets logarithmic ticks
 
 
 @tool
@@ -67,8 +71,8 @@ def heterogeneity(
         levels = table.index.unique(1)
         compared = f" in {as_text(levels[0])}" if len(levels) == 1 else ""
         names = [as_text(group if compared else f"{group}, {level}") for group, level in table.index]
-    side = min(max(3, 1.4 + ROW_INCHES * len(table)), MAX_INCHES)
-    points = min(10, 0.8 * 72 * (side - 1.4) / len(table))
+    side = min(max(MIN_INCHES, FRAME_INCHES + ROW_INCHES * len(table)), MAX_INCHES)
+    points = min(10, 0.8 * 72 * (side - FRAME_INCHES) / len(table))
     with panels(1, ax, margin=7.5 - side, side=side) as (axis,):
         _draw_ratios(axis, table)
         axis.set_yticks(np.arange(len(table)), names, fontsize=points)
@@ -85,7 +89,7 @@ def heterogeneity(
 def _draw_ratios(axis: Axes, table: pd.DataFrame) -> None:
     rows, values = np.arange(len(table)), table[["ratio", "ratio_low", "ratio_high"]].to_numpy(dtype=float)
     ends = np.append(values[np.isfinite(values) & (values > 0)], 1).clip(1 / WIDEST, WIDEST)
-    left, right = ends.min() / 1.1, ends.max() * 1.1
+    left, right = ends.min() / AXIS_MARGIN, ends.max() * AXIS_MARGIN
     ratio, low, high = values.clip(left, right).T
     drawn, differs = ~np.isnan(ratio), (low > 1) | (high < 1)
     axis.axvline(1, color="0.7", linewidth=1)
@@ -93,7 +97,9 @@ def _draw_ratios(axis: Axes, table: pd.DataFrame) -> None:
     fill = np.where(differs[drawn], "#e8663c", "white")
     axis.scatter(ratio[drawn], rows[drawn], c=fill, edgecolors="0.15", zorder=3, clip_on=False)
     axis.set(xscale="log", xlim=(left, right), ylim=(len(table) - 0.5, -0.5))
-    axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)) if right > 6 * left else MaxNLocator(6, steps=[1, 2, 5]))
+    axis.xaxis.set_major_locator(
+        LogLocator(subs=(1, 2, 5)) if right > LOG_TICKS_ABOVE * left else MaxNLocator(6, steps=[1, 2, 5])
+    )
     axis.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.xaxis.set_minor_locator(NullLocator())
     axis.spines[["top", "right"]].set_visible(False)

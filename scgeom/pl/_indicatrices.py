@@ -22,6 +22,7 @@ from ._notes import add_key, keep_strip_free
 PALE = "#cfcfcf"  # cells without a colour, under the ellipses
 # The halo draws the fill a second time. It sets an ellipse off from dark cells, and the edge keeps a tiny one visible.
 STYLE: Any = {"facecolor": (0.1, 0.13, 0.2, 0.3), "edgecolor": "0.1", "linewidth": 0.6}
+LARGEST_DOT = 22  # the size of a dot on a map of few cells
 STYLE["path_effects"] = [withStroke(linewidth=1.6, foreground="white")]
 
 
@@ -104,5 +105,5 @@ def draw_ellipses(
     if all(keywords.get(name) is None for name in ("color", "na_color", "split_by", "mask_obs")):
         keywords = keywords | {"na_color": PALE}
     # Dots must stay well below the ellipses' size.
-    keywords = keywords if "s" in keywords else {"size": dot_size(adata.n_obs, 22)} | keywords
+    keywords = keywords if "s" in keywords else {"size": dot_size(adata.n_obs, LARGEST_DOT)} | keywords
     return draw_map(adata, stored.slot, z, stored, keywords, overlay=overlay, add_key=key)

@@ -20,11 +20,13 @@ SAMPLED = 60  # cells of each group, by which its label is placed
 AVOIDED = 1000  # cells in all that moved labels keep clear of; the time grows with their number
 MOST_HIDDEN = 0.35  # a label stays in the middle of its group only if it hides less than this share of every group
 FULL_SIZE_LABELS = 25  # as many as fit a panel of the usual size
+MOST_GROWTH = 2  # the largest factor by which a panel's side grows to hold more labels
+LABEL_COUNTS, FONT_SIZES = [10, 60], [9, 7]  # between these numbers of labels, the font shrinks between these sizes
 
 
 def room_for_labels(count: int) -> float:
     """The factor by which a panel's side grows."""
-    return float(np.clip(np.sqrt(count / FULL_SIZE_LABELS), 1, 2))
+    return float(np.clip(np.sqrt(count / FULL_SIZE_LABELS), 1, MOST_GROWTH))
 
 
 def label_groups(ax: Axes, z: np.ndarray, groups: pd.Categorical, options: Mapping[str, Any]) -> None:
@@ -33,7 +35,7 @@ def label_groups(ax: Axes, z: np.ndarray, groups: pd.Categorical, options: Mappi
     members = {str(groups.categories[code]): z[codes == code] for code in np.unique(codes[codes >= 0])}
     samples = {name: _densest_first(cells[spread_rows(len(cells), SAMPLED)]) for name, cells in members.items()}
     outline = options.get("legend_fontoutline")
-    size = options.get("legend_fontsize") or float(np.interp(len(samples), [10, 60], [9, 7]))
+    size = options.get("legend_fontsize") or float(np.interp(len(samples), LABEL_COUNTS, FONT_SIZES))
     weight = options.get("legend_fontweight") or "bold"
     font = FontProperties(size=size, weight=weight)
     halo = [withStroke(linewidth=2 if outline is None else outline, foreground="white")]

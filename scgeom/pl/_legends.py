@@ -13,6 +13,9 @@ from ._figure import is_shared
 
 BAR_WIDTH = 1.2  # inches, with its labels
 LEGEND_ROWS = 18  # as many as fit beside a panel
+SMALL_TEXT = 0.7  # the relative size of the text in a legend of more than two columns
+MARKER_WIDTH = 0.6  # inches for a column's markers and padding
+LETTER_WIDTH = 0.085  # inches
 
 
 def legend_width(column: pd.Series, location: str | None) -> float:
@@ -23,12 +26,12 @@ def legend_width(column: pd.Series, location: str | None) -> float:
         return 0.0
     names = column.cat.categories
     columns, scale = _legend_shape(len(names))
-    return columns * scale * (0.6 + 0.085 * max((len(str(name)) for name in names), default=0))
+    return columns * scale * (MARKER_WIDTH + LETTER_WIDTH * max((len(str(name)) for name in names), default=0))
 
 
 def _legend_shape(entries: int) -> tuple[int, float]:
     """Its columns, and the size of its text relative to the usual. A long legend is set smaller."""
-    scale = 1.0 if entries <= 2 * LEGEND_ROWS else 0.7
+    scale = 1.0 if entries <= 2 * LEGEND_ROWS else SMALL_TEXT
     return max(1, -(-entries // int(LEGEND_ROWS / scale))), scale
 
 

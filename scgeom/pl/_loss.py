@@ -9,6 +9,8 @@ from ._figure import Drawn, Save, as_text, finish, panels
 from ._lookup import map_name
 
 NAMES = {"area": "uneven area, Var[log det g]", "shape": "uneven shape", "size": "error of sizes"}
+WINDOW_DIVISOR = 50  # the running mean is over the number of steps divided by this
+EARLY_DIVISOR = 10  # the first steps, their number divided by this, do not set the lower end of the axis
 
 
 @tool
@@ -48,7 +50,7 @@ def loss(
         history = pd.DataFrame(dict(stored.record["history"]))
         smoothness = history.pop("smoothness") if "smoothness" in history else None
         history = history[["reconstruction", *sorted(set(history) - {"reconstruction", "total", "scale"})]]
-    smooth = history.rolling(max(1, len(history) // 50), min_periods=1, center=True).mean()
+    smooth = history.rolling(max(1, len(history) // WINDOW_DIVISOR), min_periods=1, center=True).mean()
     with panels(1, ax, margin=3.0) as (axis,):
         for name, values in smooth.items():
             axis.plot(
@@ -57,7 +59,7 @@ def loss(
                 label=NAMES.get(str(name), name),
             )
         # A fit starts from a linear map, whose unevenness is zero but for rounding.
-        settled = smooth.iloc[len(smooth) // 10 :].min().min()
+        settled = smooth.iloc[len(smooth) // EARLY_DIVISOR :].min().min()
         axis.set(
             yscale="log", xlabel="step", ylabel="loss", title=as_text(map_name(stored.key)) if title is None else title
         )

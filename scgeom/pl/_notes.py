@@ -14,6 +14,9 @@ from ..ops.validation.checks import check_number
 NOTE: Any = {"fontsize": "small", "color": "0.25", "parse_math": False}
 ROW = 0.05  # the share of the map's side that is kept free below the cells for each row of a note
 MOST_ROWS = 10  # a longer note covers cells instead of shrinking the map further
+BAR_DIVISOR = 10  # a default scale bar is the map's side over this, rounded up
+LOW_QUANTILE = 0.1  # its label gives the range from this quantile of the least length that it stands for
+HIGH_QUANTILE = 0.9  # to this quantile of the greatest
 
 
 def add_caption(ax: Axes, stored: StoredMap) -> None:
@@ -41,11 +44,13 @@ def add_scale_bar(ax: Axes, stored: StoredMap, length: bool | float) -> None:
     stretch = np.exp(stored.summary.logdet_mean / 4)  # length in the data, over length on the map
     side = float(np.ptp(stored.coordinates, axis=0).max())
     if length is True:
-        length = MaxNLocator(1, steps=[1, 2, 5, 10], min_n_ticks=1).tick_values(0, stretch * side / 10)[1]
+        length = MaxNLocator(1, steps=[1, 2, 5, 10], min_n_ticks=1).tick_values(0, stretch * side / BAR_DIVISOR)[1]
     length = check_number("scale_bar", length, positive=True)
     # The least and the most that the bar stands for at each cell, by its direction.
     mean, root = np.exp(stored.columns["logdet"].astype(float) / 4), np.sqrt(stored.columns["anisotropy"])
-    low, high = length / stretch * np.array([np.quantile(mean / root, 0.1), np.quantile(mean * root, 0.9)])
+    low, high = (
+        length / stretch * np.array([np.quantile(mean / root, LOW_QUANTILE), np.quantile(mean * root, HIGH_QUANTILE)])
+    )
     text = f"{length:g} in {stored.source}\n(mostly {float(f'{low:.2g}'):g} to {float(f'{high:.2g}'):g})"
     bar = _in_map_units(ax, Rectangle((0, 0), length / stretch, 0, edgecolor="0.1", linewidth=2, joinstyle="miter"))
     label = TextArea(text, textprops=NOTE | {"fontsize": "x-small", "multialignment": "right"})

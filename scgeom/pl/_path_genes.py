@@ -19,6 +19,7 @@ from ._geodesic import as_paths
 
 N_BINS = 20  # the cells are averaged over this many equal bins along the path
 FEWEST_AVERAGED = 5  # a mean of fewer cells says no more than their dots
+PATH_REFINEMENT = 10  # cells are placed along a path that is interpolated to this many times its points
 
 
 @tool
@@ -115,7 +116,7 @@ def path_genes(
 def _cells_beside(z: np.ndarray, path: np.ndarray, distances: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows of the cells near the path, and how far along it each lies."""
     rows = np.unique(KDTree(z).query(path, min(count, len(z)))[1])
-    # The path is interpolated tenfold, so that the cells do not line up in columns.
-    steps = np.linspace(0, len(path) - 1, 10 * len(path))
+    # The path is interpolated, so that the cells do not line up in columns.
+    steps = np.linspace(0, len(path) - 1, PATH_REFINEMENT * len(path))
     fine = np.stack([np.interp(steps, np.arange(len(path)), values) for values in (*path.T, distances)], axis=1)
     return rows, fine[KDTree(fine[:, :-1]).query(z[rows])[1], -1]

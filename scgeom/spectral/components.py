@@ -15,6 +15,8 @@ from ..ops.validation.memory import check_dense
 FEW_FEATURES = 200  # up to this many, the covariance matrix may be summed in double precision
 REFINEMENTS = 2  # only directions of nearly equal variance are still mixed after these
 WIDEST_COVARIANCE = 3000  # beyond this, iterating beats decomposing the covariance matrix
+SINGLE_PRECISION_RATIO = 1e-3  # if the last variance is a smaller share of the first, single precision is too coarse
+LANCZOS_TOLERANCE = 1e-6  # the relative accuracy of the variances of wide data
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class Components:
         if x.shape[1] > WIDEST_COVARIANCE and k < x.shape[1] // 2:
             return _iterate(x, k)
         found = Moments.of(x, quick=precision(x) == np.float32).components(k)
-        ill_conditioned = found.variance[-1] < 1e-3 * found.variance[0]  # too much so for single precision
+        ill_conditioned = found.variance[-1] < SINGLE_PRECISION_RATIO * found.variance[0]
         return Moments.of(x).components(k) if ill_conditioned and x.shape[1] <= FEW_FEATURES else found
 
     @classmethod
@@ -151,5 +153,5 @@ def _iterate(x: Matrix, k: int) -> Components:
         return result / (n - 1)
 
     start = np.random.default_rng(0).standard_normal(d)
-    values, axes = eigsh(LinearOperator((d, d), times, dtype=np.float64), k, v0=start, tol=1e-6)
+    values, axes = eigsh(LinearOperator((d, d), times, dtype=np.float64), k, v0=start, tol=LANCZOS_TOLERANCE)
     return Components.descending(mean, axes, values, variance.sum())

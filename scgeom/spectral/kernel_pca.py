@@ -21,6 +21,7 @@ from ..ops.sums.keops import Keops
 from ..ops.validation.checks import RandomState, check_count
 
 KEPT_DENSE = 2**14  # up to this many cells the affinity matrix is stored, in at most 1 GB
+NEGLIGIBLE_EIGENVALUE = 1e-6  # `transform` ignores components with at most this share of the largest eigenvalue
 
 
 class KernelPCA(DRModule):
@@ -98,7 +99,7 @@ class KernelPCA(DRModule):
         return embedding
 
     def _weights(self) -> np.ndarray:
-        kept = self.eigenvalues_ > 1e-6 * self.eigenvalues_[0]
+        kept = self.eigenvalues_ > NEGLIGIBLE_EIGENVALUE * self.eigenvalues_[0]
         centred = self.eigenvectors_ - self.eigenvectors_.mean(0)
         return to_numpy(centred * kept / np.sqrt(np.where(kept, self.eigenvalues_, 1)))
 

@@ -20,8 +20,14 @@ from ..ops.validation.memory import check_fits
 from .scaling import metric_scaling
 
 MIN_AFFINITY = 1e-4  # smaller entries of the kernel are dropped
-MOST_NEIGHBORS = 60  # the kernel is evaluated on this many neighbours, or on 4 * n_neighbors if that is more
+MOST_NEIGHBORS = 60  # the kernel is evaluated on this many neighbours
 MAX_DIFFUSION_STEPS = 100  # the longest diffusion that t="auto" considers
+NEIGHBORS_FACTOR = 4  # or on this many times `n_neighbors`, if that is more
+DEFAULT_NEIGHBORS = 5  # the rank of the neighbour that sets a cell's bandwidth
+MIN_PROBABILITY = 1e-18  # smaller transition probabilities are set to 0
+LOG_OFFSET = 1e-7  # added to the probabilities before their logarithm, which caps the potential
+RANDOM_FEATURES = 96  # landmarks are k-means clusters of this many random values for each cell
+LANDMARK_STEPS = 12  # after this many steps of diffusion
 
 
 class PHATE(DRModule):
@@ -95,7 +101,7 @@ class PHATE(DRModule):
         n, cells = x.shape[0], to_tensor(x, device)
         dims, k = (
             check_count("n_components", self.n_components),
-            count_or_default("n_neighbors", self.n_neighbors, 5, 1, n - 1),
+            count_or_default("n_neighbors", self.n_neighbors, DEFAULT_NEIGHBORS, 1, n - 1),
         )
         most = n if self.n_landmarks is None else min(n, check_count("n_landmarks", self.n_landmarks, 3))
         check_number("decay", self.decay, positive=True)
@@ -118,7 +124,7 @@ class PHATE(DRModule):
         return (z if to_landmarks is None else to_landmarks @ z)[place]
 
     def _kernel(self, cells: Tensor, k: int, rng: np.random.Generator) -> sparse.csr_matrix:
-        found = knn(cells, min(len(cells) - 1, max(MOST_NEIGHBORS, 4 * k)), metric=self.metric, rng=rng)
+        found = knn(cells, min(len(cells) - 1, max(MOST_NEIGHBORS, NEIGHBORS_FACTOR * k)), metric=self.metric, rng=rng)
         ratio = found.distances / found.distances[:, min(k, len(cells) - 1) - 1, None].clamp(min=1e-30)
         weights = quick_exp(-quick_exp((ratio.log() * self.decay).clamp(max=10)))
         graph = as_graph(weights * (weights >= MIN_AFFINITY), found.indices)
@@ -131,9 +137,9 @@ class PHATE(DRModule):
         walked = step = kernel / degree
         for bit in f"{self.t_:b}"[1:]:
             # Flushing tiny entries keeps slow denormal numbers out of the products.
-            walked = torch.threshold_(walked @ walked, 1e-18, 0)
-            walked = torch.threshold_(walked @ step, 1e-18, 0) if bit == "1" else walked
-        return walked.add_(1e-7).log_().neg_()
+            walked = torch.threshold_(walked @ walked, MIN_PROBABILITY, 0)
+            walked = torch.threshold_(walked @ step, MIN_PROBABILITY, 0) if bit == "1" else walked
+        return walked.add_(LOG_OFFSET).log_().neg_()
 
 
 def _clusters(
@@ -141,8 +147,8 @@ def _clusters(
 ) -> sparse.csr_matrix:
     """A (cells, clusters) matrix of ones: k-means on random values that have diffused for a few steps."""
     walk = (sparse.diags(1 / row_sums(kernel)) @ kernel).tocsr()
-    features = rng.standard_normal((kernel.shape[0], 96), np.float32)
-    for _ in range(12):
+    features = rng.standard_normal((kernel.shape[0], RANDOM_FEATURES), np.float32)
+    for _ in range(LANDMARK_STEPS):
         features = walk @ features
     label = k_means(to_tensor(features), count, rng, device)[1].cpu().numpy()[:, 0]
     return membership(label)

@@ -11,6 +11,8 @@ from .solvers import warn_unconverged
 
 MOST_PASSES = 40  # products with the matrix
 TOLERANCE = 1e-5  # of the residual, relative to the matrix's norm
+WHOLE_UP_TO = 200  # a matrix with up to this many rows is decomposed whole, in one pass
+OVERSAMPLING = 14  # the vectors in a block beyond those that are asked for
 
 
 def leading_eigenpairs(
@@ -22,7 +24,10 @@ def leading_eigenpairs(
     with SciPy's `eigsh`, KernelPCA takes three times as long once its matrix is too large to keep.
     """
     basis = torch.empty(n, 0, dtype=torch.float64, device="cpu")
-    images, block = basis, to_tensor(rng.standard_normal((n, n if n <= 200 else min(n, k + 14)))).double()
+    images, block = (
+        basis,
+        to_tensor(rng.standard_normal((n, n if n <= WHOLE_UP_TO else min(n, k + OVERSAMPLING)))).double(),
+    )
     for _ in range(MOST_PASSES):
         for _ in range(2):
             block = torch.linalg.qr(block - basis @ (basis.T @ block))[0][:, : n - basis.shape[1]]

@@ -9,6 +9,9 @@ from ..runtime.threads import in_parallel, spans
 from .hashing import row_hashes
 from .matrix import Matrix, map_blocks
 
+PARTNER_DRAWS = 16  # the neighbours that `aggregate` draws for each cell, whose groups it may join
+JOIN_ROUNDS = 2  # the times that a cell without a group tries each of them
+
 
 def as_graph(values: Tensor, indices: Tensor, n_columns: int | None = None) -> sparse.csr_matrix:
     """The matrix with `values[i, j]` in row i and column `indices[i, j]`."""
@@ -88,8 +91,8 @@ def aggregate(graph: sparse.csr_matrix, size: float, rng: np.random.Generator) -
     """A (cells, groups) matrix of ones: groups of about `size` cells grow along strong edges from random seeds."""
     n = graph.shape[0]
     group = np.where(rng.random(n) < 1 / size, np.arange(n), -1)
-    partners = weighted_draws(graph, 16, rng)
-    for column in np.tile(rng.permutation(16), 2):
+    partners = weighted_draws(graph, PARTNER_DRAWS, rng)
+    for column in np.tile(rng.permutation(PARTNER_DRAWS), JOIN_ROUNDS):
         free = np.flatnonzero(group < 0)
         group[free] = group[partners[free, column]]
     return membership(np.where(group < 0, np.arange(n), group))

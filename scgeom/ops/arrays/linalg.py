@@ -10,6 +10,10 @@ from torch import Tensor
 
 from .matrix import to_numpy, to_tensor
 
+EXACT_FEATURES = 256  # with more features, principal axes come from a randomised SVD
+OVERSAMPLING = 14  # the vectors of that SVD beyond those that are asked for
+POWER_ITERATIONS = 3  # of that SVD
+
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:
     """All squared distances by one matrix product. Centre the points first: the formula cancels large offsets."""
@@ -48,10 +52,12 @@ def fix_signs(axes: np.ndarray) -> np.ndarray:
 def principal_axes(x: Tensor, k: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     """Variances (k,) and directions (d, k) of the top components of centred rows: good enough to start a fit from."""
     n, d = x.shape
-    if d > 256:
+    if d > EXACT_FEATURES:
         seed = int(rng.integers(2**31))
         with threadpool_limits(1, "blas"):  # so that the result does not depend on the number of threads
-            _, singular, axes = randomized_svd(to_numpy(x), k, n_oversamples=14, n_iter=3, random_state=seed)
+            _, singular, axes = randomized_svd(
+                to_numpy(x), k, n_oversamples=OVERSAMPLING, n_iter=POWER_ITERATIONS, random_state=seed
+            )
         variances, axes = np.square(singular / n**0.5), axes.T
     else:
         variances, axes = (part.flip(-1)[..., :k].numpy() for part in torch.linalg.eigh((x.T @ x).cpu().double() / n))

@@ -20,6 +20,7 @@ Matrix = Any
 BLOCK_VALUES = 2**23  # the most values in a dense block of rows: 32 MB in single precision
 BLOCK_ROWS = 2**14  # the most rows in any block
 HELD_VALUES = 2**25  # about how many entries of a CSC matrix on disk are held in memory at once
+SPARSE_PICK = 1000  # rows on disk are read one by one if fewer than one in this many is wanted
 
 
 def is_dask(x: Matrix) -> bool:
@@ -114,7 +115,7 @@ def take_rows(x: Matrix, rows: np.ndarray) -> Matrix:
         first, last = np.searchsorted(rows, [span.start, span.stop])
         return block[rows[first:last] - span.start]
 
-    few = 0 < 1000 * len(rows) < x.shape[0] and not is_dask(x)
+    few = 0 < SPARSE_PICK * len(rows) < x.shape[0] and not is_dask(x)
     parts = [x[row : row + 1] for row in rows.tolist()] if few else list(map_blocks(pick, x))
     return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
 

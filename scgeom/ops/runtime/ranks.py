@@ -16,6 +16,8 @@ from torch import Tensor
 
 from .threads import block_values
 
+SHUTDOWN_SECONDS = 0.2  # the wait before the process group is destroyed
+
 T = TypeVar("T")
 
 _sharing = ContextVar("sharing", default=False)
@@ -65,7 +67,7 @@ def distributed(timeout: float = 600) -> Iterator[int]:
         _sharing.reset(token)
         if started:
             # gloo's threads need the GIL to drop their last tensors; torch 2.5 holds it while it waits for them.
-            time.sleep(0.2)
+            time.sleep(SHUTDOWN_SECONDS)
             dist.destroy_process_group()
 
 

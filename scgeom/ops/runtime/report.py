@@ -8,6 +8,8 @@ from pathlib import Path
 from types import FrameType
 from typing import TypeVar
 
+BAR_DELAY = 3  # seconds of work before a progress bar appears
+
 T = TypeVar("T")
 
 logger = logging.getLogger("scgeom")
@@ -29,7 +31,7 @@ def progress_bar(items: Iterable[T], label: str, *, show: bool) -> Iterable[T]:
         return items
     from tqdm import tqdm
 
-    return tqdm(items, desc=label, delay=3, leave=False)
+    return tqdm(items, desc=label, delay=BAR_DELAY, leave=False)
 
 
 def listing(names: Iterable[object], most: int = 30) -> str:

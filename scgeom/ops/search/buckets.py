@@ -13,6 +13,9 @@ REGION_SIZE = 16  # nearby buckets that are stored together, so that a block of 
 SCALE_RANK = 4  # the distance to this nearest centre tells how far apart centres are around a point
 PASSES = 1  # of k-means; further passes take more time than they save in the search
 SAMPLE = 512  # points whose true neighbours are found; they measure a recall near 99% to about 0.2%
+BUCKETS_PER_ROOT = 4  # n points get at most this many times √n buckets
+RATIO_MARGIN = 1.001  # the factor by which a search ratio exceeds what the sample needs
+DISTANCE_TOLERANCE = 1e-5  # a neighbour counts as true if it is at most this share further than the last true one
 
 
 class Buckets:
@@ -21,7 +24,7 @@ class Buckets:
 
     def __init__(self, x: Tensor, rng: np.random.Generator, device: torch.device) -> None:
         # Centres cost count comparisons and buckets a multiple of n / count, so the best count grows as the root of n.
-        count = max(REGION_SIZE, min(len(x) // BUCKET_SIZE, int(4 * len(x) ** 0.5)))
+        count = max(REGION_SIZE, min(len(x) // BUCKET_SIZE, int(BUCKETS_PER_ROOT * len(x) ** 0.5)))
         centres = fit_centres(x, count, rng, device, PASSES)
         self.centres = centres[k_means(centres, count // REGION_SIZE, rng, device)[1][:, 0].argsort(stable=True)]
         apart, near = Index(self.centres, device).nearest(x, SCALE_RANK)
@@ -50,7 +53,7 @@ class Sample:
 
     def ratio_for(self, recall: float) -> float:
         # A little more, since many points can need exactly the ratio 1.
-        return 1.001 * float(np.quantile(self.needed, recall, method="higher"))
+        return RATIO_MARGIN * float(np.quantile(self.needed, recall, method="higher"))
 
     def comparisons(self, ratio: float) -> float:
         """With how many others a point is compared, on average."""
@@ -64,4 +67,4 @@ class Sample:
 
     def recall(self, distances: Tensor) -> float:
         """From the distances to the neighbours found for all sorted points."""
-        return float((distances[self.rows] <= self.farthest * (1 + 1e-5)).float().mean())
+        return float((distances[self.rows] <= self.farthest * (1 + DISTANCE_TOLERANCE)).float().mean())

@@ -40,6 +40,9 @@ LOW_RECALL = 0.95  # below this, the user is warned
 FEWEST_JOBS = 16  # so that threads finish at about the same time
 GRAPH_BYTES = 88  # for each neighbour, measured at the peak of making UMAP's graph on the host
 SEARCH_BYTES = 24  # for each neighbour's distance and index, and their first working copies
+SAFE_LOW, SAFE_HIGH = 1e-8, 1e15  # data whose largest value is outside this range is rescaled for the search
+MIN_UNIT_EXPONENT = -120  # it is divided by a power of two with at least this exponent
+TARGET_EXPONENT = 40  # which brings its largest value to about two to this power
 
 
 class Neighbors(NamedTuple):
@@ -184,7 +187,7 @@ def in_metric(distances: Tensor, metric: str) -> Tensor:
 def _in_range(x: Tensor) -> tuple[Tensor, float]:
     """`x` over a power of two, if its squares would otherwise overflow or vanish."""
     largest = max(abs(float(end)) for end in x.aminmax())
-    if largest == 0 or 1e-8 < largest < 1e15:
+    if largest == 0 or SAFE_LOW < largest < SAFE_HIGH:
         return x, 1.0
-    unit = 2.0 ** max(-120, int(np.log2(largest)) - 40)
+    unit = 2.0 ** max(MIN_UNIT_EXPONENT, int(np.log2(largest)) - TARGET_EXPONENT)
     return x / unit, unit

@@ -14,11 +14,13 @@ from .search_vectors import distance, insert, prefetch
 FORWARD = 14  # a point's candidates are the neighbours of this many of its nearest neighbours
 REVERSE = 24  # and of at most this many reverse neighbours: points that have it among their nearest
 AHEAD = 8  # candidates to prefetch; about this many are compared while one is fetched from memory
+COMPARISON_COST = 7  # the bucket search reads points in order, and is about this many times as quick for each
+USUAL_REVERSE = 10  # a point has about this many reverse neighbours that are not its neighbours too
 
 
 def cost_of_pass(k: int) -> int:
-    """In comparisons of the bucket search, which reads points in order and is about 7 times as quick for each."""
-    return 7 * 24 * (k + 10)  # a point has about 10 reverse neighbours that are not its neighbours too
+    """The work for each point, in comparisons of the bucket search."""
+    return COMPARISON_COST * (FORWARD + USUAL_REVERSE) * (k + USUAL_REVERSE)
 
 
 def links(places: Tensor) -> Tensor:

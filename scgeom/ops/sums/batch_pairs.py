@@ -13,6 +13,8 @@ from ..runtime.compiled import compiled, inlined, loop_suits
 F = np.float32
 TINY = 1e-9  # added to squared distances, so that a root or a ratio is finite
 MIN_RATIO = 0.1  # of a ratio of squared distances; its 16th power is still far from the slow denormal numbers
+# The loop leaves pairs with a smaller share of a cell's weight out of the loss, not its gradient.
+REPORTED_WEIGHT = 1e-3
 
 
 def distance_loss(in_data: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
@@ -126,7 +128,7 @@ def _neighbour_loop(in_data: np.ndarray, z: np.ndarray, precision: np.float32) -
             wanted[j] = (weight * weight) * (weight * weight)
             all_wanted, total = all_wanted + wanted[j], total + kernel[j]
         for j in range(n):
-            if wanted[j] > F(1e-3) * all_wanted:  # the others would change only the reported value, and hardly
+            if wanted[j] > F(REPORTED_WEIGHT) * all_wanted:
                 cost -= wanted[j] / all_wanted * np.log(kernel[j] + F(1e-30))
         for j in range(n):
             kernel[j] *= (wanted[j] / all_wanted - kernel[j] / total) * precision / F(n)

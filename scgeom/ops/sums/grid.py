@@ -12,6 +12,9 @@ from .splines import read, spread
 FEWEST_NODES = 48  # across the map's longer side, however small the map is
 MOST_NODES = 1536  # along a side; a larger map gets a coarser grid
 MARGIN = 4  # extra nodes along each axis, so that the outermost points' splines stay inside the grid
+HEADROOM = 1.02  # the grid is fitted to the map's extent times this
+DIVERGED_EXTENT = 1e9  # a map of this extent has diverged
+FEWEST_CUDA_NODES = 256  # along each side of a grid on CUDA
 
 
 class KernelGrid:
@@ -49,15 +52,16 @@ class KernelGrid:
 
         While its shape stays, so do its tensors, and a captured step goes on working.
         """
-        extents = (1.02 * (like.amax(1) - like.amin(1))).tolist()
+        extents = (HEADROOM * (like.amax(1) - like.amin(1))).tolist()
         extent = max(*extents, 1e-12) if math.isfinite(sum(extents)) else math.nan
-        if not extent < 1e9:
+        if not extent < DIVERGED_EXTENT:
             raise ValueError("The layout diverged. Lower `learning_rate`, or use the defaults.")
+        # A small map's step is rounded down to a power of √2, and a large map's up to a power of the root of that.
         step = min(self.spacing, 2 ** (math.floor(2 * math.log2(extent / FEWEST_NODES)) / 2))
         step = max(step, 2 ** (math.ceil(4 * math.log2(extent / (MOST_NODES - MARGIN))) / 4))
         height, width = (_quick_size(side / step + MARGIN + 1) for side in extents)
         if like.is_cuda:  # a new shape costs a capture, and a larger grid next to nothing
-            height = width = max(256, 2 ** math.ceil(math.log2(max(height, width))), *self.shape)
+            height = width = max(FEWEST_CUDA_NODES, 2 ** math.ceil(math.log2(max(height, width))), *self.shape)
         if (step, (height, width)) == (self.step, self.shape):
             return
         if self.shape != (height, width):
@@ -77,5 +81,6 @@ class KernelGrid:
 
 
 def _quick_size(least: float) -> int:
+    """A size of at least `least` with small prime factors only, for which an FFT is quick."""
     power = 2 ** max(1, int(math.log2(least)) - 3)
     return next(power * factor for factor in (4, 8, 9, 10, 12, 14, 15, 16) if power * factor >= least)

@@ -16,19 +16,23 @@ from torch import Tensor
 from ..arrays.linalg import column_medians, quick_exp
 from .keops import lazy_tensor
 
+CENTRE_SAMPLE = 99  # the points are centred on the median of about this many
+SPACING_SAMPLE = 128  # about this many points show how far apart near ones are
+DOUBLE_ABOVE = 30  # distances are taken in double precision if the points' radius is over this many times that
+
 
 class Points:
     """The points of a matrix' rows and columns, and the factors whose product is their squared distances."""
 
     def __init__(self, rows: Tensor, columns: Tensor | None = None, *, precise: bool = False) -> None:
         self.rows, self.columns = rows, rows if columns is None else columns
-        centre = column_medians(self.columns.detach()[:: max(1, len(self.columns) // 99)])
+        centre = column_medians(self.columns.detach()[:: max(1, len(self.columns) // CENTRE_SAMPLE)])
         a, b = self.rows - centre, self.columns - centre
         if precise and len(b) > 3 and b.device.type != "mps":
             # If clusters are far apart, the distances within them need double precision.
-            some = b.detach()[:: max(1, len(b) // 128)]
+            some = b.detach()[:: max(1, len(b) // SPACING_SAMPLE)]
             apart = torch.cdist(some, some, compute_mode="donot_use_mm_for_euclid_dist").sort().values[:, 2].median()
-            if some.norm(dim=1).max() > 30 * apart:
+            if some.norm(dim=1).max() > DOUBLE_ABOVE * apart:
                 a, b = self.rows.double() - centre, self.columns.double() - centre
         self.left = torch.cat([-2 * a, F.pad(a.square().sum(1, keepdim=True), (0, 1), value=1)], dim=1)
         self.right = torch.cat([b, F.pad(b.square().sum(1, keepdim=True), (1, 0), value=1)], dim=1)

@@ -13,6 +13,8 @@ from torch import Tensor
 
 from ..runtime.compiled import compiled, inlined, loop_suits
 
+FIXED_POINT_SCALE = 2**30  # on CUDA, values are multiplied by this and summed as integers
+
 
 def _shares(right: Any) -> tuple[Any, Any, Any]:
     """Of three nodes, for a point `right` of a node past the midpoint of the first two."""
@@ -64,12 +66,15 @@ def add_at(index: Tensor, values: Tensor, size: int) -> Tensor:
     """Values of order 1, summed at their indices. CUDA adds in any order, which only integers are indifferent to."""
     if not values.is_cuda:
         return values.new_zeros(size).scatter_add_(0, index, values)
-    return index.new_zeros(size).scatter_add_(0, index, (values * 2**30).long()).to(values.dtype) / 2**30
+    return (
+        index.new_zeros(size).scatter_add_(0, index, (values * FIXED_POINT_SCALE).long()).to(values.dtype)
+        / FIXED_POINT_SCALE
+    )
 
 
 @inlined
 def _corner(position: float, nodes: int) -> tuple[int, float]:
-    """A position that is no number gets the first node, so that nothing outside the grid is touched."""
+    """A position that is NaN or out of range gets the first node, so that nothing outside the grid is touched."""
     corner = int(position - 0.5) if 0.5 <= position < nodes - 1.5 else 0
     return corner, position - 0.5 - corner
 

@@ -15,6 +15,9 @@ RandomState = int | np.random.Generator | np.random.RandomState | None
 # NaN in the same gene of this many cells comes from the gene, or from a sample that lacks it, and not from the cells.
 SHARED_BY = 5
 FEW_CELLS = 0.02  # the largest share of the cells that an error advises removing
+DEFAULT_PERPLEXITY = 30  # if there are enough cells
+CELLS_PER_PERPLEXITY = 3  # else it is the number of other cells over this
+LEAST_PERPLEXITY = 1.5  # but at least this
 
 
 def check_finite(x: Matrix, name: str = "X", cells: Sequence[str] | None = None) -> None:
@@ -87,9 +90,9 @@ def count_or_default(name: str, value: int | None, default: int, low: int, high:
 
 def perplexity_or_default(value: float | None, n: int) -> float:
     if value is None:
-        value = min(30, max((n - 1) / 3, 1.5))
-        if value < 30:
-            logger.warning(f"There are only {n} cells: using perplexity={value:.3g} instead of 30.")
+        value = min(DEFAULT_PERPLEXITY, max((n - 1) / CELLS_PER_PERPLEXITY, LEAST_PERPLEXITY))
+        if value < DEFAULT_PERPLEXITY:
+            logger.warning(f"There are only {n} cells: using perplexity={value:.3g} instead of {DEFAULT_PERPLEXITY}.")
     if not 1 <= check_number("perplexity", value) <= n - 1:
         raise ValueError(f"perplexity must be from 1 to {n - 1} for {n} cells, not {value!r}.")
     return float(value)

@@ -20,6 +20,8 @@ FEWER_FEATURES = (
 )
 ALWAYS_FITS = 2**27  # bytes; the blocks of a loop are smaller, and need not ask the system each time
 PROCESS, CGROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
+WINDOWS_MEMORY = 2**34  # bytes; assumed on Windows, where the system is not asked
+SEARCH_VALUES = 400  # the room that a search is given for each cell, counted as further features
 
 
 def total_memory(device: torch.device) -> int:
@@ -27,7 +29,7 @@ def total_memory(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     if sys.platform == "win32":
-        return 2**34
+        return WINDOWS_MEMORY
     import resource
 
     mapped = resident = shared = data = 0
@@ -93,7 +95,7 @@ def explain_failed_allocation() -> Iterator[None]:
 def storage_device(shape: tuple[int, int], device: torch.device) -> torch.device:
     """Where to store cells for a neighbour search: on the host, if they would need over half of `device`'s memory."""
     n, d = shape
-    return device if 8 * n * (d + 400) < total_memory(device) / 2 else CPU
+    return device if 8 * n * (d + SEARCH_VALUES) < total_memory(device) / 2 else CPU
 
 
 def new_matrix(n: int, m: int, like: Tensor) -> Tensor:
