@@ -80,7 +80,7 @@ class EntropicAffinity(LogAffinity):
 
     def formula(self, space: Space) -> Formula:
         perplexity, first, start = self._from_neighbors(space)
-        precision, log_total, error = _solve(space, perplexity, first, start, self.tol / 3, self.max_iter)
+        precision, log_total, error = solve_precisions(space, perplexity, first, start, self.tol / 3, self.max_iter)
         if error > self.tol:
             warn_unconverged(
                 "EntropicAffinity (which fails where too many costs tie, as for copies or a far outlier)",
@@ -119,7 +119,7 @@ class EntropicAffinity(LogAffinity):
         return perplexity, costs[:, 0], start
 
 
-def _solve(
+def solve_precisions(
     space: Space, perplexity: float, first: Tensor, start: Tensor, tolerance: float, max_iter: int
 ) -> tuple[Tensor, Tensor, float]:
     """Each row's precision and log sum, and the largest error in entropy."""
@@ -183,11 +183,14 @@ class SymmetricEntropicAffinity(EntropicAffinity):
     def formula(self, space: Space) -> Formula:
         perplexity, first, start = self._from_neighbors(space)
         with torch.no_grad():
-            precision, log_total, _ = _solve(space, perplexity, first, start, START_TOLERANCE, START_ITERATIONS)
+            precision, log_total, _ = solve_precisions(
+                space, perplexity, first, start, START_TOLERANCE, START_ITERATIONS
+            )
         # Each row's duals are in units of its own bandwidth, from its own least cost.
         unit = (1 / precision).clamp(min=SMALLEST_UNIT / float(precision.median()))
 
         def with_duals(duals: Tensor, floor: float) -> tuple[Formula, Formula]:
+            """The numerator and denominator of log P_ij. A row's `level` is its λ / 2, and its `width` its γ / 2."""
             level, width = (first + unit * duals[0]) / 2, unit * duals[1].clamp(min=floor) / 2
 
             def both(values: Tensor) -> Formula:
@@ -231,13 +234,13 @@ def _newton_step(
     total, mean = sums[0], sums[1] / sums[0]
     weight, linear, square = (part.detach() * unit / total.detach() for part in sums[2:])
     level, width = duals[0], duals[1].clamp(min=floor)
-    off, lacking = total.log(), entropy - (total.log() - mean)
+    log_sum, entropy_deficit = total.log(), entropy - (total.log() - mean)
     # log P moves by (Δλ - log P Δγ) / γ.
     centre = linear / weight
     spread = (square - linear * centre).clamp(min=MIN_VARIANCE * weight)
     # A row's entropy says little until its sum is about right.
-    change = (lacking - off * (centre - mean.detach())) / spread / (1 + DAMPING * off.detach() ** 4)
-    wider = (width + change).clamp(width / MAX_FACTOR, MAX_FACTOR * width + EXTRA_GROWTH).clamp(min=floor)
-    higher = level - off.clamp(min=MIN_LOG_SUM) / weight + centre * (wider - width)
-    error = torch.maximum((total - 1).abs(), lacking.abs().where(wider > AT_FLOOR * floor, lacking))
-    return torch.stack([higher, wider]), error.max()
+    change = (entropy_deficit - log_sum * (centre - mean.detach())) / spread / (1 + DAMPING * log_sum.detach() ** 4)
+    new_width = (width + change).clamp(width / MAX_FACTOR, MAX_FACTOR * width + EXTRA_GROWTH).clamp(min=floor)
+    new_level = level - log_sum.clamp(min=MIN_LOG_SUM) / weight + centre * (new_width - width)
+    error = torch.maximum((total - 1).abs(), entropy_deficit.abs().where(new_width > AT_FLOOR * floor, entropy_deficit))
+    return torch.stack([new_level, new_width]), error.max()

@@ -38,26 +38,29 @@ class Space:
         self.n, self.most_neighbors = len(x), n_neighbors or len(x) - 1
         self.edges: Edges | None = None
         self._found: Neighbors | None = None
-        self.kept: Any = None
+        self.solver_cache: Any = None
         """What a solver keeps between its iterations."""
         if n_neighbors is not None:
             self._found = knn(x.detach(), n_neighbors, metric=metric)
             pattern = as_graph(torch.ones_like(self._found.distances), self._found.indices)
             if support == "balanced" and n_neighbors < self.n - 1:
-                pattern = pattern + as_graph(torch.ones_like(self._found.distances), self._matching(n_neighbors))
+                pattern = pattern + as_graph(
+                    torch.ones_like(self._found.distances), self._balancing_neighbors(n_neighbors)
+                )
             pattern = pattern if support == "directed" else pattern + pattern.T
             self.edges = Edges(self.points, pattern if zero_diag else (pattern + sparse.eye(self.n)).tocsr())
 
-    def _matching(self, k: int) -> Tensor:
+    def _balancing_neighbors(self, k: int) -> Tensor:
         """Each point's `k` nearest by C_ij - r_j, where r_j is the typical cost from j to its own neighbours.
 
         Outlying points all have the same few hubs as neighbours. For columns to sum to 1, they need further edges.
         """
         assert self._found is not None
         x = self.points.rows.detach()
-        remote = (x - x[self._found.indices[:, k // TYPICAL_RANK_DIVISOR]]).square().sum(1, keepdim=True)
-        cap = MAX_TYPICAL_COST * remote.median()
-        lifted = torch.cat([x, (cap - remote).relu().sqrt()], dim=1)
+        typical = (x - x[self._found.indices[:, k // TYPICAL_RANK_DIVISOR]]).square().sum(1, keepdim=True)
+        cap = MAX_TYPICAL_COST * typical.median()
+        # With this extra coordinate, the squared distance from i to j is C_ij - r_j plus a constant.
+        lifted = torch.cat([x, (cap - typical).relu().sqrt()], dim=1)
         found = knn_among(torch.nn.functional.pad(x, (0, 1)), lifted, k + 1).indices
         return others(found, torch.arange(self.n, device=x.device))
 

@@ -76,7 +76,7 @@ class _DoublyStochastic(Affinity):
         raise NotImplementedError
 
     def _warm_start(self, space: Space, steps: int) -> Tensor:
-        """Duals move about ε in a step, so a small ε starts from the solution for a larger one."""
+        """The first duals. They move only about ε in a step, so a small ε starts from the solution for a larger one."""
         costs = -self._scaled(space.nearest_costs(min(START_NEIGHBORS, space.most_neighbors)))
         start = self._start(space, costs)
         if steps and float((costs[:, -1] - costs[:, 0]).median()) > self.cold_start_span:
@@ -125,11 +125,15 @@ class SinkhornAffinity(_DoublyStochastic, LogAffinity):
         if not space.can_cache_matrix:
             log_sums = space.matrix(self._slack(space, dual), log=True).logsumexp(1)
             return dual - log_sums / 2, log_sums.abs().max()
-        # While the duals stay near those of a kept matrix, the sums are one product with it.
-        if space.kept is None or space.kept[0] != self.eps or (dual - space.kept[1]).abs().max() > MAX_DUAL_DRIFT:
-            space.kept = None
-            space.kept = self.eps, dual, space.matrix(self._slack(space, dual), log=True).dense()
-        moved, matrix = dual - space.kept[1], space.kept[2]
+        # While the duals stay near those of a cached matrix, the sums are one product with it.
+        if (
+            space.solver_cache is None
+            or space.solver_cache[0] != self.eps
+            or (dual - space.solver_cache[1]).abs().max() > MAX_DUAL_DRIFT
+        ):
+            space.solver_cache = None
+            space.solver_cache = self.eps, dual, space.matrix(self._slack(space, dual), log=True).dense()
+        moved, matrix = dual - space.solver_cache[1], space.solver_cache[2]
         with all_threads():
             log_sums = moved + (matrix @ moved.exp()).log()
         return dual - log_sums / 2, log_sums.abs().max()

@@ -19,7 +19,10 @@ from .smooth_fit import fit_smooth
 from .span import spanning_axes
 
 CELLS_PER_EXPERT = 3  # of the sample that tells whether experts can help
-CLEAR_GAIN = 0.95  # local experts replace the network if they leave at most this share of its error
+# Local experts replace the network if they leave at most this share of its error, less a margin that grows with the
+# noise: see `_needed_gain`.
+CLEAR_GAIN = 0.95
+NOISE_MARGIN = 0.5  # that margin, as a multiple of the share of the variance that the network leaves unexplained
 NEGLIGIBLE = 1e-4  # a smaller gain, as a share of the variance, is not worth the network's smoothness
 MOST_CELLS = 2**15  # a decoder has a few hundred coefficients for each feature, and gains nothing from more cells
 MOST_VALUES = 2**28  # cells times features that are read: 1 GB in single precision
@@ -75,7 +78,10 @@ def fit_decoder(z: np.ndarray, x: Matrix, rng: np.random.Generator) -> FittedDec
 @one_thread()
 @torch.no_grad()
 def with_enough_capacity(decoder: Decoder, z: np.ndarray, x: Matrix, rng: np.random.Generator, gain: float) -> Decoder:
-    """`decoder`, or local experts in its place if their error on held-out cells is below `gain` times its own.
+    """`decoder`, or local experts in its place if their error on held-out cells is clearly lower.
+
+    They may leave at most the share `gain` of its error, less half the share of the variance that it leaves
+    unexplained, since experts are more sensitive to noise. They must also gain `NEGLIGIBLE` on top of that.
 
     One network gives the most stable metric, but cannot fit dozens of islands or a tear in the map.
     """
@@ -101,14 +107,15 @@ def _with_experts(
         return FittedDecoder(decoder, {})
     points, cells = points[kept], cells[kept]
     residuals, transform = in_blocks(decoder.network, points) - cells, _aspect_correction(points)
+    corrected = points @ transform
     # Experts can remove at most twice the error that neighbours share. If that is too little, they are not fitted.
-    if 2 * _shared_error(points @ transform, residuals, rng) < _needed_gain(residuals, gain):
+    if 2 * _shared_error(corrected, residuals, rng) < _needed_gain(residuals, gain):
         return FittedDecoder(decoder, {})
-    island = find_islands(points @ transform, cells)
+    island = find_islands(corrected, cells)
     on_island = np.flatnonzero(island >= 0)
-    points, cells, island = points[on_island], cells[on_island], island[on_island]
-    experts = place_experts(points @ transform, island, transform, rng)
-    errors = solve_experts(experts, points @ transform, cells, rng)
+    corrected, cells, island = corrected[on_island], cells[on_island], island[on_island]
+    experts = place_experts(corrected, island, transform, rng)
+    errors = solve_experts(experts, corrected, cells, rng)
     residuals = residuals[on_island]
     if not residuals.square().mean() - errors["reconstruction"].min() > _needed_gain(residuals, gain):
         return FittedDecoder(decoder, {})
@@ -116,9 +123,12 @@ def _with_experts(
 
 
 def _needed_gain(residuals: Tensor, gain: float) -> float:
-    """By how much experts must lower the error. Noisy data needs more, since noise makes their metric unstable."""
+    """By how much experts must lower the error. Noisy data needs more, since noise makes their metric unstable.
+
+    The cells are scaled to unit variance, so the mean squared residual is the share of the variance left unexplained.
+    """
     error = float(residuals.square().mean())
-    return (1 - gain + min(error, 1) / 2) * error + NEGLIGIBLE
+    return (1 - gain + NOISE_MARGIN * min(error, 1)) * error + NEGLIGIBLE
 
 
 def _shared_error(points: Tensor, residuals: Tensor, rng: np.random.Generator) -> float:

@@ -101,7 +101,7 @@ def _sites(
 class Equations(NamedTuple):
     """The normal equations of Σ |x - y|² + smoothness Σ_k w_k |expert k's own value - y|², summed over cells.
 
-    The second sum is zero wherever the experts agree, so a plane costs nothing, however smooth the fit.
+    The second sum is zero wherever the experts agree, so a plane is not penalised, however large the smoothness.
     """
 
     gram: Tensor

@@ -27,7 +27,7 @@ TOP_GENES = 10  # the genes with the largest residuals, over which the second mi
 # Over all markers and in the top genes, as multiples of the usual misfit. Between studies of blood, up to a tenth of
 # familiar cells exceed them.
 MISFIT_LIMITS = (1.6, 2.0)
-MISFIT_WEIGHT = 0.2  # the power of the misfit by which distances are multiplied: it decides only close calls
+MISFIT_WEIGHT = 0.2  # the power of the misfit by which distances are multiplied: it matters only near the limit
 # The distance score reaches 1 for 5% of familiar cells, whose labels are sound. It hardly ever reaches this for them.
 CLEARLY_NOVEL = 1.2
 STEEPNESS = 12  # confidence falls from 0.9 to 0.1 as a score goes from a sixth below its limit to a fifth above
@@ -175,5 +175,5 @@ def _residual_scores(found: Tensor, expected: Tensor, familiarity: Tensor) -> Te
     explained = slope * covariance / (variances[0] + floor)
     scores = [residuals @ explained.square(), residuals.topk(min(TOP_GENES, len(usual)), sorted=False).values.mean(1)]
     # A pool is likelier to be novel if few of its cells are nearest neighbours of reference cells.
-    doubt = ((1 + DOUBT_OFFSET) / (familiarity / (weights @ familiarity) + DOUBT_OFFSET)) ** DOUBT_POWER
-    return torch.stack([doubt * x.sqrt() / (weights @ x.sqrt() + 1e-30) for x in scores], dim=1)
+    unfamiliar = ((1 + DOUBT_OFFSET) / (familiarity / (weights @ familiarity) + DOUBT_OFFSET)) ** DOUBT_POWER
+    return torch.stack([unfamiliar * x.sqrt() / (weights @ x.sqrt() + 1e-30) for x in scores], dim=1)

@@ -110,7 +110,7 @@ class PaCMAP(GraphEmbedding):
         local_scale = distances[:, min(SCALE_FIRST - 1, distances.shape[1] - 1) : SCALE_LAST].mean(1).clamp(min=1e-30)
         scaled = distances * (distances / local_scale.take(indices))
         best = scaled.topk(min(self.n_neighbors_, len(x) - 1), largest=False, sorted=False)[1]
-        return _both_ways(indices.gather(1, best))
+        return _undirected_graph(indices.gather(1, best))
 
     def _layout(self, graph: sparse.csr_matrix, x: Tensor, start: np.ndarray, rng: np.random.Generator) -> Tensor:
         graph, z = without_empty_rows(graph), self._initial_map(graph, standardised(start), START_SCALE, rng)
@@ -119,11 +119,11 @@ class PaCMAP(GraphEmbedding):
         phases = [done < end for end in PHASE_ENDS]
         falling = MID_NEAR_FIRST - (MID_NEAR_FIRST - MID_NEAR_SECOND) / PHASE_ENDS[0] * done
         near, mid_near = np.select(phases, NEAR_WEIGHTS, 1), np.select(phases, [falling, MID_NEAR_SECOND], 0)
-        mid = _both_ways(_mid_near(for_metric(x, self.metric), rng))
+        mid = _undirected_graph(_mid_near(for_metric(x, self.metric), rng))
         forces: WeightedForces = [
             (
                 SampledPush(
-                    _saturating(FAR_CONSTANT, z),
+                    _loss_slope(FAR_CONSTANT, z),
                     z,
                     rng,
                     FAR_SAMPLES,
@@ -131,9 +131,9 @@ class PaCMAP(GraphEmbedding):
                 ),
                 self.far_ratio * self.coeff_repulsion,
             ),
-            (SampledPull(graph, _saturating(NEAR_CONSTANT, z), z, rng, NEAR_SAMPLES), near),
+            (SampledPull(graph, _loss_slope(NEAR_CONSTANT, z), z, rng, NEAR_SAMPLES), near),
             (
-                SampledPull(mid, _saturating(MID_NEAR_CONSTANT, z), z, rng, MID_NEAR_SAMPLES),
+                SampledPull(mid, _loss_slope(MID_NEAR_CONSTANT, z), z, rng, MID_NEAR_SAMPLES),
                 self.mid_near_ratio * mid_near,
             ),
         ]
@@ -142,12 +142,12 @@ class PaCMAP(GraphEmbedding):
         return descend(z, forces, MOMENTUM, rates, label="PaCMAP", progress=self.progress)
 
 
-def _saturating(c: float, z: Tensor) -> Tensor:
+def _loss_slope(c: float, z: Tensor) -> Tensor:
     """PaCMAP's losses are (1 + d²) / (c + 1 + d²): their slope in d² pulls near pairs, and pushes far ones."""
     return tabulated(lambda squared: slope_of(lambda s: (1 + s) / (c + 1 + s), squared), z.device)
 
 
-def _both_ways(partners: Tensor) -> sparse.csr_matrix:
+def _undirected_graph(partners: Tensor) -> sparse.csr_matrix:
     graph = as_graph(torch.ones_like(partners, dtype=torch.float32), partners)
     return (graph + graph.T).tocsr()
 

@@ -1,7 +1,7 @@
 """The CPU's loops for the forces of `pair_forces`. Maps are (dimensions, cells), and a cell writes only its own column.
 
 Cells go in strips that fit the first cache, with one simple pass after another, which compilers turn into vector
-instructions. Unsigned indices spare each access a test for counting from the end.
+instructions. Indices are unsigned, so that numba does not test each one for being negative.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ STRIP = 512  # cells that are processed together
 def along_edges(
     z: ndarray, first: ndarray, partners: ndarray, weights: ndarray, table: ndarray, out: ndarray, start: int, stop: int
 ) -> None:
-    """In the plane only."""
+    """The attraction along a graph's edges, for 2-D maps only."""
     for cell in range(start, stop):
         x, y, along, across = z[0, cell], z[1, cell], float32(0), float32(0)
         for edge in range(uint64(first[cell]), uint64(first[cell + 1])):

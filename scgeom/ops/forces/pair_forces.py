@@ -52,10 +52,10 @@ def edge_jobs(z: Tensor, graph: sparse.csr_matrix, table: Tensor, out: Tensor) -
         return work
 
     order = np.argsort(-degree, kind="stable")
-    return [padded(order[run]) for run in own(list(_similar(degree[order], most)))]
+    return [padded(order[run]) for run in own(list(_runs_of_similar_degree(degree[order], most)))]
 
 
-def _similar(degree: np.ndarray, most: int) -> Iterator[slice]:
+def _runs_of_similar_degree(degree: np.ndarray, most: int) -> Iterator[slice]:
     """Runs of descending degrees that hold about `most` edges once padded. A hub must not set a whole run's width."""
     start, rising, end = 0, -degree, np.count_nonzero(degree)
     while start < end:

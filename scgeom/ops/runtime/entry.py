@@ -16,7 +16,7 @@ _local = threading.local()
 
 
 def public_call(function: Callable[P, R]) -> Callable[P, R]:
-    """Make `function` independent of the caller's settings, and safe in a forked worker. Inner calls cost nothing."""
+    """Make `function` independent of the caller's settings, and safe in a forked worker. Nested calls skip this."""
 
     @wraps(function)
     def entered(*args: Any, **keywords: Any) -> R:

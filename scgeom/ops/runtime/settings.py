@@ -80,7 +80,7 @@ class _ProcessSettings:
 
 
 def _restore_precision(operation: Any, found: str) -> None:
-    """ "none" comes first, so that an operation that followed its backend's setting follows it again."""
+    """Try "none" first, so that an operation that inherited its backend's setting inherits it again."""
     for value in ("none", found):
         if operation.fp32_precision != found:
             operation.fp32_precision = value

@@ -154,5 +154,5 @@ def block_values(device: torch.device) -> int:
     """How many numbers a temporary should hold: a few fit a CPU's cache, and one keeps a GPU busy."""
     if device.type != "cuda":
         return 2**18 if device == CPU else 2**24
-    # Of the card and not of what is free, so that results do not depend on what else it holds.
+    # From the GPU's total memory and not its free memory, so that results do not depend on other processes.
     return 2 ** min(26, int(math.log2(torch.cuda.get_device_properties(device).total_memory / 512)))

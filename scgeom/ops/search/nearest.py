@@ -59,7 +59,7 @@ class Index:
 
     def _on_tiles(self, queries: Tensor, k: int, p: int, zeros: int, probes: Probes | None) -> tuple[Tensor, Tensor]:
         positions, skipped = torch.arange(len(self.points), device=self.device), None
-        centre = _middle(queries) if p == 2 and queries.shape[1] > FEW_FEATURES and len(queries) else None
+        centre = _rough_median(queries) if p == 2 and queries.shape[1] > FEW_FEATURES and len(queries) else None
         if probes and self.buckets:
             centres, sizes = self.buckets[0].to(self.device), torch.from_numpy(self.buckets[1]).to(self.device)
             apart = _powers(queries, centres, 2, centre)
@@ -107,7 +107,7 @@ def smallest(values: Tensor, k: int, *, ordered: bool = True) -> tuple[Tensor, T
     return values.topk(k, largest=False, sorted=ordered)
 
 
-def _middle(x: Tensor) -> Tensor:
+def _rough_median(x: Tensor) -> Tensor:
     """The median of a few rows. Unlike `median`, sorting is allowed under torch's deterministic algorithms."""
     few = x[:: max(1, len(x) // 9)]
     return few.sort(0).values[len(few) // 2]

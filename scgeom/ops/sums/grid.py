@@ -31,9 +31,9 @@ class KernelGrid:
         """At each of the points `z` (2, n), the weighted sum of the kernel over the others, and its gradient."""
         if not self.step:
             self.lay_out(z)
-        low, (least_step, floor) = z.amin(1, keepdim=True), self.numbers
+        low, (least_step, floor) = z.amin(1, keepdim=True), self.step_and_floor
         # A map that has outgrown its grid since `lay_out` is taken as slightly smaller, and never cut off.
-        step = torch.maximum(((z.amax(1) - low[:, 0]) / self.room).amax(), least_step)
+        step = torch.maximum(((z.amax(1) - low[:, 0]) / self.usable_nodes).amax(), least_step)
         position = (z - low).div_(step).add_(MARGIN / 2)
         mass = spread(position, self.ones if weights is None else weights / weights.mean(), *self.shape)
         sums, slope = read(position, self._convolved(mass))
@@ -65,7 +65,7 @@ class KernelGrid:
         if (step, (height, width)) == (self.step, self.shape):
             return
         if self.shape != (height, width):
-            self.room, self.numbers = like.new_tensor([height, width]) - MARGIN - 0.5, like.new_empty(2)
+            self.usable_nodes, self.step_and_floor = like.new_tensor([height, width]) - MARGIN - 0.5, like.new_empty(2)
             self.spectrum, self.ones = like.new_empty(width + 1, 4 * height), torch.ones_like(like[0])
         self.step, self.shape = step, (height, width)
         down, over = np.fft.fftfreq(2 * height), np.fft.fftfreq(2 * width)
@@ -77,7 +77,7 @@ class KernelGrid:
         # Dividing by the splines' own spectrum undoes the blur of spreading and of reading back.
         blur = torch.from_numpy(np.outer(np.sinc(over[: width + 1]) ** 6, np.sinc(down) ** 6))
         self.spectrum.copy_((torch.fft.rfft2(kernel - kernel.min()).real.T / blur.float()).repeat_interleave(2, dim=1))
-        self.numbers.copy_(kernel.new_tensor([step, float(kernel.min())]))
+        self.step_and_floor.copy_(kernel.new_tensor([step, float(kernel.min())]))
 
 
 def _quick_size(least: float) -> int:

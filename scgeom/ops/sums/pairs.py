@@ -124,7 +124,7 @@ class SymbolicPairs(Pairs):
 
     @cached_property
     def _numbers(self) -> Tensor:
-        """Two digits for each point, since single precision counts only to 16 million."""
+        """Each point's index as two digits in base 4096, since single precision is exact only up to 16 million."""
         number = torch.arange(len(self.points.rows), device=self.points.rows.device)
         return torch.stack([number // 4096, number % 4096], dim=1).to(self.points.rows.dtype)
 

@@ -24,7 +24,7 @@ def check_finite(x: Matrix, name: str = "X", cells: Sequence[str] | None = None)
     """Refuse NaN and infinity, with advice that depends on whether they lie in genes or in cells."""
     n, d = x.shape
 
-    def survey(block: Matrix, rows: slice) -> tuple[np.ndarray, Any]:
+    def find_bad_values(block: Matrix, rows: slice) -> tuple[np.ndarray, Any]:
         """The rows that are not finite, and each column's count of NaN among those rows that have any value."""
         values = to_numpy(block.data if sparse.issparse(block) else block)
         if np.isfinite(values).all():
@@ -38,7 +38,7 @@ def check_finite(x: Matrix, name: str = "X", cells: Sequence[str] | None = None)
         return rows.start + np.flatnonzero(~finite.all(1)), np.isnan(values[finite.any(1)]).sum(0)
 
     bad_rows, missing = [], np.zeros(d, np.int64)
-    for rows, counts in map_blocks(survey, x, densifies=False):
+    for rows, counts in map_blocks(find_bad_values, x, densifies=False):
         bad_rows.append(rows)
         missing += counts
     if not len(bad := np.concatenate(bad_rows)):
