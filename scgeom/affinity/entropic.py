@@ -44,8 +44,6 @@ class EntropicAffinity(LogAffinity):
 
     Parameters
     ----------
-    perplexity
-        The effective number of neighbours. The default is 30, or a third of the points if that is fewer.
     tol
         The largest error that is accepted in a row's entropy.
     max_iter

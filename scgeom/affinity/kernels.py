@@ -182,11 +182,6 @@ class UMAPAffinityOut(Affinity):
 class NormalizedGaussianAffinity(GaussianAffinity):
     """The Gaussian kernel exp(-C / σ), scaled so that its rows, its columns or all its entries sum to 1.
 
-    Parameters
-    ----------
-    normalization_dim
-        What sums to 1: each row (1), each column (0), the whole matrix ((0, 1)), or nothing (None).
-
     Examples
     --------
     >>> import numpy as np
@@ -217,11 +212,6 @@ class NormalizedStudentAffinity(StudentAffinity):
     """The Student's t kernel, scaled so that its rows, its columns or all its entries sum to 1.
 
     With the defaults it is the matrix Q of t-SNE.
-
-    Parameters
-    ----------
-    normalization_dim
-        What sums to 1: each row (1), each column (0), the whole matrix ((0, 1)), or nothing (None).
 
     Examples
     --------

@@ -34,13 +34,6 @@ class SelfTuningAffinity(LogAffinity):
 
     σ_i is the square root of the cost of the `K`-th neighbour, so the data's units do not matter.
 
-    Parameters
-    ----------
-    K
-        The rank of the neighbour that sets each point's bandwidth. The default is 7.
-    normalization_dim
-        What sums to 1: each row (1), each column (0), the whole matrix ((0, 1)), or nothing (None).
-
     Examples
     --------
     >>> import numpy as np
@@ -78,11 +71,6 @@ class MAGICAffinity(Affinity):
 
     The kernel exp(-C_ij / σ_i), where σ_i is the cost of the `K`-th neighbour, is made symmetric. Each row is then
     scaled to sum to 1.
-
-    Parameters
-    ----------
-    K
-        The rank of the neighbour that sets each point's bandwidth. The default is 7.
 
     Examples
     --------

@@ -35,8 +35,6 @@ class GraphEmbedding(DRModule):
 
     Parameters
     ----------
-    metric
-        The distance between cells: "euclidean", "cosine", "correlation" or "manhattan".
     init
         The initial map: "pca", "spectral", "random", or an array of coordinates, which is centred and rescaled.
     learning_rate

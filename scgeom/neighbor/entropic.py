@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..affinity import Affinity, EntropicAffinity, GaussianAffinity, StudentAffinity, SymmetricEntropicAffinity
 from ..ops.runtime.device import DeviceLike
+from ..ops.runtime.docstrings import explained
 from ..ops.runtime.threads import in_parallel, spans
 from ..ops.sums.keops import Keops
 from ..ops.validation.checks import RandomState, count_or_default
@@ -21,6 +22,7 @@ AFFINITY_TOLERANCE = 0.3  # the error that t-SNEkhorn accepts in the sum and the
 DEFAULT_NEGATIVES = 300  # of InfoTSNE
 
 
+@explained(Exaggeration, AllPairs)
 class EntropicEmbedding(ComposedEmbedding):
     """The base class of SNE, t-SNE and their variants. Used directly, it is t-SNE.
 
@@ -29,34 +31,17 @@ class EntropicEmbedding(ComposedEmbedding):
 
     Parameters
     ----------
-    perplexity
-        The effective number of neighbours. The default is 30, or a third of the cells if that is fewer.
-    max_iter
-        The number of steps, including those of early exaggeration.
-    early_exaggeration
-        The factor on the attraction during the first steps.
-    early_exaggeration_iter
-        The number of those first steps. The default is a third of `max_iter`, but at most 250.
-    exaggeration
-        The factor on the attraction during the remaining steps.
     learning_rate
         The step size, for the gradient without its factor 4, as in openTSNE. "auto" is the number of cells divided by
         the current exaggeration.
-    method
-        How the repulsion is summed: "fft" interpolates on a grid (2-D maps only), "exact" takes quadratic time, and
-        "auto" chooses the quicker one.
     keops
         Whether KeOps computes the exact repulsion between all pairs of cells; the "fft" method does not use it. "auto"
         uses it on CUDA, if it can compile. True is an error where it cannot work.
 
     Attributes
     ----------
-    embedding_
-        The map, as a float32 array of cells by `n_components`.
     perplexity_
-        The perplexity that was used.
     n_iter_
-        The number of steps that were taken.
     early_exaggeration_iter_
         The number of steps of early exaggeration.
     method_
@@ -127,16 +112,6 @@ class TSNE(EntropicEmbedding):
 
     Attributes
     ----------
-    embedding_
-        The map, as a float32 array of cells by `n_components`.
-    perplexity_
-        The perplexity that was used.
-    n_iter_
-        The number of steps that were taken.
-    early_exaggeration_iter_
-        The number of steps of early exaggeration.
-    method_
-        How the repulsion was summed: "fft" or "exact".
     kl_divergence_
         The final loss: the Kullback-Leibler divergence between the affinities in the data and on the map.
 
@@ -174,19 +149,6 @@ class SNE(EntropicEmbedding):
 
     It matches the cells' entropic affinities with a Gaussian kernel on the map, normalised over each row.
 
-    Attributes
-    ----------
-    embedding_
-        The map, as a float32 array of cells by `n_components`.
-    perplexity_
-        The perplexity that was used.
-    n_iter_
-        The number of steps that were taken.
-    early_exaggeration_iter_
-        The number of steps of early exaggeration.
-    method_
-        How the repulsion was summed: "fft" or "exact".
-
     Examples
     --------
     >>> import scanpy as sc
@@ -204,19 +166,6 @@ class TSNEkhorn(EntropicEmbedding):
     """t-SNEkhorn (Van Assel et al. 2023).
 
     It matches the cells' symmetric entropic affinities with a doubly stochastic Student's t kernel on the map.
-
-    Attributes
-    ----------
-    embedding_
-        The map, as a float32 array of cells by `n_components`.
-    perplexity_
-        The perplexity that was used.
-    n_iter_
-        The number of steps that were taken.
-    early_exaggeration_iter_
-        The number of steps of early exaggeration.
-    method_
-        How the repulsion was summed: "fft" or "exact".
 
     Examples
     --------
@@ -249,16 +198,8 @@ class InfoTSNE(EntropicEmbedding):
 
     Attributes
     ----------
-    embedding_
-        The map, as a float32 array of cells by `n_components`.
-    perplexity_
-        The perplexity that was used.
     n_negatives_
         The number of random cells that was used.
-    n_iter_
-        The number of steps that were taken.
-    early_exaggeration_iter_
-        The number of steps of early exaggeration.
 
     Examples
     --------

@@ -96,10 +96,7 @@ class NeighborEmbedding(ComposedEmbedding):
 
     Attributes
     ----------
-    embedding_
-        The map, as a float32 array of cells by `n_components`.
     n_iter_
-        The number of steps that were taken.
 
     Examples
     --------

@@ -18,8 +18,6 @@ class LargeVis(ComposedEmbedding):
 
     Parameters
     ----------
-    perplexity
-        The effective number of neighbours. The default is 30, or a third of the cells if that is fewer.
     n_negatives
         The number of negative samples for each edge. The repulsion is proportional to it.
     max_iter
@@ -27,12 +25,8 @@ class LargeVis(ComposedEmbedding):
 
     Attributes
     ----------
-    embedding_
-        The map, as a float32 array of cells by `n_components`.
     perplexity_
-        The perplexity that was used.
     n_iter_
-        The number of steps that were taken.
 
     Examples
     --------

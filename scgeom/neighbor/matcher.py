@@ -74,12 +74,9 @@ class AffinityMatcher(DRModule):
 
     Attributes
     ----------
-    embedding_
-        The map, as a float32 array of cells by `n_components`.
     history_
         A dictionary whose entry "total" is the loss at each step.
     n_iter_
-        The number of steps that were taken.
 
     Examples
     --------

@@ -59,12 +59,8 @@ class PaCMAP(GraphEmbedding):
 
     Attributes
     ----------
-    embedding_
-        The map, as a float32 array of cells by `n_components`.
     n_neighbors_
-        The number of neighbours that was used.
     n_iter_
-        The number of steps that were taken.
 
     Examples
     --------

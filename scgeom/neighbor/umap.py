@@ -42,14 +42,10 @@ class UMAP(ComposedEmbedding):
 
     Attributes
     ----------
-    embedding_
-        The map, as a float32 array of cells by `n_components`.
     a_, b_
         The parameters of the kernel that were used.
     n_neighbors_
-        The number of neighbours that was used.
     n_iter_
-        The number of steps that were taken.
 
     Examples
     --------

@@ -9,9 +9,11 @@ from .._adata.genes import read_genes
 from .._adata.maps import read_map, require_2d
 from .._adata.options import tool
 from ..geometry.indicatrix import nodes_on_cells
+from ..ops.runtime.docstrings import explained
 from ..ops.validation.checks import check_number
 from ._cells import draw_map
 from ._figure import Drawn, as_text
+from ._indicatrices import indicatrices
 
 # Light enough for black arrows, and grey at the low end, where yellow would vanish on paper.
 UNDER_ARROWS = LinearSegmentedColormap.from_list("under arrows", ["#d4d4d4", "#fec44f", "#f03b20"])
@@ -20,6 +22,7 @@ LONGEST_ARROW = 1.3  # times that distance; longer ones are cut
 
 
 @tool
+@explained(indicatrices)
 def gene_gradient(
     adata: AnnData,
     basis: str = "geom_ae",
@@ -42,8 +45,6 @@ def gene_gradient(
         Arrows per unit length, relative to the default.
     layer
         The expression to use, instead of `X`; by default the layer that the map was made from, if any.
-    **kwargs
-        Other keywords of :func:`scgeom.pl.embedding`, such as `groups`, `palette`, `ax`, `show` and `save`.
 
     Returns
     -------

@@ -15,6 +15,7 @@ from ..ops.runtime.docstrings import explained
 from ..tl._paths import Geodesic
 from ._cells import draw_map
 from ._figure import Drawn, as_text
+from ._indicatrices import indicatrices
 from ._notes import keep_strip_free
 
 HALO: Any = [withStroke(linewidth=3.5, foreground="white")]
@@ -35,7 +36,7 @@ def as_paths(path: Any) -> dict[Any, Geodesic]:
 
 
 @tool
-@explained(tl.geodesic)
+@explained(tl.geodesic, indicatrices)
 def geodesic(
     adata: AnnData,
     basis: str = "geom_ae",
@@ -58,8 +59,6 @@ def geodesic(
     path
         A result of :func:`scgeom.tl.geodesic` on this map, a list of them, or a dict that names them. Each gets its own
         colour, and runs from a white dot to a filled one, with a diamond at each `via`.
-    **kwargs
-        Other keywords of :func:`scgeom.pl.embedding`, such as `groups`, `palette`, `ax`, `show` and `save`.
 
     Returns
     -------

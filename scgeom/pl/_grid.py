@@ -41,8 +41,6 @@ def grid(
         The distance between the lines, in the units of the data. By default it is chosen to suit the map.
     origin
         The point of the map where an island's equator and first meridian cross; by default its middle.
-    **kwargs
-        Other keywords of :func:`scgeom.pl.embedding`, such as `groups`, `palette`, `ax`, `show` and `save`.
 
     Returns
     -------

@@ -37,8 +37,6 @@ class KernelPCA(DRModule):
 
     Attributes
     ----------
-    embedding_
-        The map, as a float32 array of cells by `n_components`.
     eigenvalues_
         The leading eigenvalues of the centred matrix, in descending order.
     eigenvectors_

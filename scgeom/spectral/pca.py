@@ -130,18 +130,6 @@ class IncrementalPCA(PCA):
     ----------
     embedding_
         The scores of the cells given to `fit`. `partial_fit` does not set or update it.
-    components_
-        The principal axes, as components by features. Their signs follow scikit-learn's convention.
-    mean_
-        The mean of each feature.
-    explained_variance_
-        The variance along each axis.
-    explained_variance_ratio_
-        The share of the total variance along each axis.
-    singular_values_
-        The singular values of the centred data.
-    n_samples_seen_
-        The number of cells that were fitted.
 
     Examples
     --------

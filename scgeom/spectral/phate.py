@@ -47,8 +47,6 @@ class PHATE(DRModule):
     n_landmarks
         With more cells than this, diffusion runs between this many clusters, so that time and memory stay linear. None
         always diffuses between the cells themselves.
-    metric
-        The distance between cells: "euclidean", "cosine", "correlation" or "manhattan".
     max_iter
         The number of steps of multidimensional scaling.
     keops
@@ -56,12 +54,9 @@ class PHATE(DRModule):
 
     Attributes
     ----------
-    embedding_
-        The map, as a float32 array of cells by `n_components`.
     t_
         The number of diffusion steps that was used.
     n_iter_
-        The number of steps that were taken.
 
     Examples
     --------
