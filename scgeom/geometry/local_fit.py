@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from ..ops.arrays.graph import membership
+from ..ops.arrays.graph import chosen_edges, membership
 from ..ops.arrays.matrix import to_numpy, to_tensor
 from ..ops.runtime.device import CPU
 from ..ops.runtime.threads import in_parallel, spans
@@ -45,7 +44,7 @@ def find_islands(u: Tensor, x: Tensor) -> np.ndarray:
     for lengths in (on_map, in_data):
         usual = np.median(lengths, axis=1)
         joined &= lengths <= JUMP * np.minimum(usual[:, None], usual[near])
-    graph = sparse.csr_matrix((np.ones(joined.sum()), near[joined], np.r_[0, joined.sum(1).cumsum()]), (n, n))
+    graph = chosen_edges(np.ones(near.shape), near, joined)
     island = connected_components(graph, directed=False)[1]
     on_island = np.bincount(island)[island] >= SMALLEST_ISLAND
     return np.where(on_island, island, -1) if on_island.mean() > LEAST_ON_ISLANDS else np.zeros(n, dtype=int)

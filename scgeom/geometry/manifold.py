@@ -1,7 +1,7 @@
 """The data manifold: the part of a decoder's surface that is covered by cells. Elsewhere the decoder extrapolates."""
 
 from copy import deepcopy
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from ..ops.arrays.graph import distinct_rows
+from ..ops.arrays.graph import chosen_edges, distinct_rows
 from ..ops.arrays.matrix import to_numpy, to_tensor
 from ..ops.runtime.threads import in_blocks, in_parallel, spans
 from . import surface
@@ -102,10 +102,7 @@ class Manifold:
         """Cells that are neighbours on the map, joined by their decoded distance unless a gap lies between them."""
         near, n, (lengths, radius) = self._nearest[1], len(self.codes), self._decoded_distances
         possible = lengths <= WIDEST_GAP * np.median(radius)
-
-        def edges(chosen: np.ndarray) -> sparse.csr_matrix:
-            return sparse.csr_matrix((lengths[chosen], near[chosen], np.r_[0, chosen.sum(1).cumsum()]), (n, n))
-
+        edges = partial(chosen_edges, lengths, near)
         short = possible & (lengths <= LONGEST_EDGE * np.minimum(radius[:, None], radius[near]))
         graph = edges(short)
         # An outlier is attached to the nearest island by one path, so it can be reached but cannot join two islands.

@@ -1,7 +1,6 @@
 from textwrap import fill
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
@@ -13,7 +12,7 @@ from .._adata.options import tool, unknown
 from ..artefacts.finding import MAP_KINDS, obsm_name
 from ._cells import draw_map
 from ._figure import Drawn, Save, as_text, check_save, finish, panels
-from ._lookup import flagged_cells, scope_of_findings
+from ._lookup import basis_or_fallback, cells_with, flagged_cells, scope_of_findings
 
 FLAGGED, OTHER = "#d7301f", "#c8c8c8"
 FONT_SIZE, LETTERS_PER_INCH, LINE_HEIGHT = 8, 15, 0.14  # points; what fits at that size; inches
@@ -63,9 +62,7 @@ def artefacts(
     if kind is not None and kind not in set(table["kind"]):
         raise KeyError(unknown("finding of kind", kind, table["kind"]))
     table = table if kind is None else table[table["kind"] == kind]
-    if basis == "geom_ae" and not {"geom_ae", "X_geom_ae"} & set(adata.obsm):
-        basis = next((slot for slot in ("X_umap", "X_tsne", "X_pca") if slot in adata.obsm), basis)
-    default = find_slot(adata, basis)
+    default = find_slot(adata, basis_or_fallback(adata, basis, ("X_umap", "X_tsne", "X_pca")))
 
     with panels(max(1, 2 * len(table)), None, 2, margin=2.0, side=3.8) as axes:
         if table.empty:
@@ -104,14 +101,14 @@ def _draw_cells(adata: AnnData, slot: str, row: Any, cause: str, options: dict[s
     options = {"title": f"{row.severity}: {row.kind}\n{flagged.sum():,} of {adata.n_obs:,} cells"} | options
     if cause in adata.obs:
         values = adata.obs[cause].astype("category") if row.kind == "batch_effect" else adata.obs[cause]
-        cells = AnnData(obs=values.set_axis(np.arange(len(z)).astype(str)).to_frame())
+        cells = cells_with(values, cause)
         draw_map(cells, slot, z, None, options | {"color": cause, "title": f"{options['title']}, by {as_text(cause)}"})
         return
     if flagged.all() and options.get("color") is not None:
         draw_map(adata, slot, z, None, options)
         return
     flags = pd.Categorical.from_codes(flagged.astype(int), ["other", "flagged"])
-    cells = AnnData(obs=pd.DataFrame({"flag": flags}, index=np.arange(len(z)).astype(str)))
+    cells = cells_with(pd.Series(flags), "flag")
     style = {"color": "flag", "palette": ["grey", FLAGGED], "groups": "flagged", "na_color": OTHER, "legend_loc": None}
     draw_map(cells, slot, z, None, options | style)
 

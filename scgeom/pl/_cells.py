@@ -20,7 +20,7 @@ from ._crowds import LARGEST_DOT, can_thin, dot_size, simplify_dots, uncovered
 from ._figure import Drawn, as_text, check_save, finish, is_shared, panels, trim
 from ._labels import label_groups, room_for_labels
 from ._legends import add_colour_bar, add_legend, legend_width
-from ._lookup import checked_map, map_name
+from ._lookup import as_list, checked_map, map_name
 from ._notes import add_caption, add_scale_bar, keep_strip_free
 from ._panels import Panel, plan_panels
 
@@ -64,7 +64,7 @@ def draw_map(
     z = checked_map(z, slot, adata.obs_names)
     cells, plan = plan_panels(adata, options, values)
     cells.obsm["map"] = z
-    titles = [titles] if isinstance(titles, str) else list(titles or [])
+    titles = as_list(titles)
     location = options.setdefault("legend_loc", "right margin")
     if three_d and location == "on data":
         location = options["legend_loc"] = "right margin"

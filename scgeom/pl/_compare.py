@@ -22,7 +22,7 @@ from ._figure import Drawn, Save, as_text, check_save, finish, panels
 from ._indicatrices import draw_ellipses
 from ._labels import room_for_labels
 from ._legends import legend_width
-from ._lookup import map_name
+from ._lookup import as_list, map_name
 
 ROWS = ("cells", "equal circles in the data", "area shown")
 LARGEST_DOT = 12  # the size of a dot on a map of few cells
@@ -85,7 +85,7 @@ def compare(
         require_2d(stored, "Indicatrices")
     limit = max(colour_limit(stored.summary) for stored in maps)
     scale = ScalarMappable(Normalize(-limit, limit), AREA_COLOURS)
-    titles = [title] if isinstance(title, str) else list(title or [])
+    titles = as_list(title)
 
     marked, scale_bar = {"mark_worst": kwargs.pop("mark_worst", 0)}, kwargs.pop("scale_bar", False)
     location, legend, room = kwargs.get("legend_loc", "right margin"), 0.0, 1.0

@@ -95,8 +95,9 @@ def draw_heat(
     return draw_map(adata, stored.slot, stored.coordinates, stored, keywords, values=values, add_key=add_key)
 
 
-def colour_limit(summary: Summary) -> float:
-    return max(summary.logdet_high - summary.logdet_mean, summary.logdet_mean - summary.logdet_low, LEAST_LIMIT)
+def colour_limit(summary: Summary, least: float = LEAST_LIMIT) -> float:
+    """The distance from the mean logdet to the further of its two quantiles, or `least` if that is more."""
+    return max(summary.logdet_high - summary.logdet_mean, summary.logdet_mean - summary.logdet_low, least)
 
 
 def _centred(stored: StoredMap) -> tuple[np.ndarray, float]:
@@ -109,7 +110,7 @@ def _relative(stored: StoredMap) -> tuple[np.ndarray, float]:
         mean += 2 * stored.decoder.n_components * np.log(stored.decoder.chart.scale)
     if abs(mean) < ZERO_MEAN:
         raise ValueError('The mean log-determinant is 0, so L / mean(L) is undefined. Use scale="centred".')
-    reach = max(summary.logdet_high - summary.logdet_mean, summary.logdet_mean - summary.logdet_low, 1e-6)
+    reach = colour_limit(summary, least=1e-6)
     return (stored.columns["logdet"] - summary.logdet_mean) / mean, reach / abs(mean)
 
 

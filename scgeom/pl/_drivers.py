@@ -17,6 +17,7 @@ from ..tl._drivers import Drivers, find_drivers
 from ._cells import draw_map
 from ._figure import Drawn, Save, as_text, check_save, finish, panels
 from ._labels import label_groups
+from ._lookup import cells_with
 
 MOST_BARS = 12  # the strongest covariates, which get bars
 MOST_IN_A_LEGEND = 20  # further regions share one entry, and a covariate with more levels gets no legend
@@ -71,7 +72,7 @@ def drivers(
     z = read_coordinates(adata, slot)
 
     def draw(column: pd.Series, ax: Axes, style: dict[str, Any]) -> None:
-        cells = AnnData(obs=column.set_axis(np.arange(len(z)).astype(str)).to_frame("value"))
+        cells = cells_with(column, "value")
         if not is_numeric(column) and column.nunique() > MOST_IN_A_LEGEND + 1:
             style = style | {"legend_loc": None}
         draw_map(cells, slot, z, None, style | kwargs | {"color": "value", "ax": ax, "show": False})

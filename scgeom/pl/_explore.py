@@ -7,6 +7,7 @@ from anndata import AnnData
 from .._adata.options import tool
 from ..ops.runtime.report import listing, logger
 from ..ops.validation.checks import RandomState, check_count, make_rng
+from ._lookup import as_list
 from ._page.document import Page, check_path, display, plotly_script, render, wants_display
 from ._page.genes import describe_genes, gene_source
 from ._page.labels import choose_columns, describe_column, describe_findings, read_flags
@@ -82,7 +83,7 @@ def explore(
     library = plotly_script()
     check_path(save)
     check_count("max_cells", max_cells)
-    maps, colors = choose_maps(adata, basis), _names(color) or []
+    maps, colors = choose_maps(adata, basis), as_list(color)
     source = gene_source(adata, layer, use_raw, gene_symbols)
     source.check(colors, "obs column or gene (color)", besides=adata.obs.columns)
     columns = choose_columns(adata, _names(obs), [name for name in colors if name in adata.obs])
@@ -112,4 +113,5 @@ def explore(
 
 
 def _names(names: str | Sequence[str] | None) -> list[str] | None:
-    return None if names is None else [names] if isinstance(names, str) else list(names)
+    """None asks for the default, and an empty list for nothing."""
+    return None if names is None else as_list(names)

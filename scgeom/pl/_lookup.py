@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from .._adata.counts import holds_recipe_logs, raw_kind
@@ -17,6 +18,28 @@ def map_name(key: str) -> str:
     if key.endswith("_resized"):
         return f"{map_name(key.removesuffix('_resized'))} (resized)"
     return MAP_NAMES.get(key, key)
+
+
+def basis_or_fallback(adata: AnnData, basis: str, fallbacks: Sequence[str]) -> str:
+    """`basis`; or, if it is the default "geom_ae" and there is no such map, the first of the `fallbacks` in `obsm`."""
+    if basis != "geom_ae" or {"geom_ae", "X_geom_ae"} & set(adata.obsm):
+        return basis
+    return next((slot for slot in fallbacks if slot in adata.obsm), basis)
+
+
+def holds_numbers(column: pd.Series) -> bool:
+    """Whether a column gets a colour scale. Booleans are drawn as two groups instead."""
+    return pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
+
+
+def as_list(names: str | Sequence[str] | None) -> list[str]:
+    """A keyword that takes one name or several, as a list."""
+    return [] if names is None else [names] if isinstance(names, str) else list(names)
+
+
+def cells_with(column: pd.Series, name: str) -> AnnData:
+    """An AnnData with only this `obs` column, for colouring a map by it."""
+    return AnnData(obs=column.set_axis(np.arange(len(column)).astype(str)).to_frame(name))
 
 
 def checked_map(z: np.ndarray, slot: str, names: Sequence[str]) -> np.ndarray:

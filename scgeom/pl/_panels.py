@@ -11,7 +11,7 @@ from .._adata.genes import gene_names, symbol_hint
 from .._adata.options import obs_column, unknown
 from .._adata.source import columns, expression
 from ..ops.arrays.matrix import to_numpy
-from ._lookup import reads_raw
+from ._lookup import as_list, holds_numbers, reads_raw
 
 
 class Panel(NamedTuple):
@@ -65,8 +65,7 @@ def _colour_values(adata: AnnData, name: str, layer: str | None, use_raw: bool |
         raise KeyError(unknown("layer", layer, adata.layers))
     if name in adata.obs:
         column = adata.obs[name]
-        numeric = pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
-        if numeric:
+        if holds_numbers(column):
             return column.to_numpy(dtype=float, na_value=np.nan)
         return pd.Categorical(column.astype(str) if column.dtype == bool else column)
     use_raw = reads_raw(adata, layer, use_raw, gene_symbols, name)
@@ -94,7 +93,7 @@ def _mask(adata: AnnData, mask_obs: Any) -> np.ndarray:
 def _in_groups(table: pd.DataFrame, groups: str | Sequence[str] | None) -> np.ndarray:
     if groups is None:
         return np.ones(len(table), dtype=bool)
-    wanted = [groups] if isinstance(groups, str) else list(groups)
+    wanted = as_list(groups)
     labels = table.select_dtypes("category")
     if not len(labels.columns):
         raise ValueError("groups= needs color= to name the obs column that holds those groups.")

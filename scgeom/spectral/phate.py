@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..base.module import DRModule
 from ..geometry.scaler import robust_scale
-from ..ops.arrays.graph import as_graph, check_distinct, distinct_rows, membership, row_sums
+from ..ops.arrays.graph import as_graph, check_distinct, distinct_rows, membership, row_normalised
 from ..ops.arrays.linalg import quick_exp
 from ..ops.arrays.matrix import Matrix, to_numpy, to_tensor
 from ..ops.runtime.device import DeviceLike
@@ -111,7 +111,7 @@ class PHATE(DRModule):
         if len(kept) > most:
             # A step goes from a cluster to its cells' neighbours, and on to their clusters.
             reach = kernel @ _clusters(kernel, most, rng, device)
-            to_landmarks = sparse.diags(1 / row_sums(reach)) @ reach
+            to_landmarks = row_normalised(reach)
             kernel = reach.T @ to_landmarks
         with all_threads():
             potential = self._potential(to_tensor(kernel, device))
@@ -141,7 +141,7 @@ def _clusters(
     kernel: sparse.csr_matrix, count: int, rng: np.random.Generator, device: torch.device
 ) -> sparse.csr_matrix:
     """A (cells, clusters) matrix of ones: k-means on random values that have diffused for a few steps."""
-    walk = (sparse.diags(1 / row_sums(kernel)) @ kernel).tocsr()
+    walk = row_normalised(kernel)
     features = rng.standard_normal((kernel.shape[0], RANDOM_FEATURES), np.float32)
     for _ in range(LANDMARK_STEPS):
         features = walk @ features

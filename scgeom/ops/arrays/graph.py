@@ -30,6 +30,17 @@ def row_sums(graph: sparse.csr_matrix) -> np.ndarray:
     return graph @ np.ones(graph.shape[1], dtype=graph.dtype)
 
 
+def row_normalised(graph: sparse.csr_matrix) -> sparse.csr_matrix:
+    """Each row divided by its sum: the transition probabilities of a random walk."""
+    return (sparse.diags(1 / row_sums(graph)) @ graph).tocsr()
+
+
+def chosen_edges(values: np.ndarray, indices: np.ndarray, chosen: np.ndarray) -> sparse.csr_matrix:
+    """The square matrix with `values[i, j]` in row i and column `indices[i, j]`, wherever `chosen[i, j]` is true."""
+    n = len(indices)
+    return sparse.csr_matrix((values[chosen], indices[chosen], np.r_[0, chosen.sum(1).cumsum()]), (n, n))
+
+
 def weighted_draws(graph: sparse.csr_matrix, count: int, rng: np.random.Generator) -> np.ndarray:
     """`count` columns for each row, each about as often as its weight says. No row may be empty."""
     drawn, offsets = np.empty((graph.shape[0], count), np.int32), rng.random(graph.shape[0])

@@ -13,7 +13,7 @@ from ..._adata.inspection import EVIDENCE, FINDINGS, FLAG
 from ..._adata.keys import GEOMETRY_COLUMNS, STORE
 from ..._adata.options import obs_column
 from ...artefacts.finding import one_statement_per_line
-from .._lookup import flagged_cells, scope_of_findings
+from .._lookup import flagged_cells, holds_numbers, scope_of_findings
 from .document import pack
 
 MOST_GROUPS = 200  # more are identifiers rather than labels
@@ -42,7 +42,7 @@ def choose_columns(adata: AnnData, obs: Sequence[str] | None, colors: Sequence[s
 
 
 def _values(column: pd.Series) -> pd.Series:
-    if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
+    if holds_numbers(column):
         return pd.Series(column.to_numpy(dtype=float, na_value=np.nan))
     return (column.map(str, na_action="ignore") if column.dtype == object else column).astype("category")
 

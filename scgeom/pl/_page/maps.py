@@ -12,7 +12,7 @@ from ..._adata.origin import current_geometry
 from ...ops.runtime.report import logger
 from .._det_heatmap import DOUBLING, LEAST_LIMIT, colour_limit
 from .._ellipses import EllipseLayout
-from .._lookup import checked_map, map_name
+from .._lookup import basis_or_fallback, checked_map, map_name
 from .document import pack
 
 CORNERS = 32  # of the polygon that is drawn for an ellipse
@@ -32,8 +32,7 @@ def choose_maps(adata: AnnData, basis: str | Sequence[str]) -> list[Map]:
     if not isinstance(basis, str):
         return [_read(adata, slot) for slot in dict.fromkeys(find_slots(adata, basis))]
     others = [slot for slot in adata.obsm if _is_map(adata, slot)]
-    if basis == "geom_ae" and not {"geom_ae", "X_geom_ae"} & set(adata.obsm):
-        basis = next((slot for slot in [*others, "X_pca"] if slot in adata.obsm), basis)
+    basis = basis_or_fallback(adata, basis, [*others, "X_pca"])
     return [_read(adata, slot) for slot in dict.fromkeys([*find_slots(adata, basis), *others])]
 
 
