@@ -1,17 +1,18 @@
 """Affinities: how alike each pair of points is."""
 
 from .base import Affinity, LogAffinity
-from .entropic import EntropicAffinity, SymmetricEntropicAffinity
+from .entropic import EntropicAffinity
 from .kernels import (
     GaussianAffinity,
     NormalizedGaussianAffinity,
     NormalizedStudentAffinity,
     ScalarProductAffinity,
     StudentAffinity,
-    UMAPAffinityOut,
 )
-from .local import MAGICAffinity, SelfTuningAffinity, UMAPAffinityIn
+from .local import MAGICAffinity, SelfTuningAffinity
 from .stochastic import DoublyStochasticQuadraticAffinity, SinkhornAffinity
+from .symmetric_entropic import SymmetricEntropicAffinity
+from .umap import UMAPAffinityIn, UMAPAffinityOut
 
 __all__ = [
     "Affinity",

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import torch
-from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from ..ops.runtime.device import DeviceLike
@@ -11,14 +9,10 @@ from ..ops.sums.keops import Keops
 from ..ops.sums.lazy import Dims
 from ..ops.sums.pairs import Formula, Pairs
 from ..ops.validation.checks import count_or_default
-from .bandwidth import fuzzy_bandwidths
 from .base import Affinity, LogAffinity
-from .graphs import NeighborSearch, fuzzy_graph
 from .space import Space
 
 DEFAULT_K = 7  # as in Zelnik-Manor & Perona (2004)
-DEFAULT_UMAP_NEIGHBORS = 15  # as in umap-learn and scanpy
-REACH_MARGIN = 1.00001  # if all points are neighbours, the kernel ends at this multiple of the largest cost
 
 
 def _inverse_bandwidths(space: Space, k: int | None) -> Tensor:
@@ -104,65 +98,3 @@ class MAGICAffinity(Affinity):
             return pairs.exp(cost * pairs.row(rate)) + pairs.exp(cost * pairs.column(rate))
 
         return kernel
-
-
-class UMAPAffinityIn(Affinity):
-    """UMAP's fuzzy graph of the data (McInnes, Healy & Melville 2018).
-
-    P_ij = exp(-(d_ij - ρ_i) / σ_i) for each point's nearest neighbours, where ρ_i is the distance to the nearest one
-    and σ_i makes the row sum to log2(`n_neighbors`). The result is the fuzzy union P + Pᵀ - P∘Pᵀ.
-
-    Parameters
-    ----------
-    n_neighbors
-        The size of a neighbourhood, including the point itself. The default is 15.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> import scgeom
-    >>> x = np.random.default_rng(0).normal(size=(100, 5))
-    >>> scgeom.UMAPAffinityIn(n_neighbors=10).sparse(x, 10).shape
-    (100, 100)
-    """
-
-    normalised = True
-
-    def __init__(
-        self,
-        n_neighbors: int | None = None,
-        *,
-        metric: str = "euclidean",
-        device: DeviceLike = "auto",
-        keops: Keops = "auto",
-    ) -> None:
-        super().__init__(metric=metric, device=device, keops=keops)
-        self.n_neighbors = n_neighbors
-
-    def graph_params(self, n: int) -> tuple[int, dict[str, float]]:
-        k = count_or_default("n_neighbors", self.n_neighbors, DEFAULT_UMAP_NEIGHBORS, 2, n)
-        return k - 1, {"n_neighbors": k}
-
-    def neighbor_graph(self, x: Tensor, search: NeighborSearch, params: dict[str, float]) -> csr_matrix:
-        if type(self) is not UMAPAffinityIn:  # a subclass may have another formula
-            return super().neighbor_graph(x, search, params)
-        return fuzzy_graph(search.run())
-
-    def formula(self, space: Space) -> Formula:
-        k = count_or_default("n_neighbors", self.n_neighbors, DEFAULT_UMAP_NEIGHBORS, 2, space.most_neighbors + 1)
-        near = space.nearest_costs(min(k, space.most_neighbors))
-        first, log_precision = fuzzy_bandwidths(near[:, : k - 1], k)
-        rate, inside = -log_precision.exp(), near.detach()[:, k - 2]
-        # Halfway to the first point outside, so that rounding cannot move a pair across.
-        reach = (inside + near.detach()[:, k - 1]) / 2 if near.shape[1] == k else inside * REACH_MARGIN
-        reach = torch.maximum(reach * (1 + 1e-7), inside.new_tensor(1e-12))
-
-        def formula(pairs: Pairs) -> Any:
-            cost = space.cost(pairs)
-            out, back = (
-                pairs.exp((cost - end(first)).relu() * end(rate)) * ((end(reach) - cost) * 1e20).clamp(0, 1)
-                for end in (pairs.row, pairs.column)
-            )
-            return out + back - out * back
-
-        return formula

@@ -8,7 +8,7 @@ from scipy import sparse
 from torch import Tensor
 
 from ..affinity import UMAPAffinityIn, UMAPAffinityOut
-from ..affinity.kernels import fit_curve
+from ..affinity.umap import fit_curve
 from ..ops.runtime.device import DeviceLike
 from ..ops.sums.keops import Keops
 from ..ops.validation.checks import RandomState, check_count

@@ -9,7 +9,7 @@ from scipy.spatial.distance import pdist, squareform
 
 import scgeom
 from scgeom.affinity.graphs import entropic_graph, fuzzy_graph
-from scgeom.affinity.kernels import fit_curve
+from scgeom.affinity.umap import fit_curve
 from scgeom.neighbor.attraction import EdgePull, SampledPull
 from scgeom.neighbor.fields import Balanced, LogOfRows, LogOfSum, exact_field, grid_field
 from scgeom.neighbor.kernels import Kernel
