@@ -44,10 +44,8 @@ class FittedDecoder(NamedTuple):
 
 def check_spans(x: Matrix, dims: int) -> None:
     """Raise now what `fit_decoder` would raise about the data, before a map is made for it."""
-    rng, most = (
-        np.random.default_rng(0),
-        min(MOST_CHECKED_CELLS, max(FEWEST_CHECKED_CELLS, CHECKED_VALUES // x.shape[1])),
-    )
+    rng = np.random.default_rng(0)
+    most = min(MOST_CHECKED_CELLS, max(FEWEST_CHECKED_CELLS, CHECKED_VALUES // x.shape[1]))
     with one_thread():
         cells = to_tensor(take_rows(x, random_rows(x.shape[0], most, rng)))
         spanning_axes(robust_scale(cells, rng), dims, rng)

@@ -150,7 +150,7 @@ def _both_ways(
 
 
 def _uncrossed(codes: Tensor) -> Tensor:
-    """Whether a meridian has not yet crossed its neighbours, as meridians do at a pole. It is drawn only up to there."""
+    """Whether a meridian has not yet crossed its neighbours, as happens at a pole. It is drawn only up to there."""
     along, across = torch.gradient(codes, dim=(0, 1))
     turn, middle = along[..., 0] * across[..., 1] - along[..., 1] * across[..., 0], len(codes) // 2
     same = ~(turn * turn[middle] <= 0)  # NaN beside a meridian that has ended

@@ -31,7 +31,8 @@ class Routes:
 
     def __init__(self, manifold: Manifold, ends: list[int], *, prefer_dense: bool) -> None:
         self.manifold, self.ends, self.prefer_dense = manifold, manifold.place[ends], prefer_dense
-        self.outlying_ends = (
+        # The ends that are outliers.
+        self.strays = (
             np.unique(self.ends[~manifold.on_island[self.ends]]) if manifold.on_island.any() else self.ends[:0]
         )
 
@@ -49,18 +50,12 @@ class Routes:
     @cached_property
     def steps(self) -> sparse.csr_matrix:
         manifold = self.manifold
-        if not len(self.outlying_ends):
+        if not len(self.strays):
             return manifold.graph
         on_island = np.flatnonzero(manifold.on_island)
-        nearest = on_island[
-            torch.cdist(manifold.decoded[self.outlying_ends], manifold.decoded[on_island]).argmin(1).numpy()
-        ]
-        gaps = (
-            (self._decode(manifold.codes[self.outlying_ends]) - self._decode(manifold.codes[nearest]))
-            .norm(dim=1)
-            .numpy()
-        )
-        joins = sparse.csr_matrix((gaps / manifold.scale + 1e-12, (self.outlying_ends, nearest)), manifold.graph.shape)
+        nearest = on_island[torch.cdist(manifold.decoded[self.strays], manifold.decoded[on_island]).argmin(1).numpy()]
+        gaps = (self._decode(manifold.codes[self.strays]) - self._decode(manifold.codes[nearest])).norm(dim=1).numpy()
+        joins = sparse.csr_matrix((gaps / manifold.scale + 1e-12, (self.strays, nearest)), manifold.graph.shape)
         return manifold.graph.maximum(joins)
 
     def _predecessors(self, root: int) -> np.ndarray:

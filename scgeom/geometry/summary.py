@@ -12,7 +12,7 @@ from .indicatrix import grid_spacing
 
 # In grid steps: the largest long semi-axis of nine indicatrices in ten, and the largest radius of the median one.
 LONG_AXIS, MEDIAN_RADIUS = 0.48, 0.3
-LOGDET_QUANTILES = [0.05, 0.95]  # that give `logdet_low` and `logdet_high`
+LOGDET_QUANTILES = [0.05, 0.95]  # the quantiles that give `logdet_low` and `logdet_high`
 SPACING_SAMPLE = 20_000  # the most cells from which the grid's spacing is chosen
 LONG_AXIS_QUANTILE = 0.9  # the share of the indicatrices that stay within LONG_AXIS
 

@@ -33,8 +33,8 @@ PHASE_ENDS = (2 / 9, 4 / 9)  # the shares of the steps after which the first and
 NEAR_WEIGHTS = (2, 3)  # of the near pairs in the first two phases; in the third it is 1
 # The weight of the mid-near pairs falls from one to the other in the first phase, stays in the second, and is then 0.
 MID_NEAR_FIRST, MID_NEAR_SECOND = 1000, 3
-MOMENTUM = Momentum(0.8, 1.5)  # with the longest step that a cell may take
-MID_NEAR_PAIRS = 5  # that are drawn for each cell
+MOMENTUM = Momentum(0.8, 1.5)  # the momentum, and the longest step that a cell may take
+MID_NEAR_PAIRS = 5  # the mid-near partners that are drawn for each cell
 MID_NEAR_CANDIDATES = 6  # a mid-near partner is the second closest of this many random cells
 
 # These are as in Wang et al. (2021).

@@ -17,10 +17,10 @@ from ..ops.search.knn import for_metric, knn_among
 NEIGHBOURS = 20  # the reference cells that decide a new cell's position and label
 # A new cell counts as a copy of its nearest reference cell below this share of the distance to its last neighbour.
 SAME_CELL = 1e-3
-EXTRA_NEIGHBOURS = 4  # that the search finds, before all distances are measured again
+EXTRA_NEIGHBOURS = 4  # further neighbours that the search finds, before all distances are measured again
 WEIGHT_DECAY = 2.5  # the last neighbour weighs exp(-this) times as much as the nearest
 WIDTH_DIVISOR = 4  # the mode is sought with a kernel whose squared width is the median squared distance over this
-MODE_STEPS = 10  # of mean shift towards the mode
+MODE_STEPS = 10  # the steps of mean shift towards the mode
 
 
 def mean_of(x: Tensor, groups: Tensor) -> Tensor:

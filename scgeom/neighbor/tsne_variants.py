@@ -12,7 +12,7 @@ from .entropic import EntropicEmbedding
 from .repulsion import Contrastive, Repulsion
 
 AFFINITY_TOLERANCE = 0.3  # the error that t-SNEkhorn accepts in the sum and the entropy of a row of its input affinity
-DEFAULT_NEGATIVES = 300  # of InfoTSNE
+DEFAULT_NEGATIVES = 300  # the random cells that repel each cell in InfoTSNE
 
 
 class SNE(EntropicEmbedding):
