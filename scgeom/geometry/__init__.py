@@ -1,9 +1,10 @@
 """The geometry of a decoder: its Jacobian, the pullback metric, and what is read off the metric."""
 
 from .decoder import Decoder
+from .geodesics import arc_lengths, geodesic
 from .indicatrix import indicatrices
 from .metric import anisotropy, jacobian, logdet, pullback_metric
-from .surface import arc_lengths, gaussian_curvature, geodesic, parallel_transport
+from .surface import gaussian_curvature, parallel_transport
 
 __all__ = [
     "Decoder",

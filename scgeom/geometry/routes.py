@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from ..ops.arrays.matrix import to_numpy
-from . import surface
+from .geodesics import arc_lengths, geodesic
 from .manifold import Manifold, nearest_cells
 
 # At the edge of an evenly sampled sheet, cells have half as many neighbours and so this much more spacing. Up to
@@ -100,8 +100,8 @@ class Routes:
         if on_cells:
             corridor = self._corridor(np.array(route))
             confine = partial(self._confine, corridor, KDTree(self.manifold.tree.data[corridor]))
-            return surface.geodesic(network, guess, n_points, confine)
-        paths = [surface.geodesic(network, start, n_points) for start in (guess, guess[[0, -1]])]
+            return geodesic(network, guess, n_points, confine)
+        paths = [geodesic(network, start, n_points) for start in (guess, guess[[0, -1]])]
         return min(paths, key=lambda points: self._lengths(points)[-1])
 
     def _corridor(self, route: np.ndarray) -> np.ndarray:
@@ -129,4 +129,4 @@ class Routes:
         return cells if root is None else cells @ root
 
     def _lengths(self, path: Tensor) -> np.ndarray:
-        return surface.arc_lengths(self._decode, path).numpy()
+        return arc_lengths(self._decode, path).numpy()

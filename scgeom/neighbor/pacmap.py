@@ -153,16 +153,9 @@ def _mid_near(x: Tensor, rng: np.random.Generator, count: int = MID_NEAR_PAIRS) 
     drawn = torch.from_numpy(rng.integers(len(x), size=(len(x), count, MID_NEAR_CANDIDATES))).to(x.device)
 
     def of_block(rows: slice) -> Tensor:
-        offsets = (
-            x.index_select(0, drawn[rows].flatten())
-            .view(-1, count * MID_NEAR_CANDIDATES, x.shape[1])
-            .sub_(x[rows, None])
-        )
-        second = (
-            torch.linalg.vector_norm(offsets, dim=2)
-            .view(-1, count, MID_NEAR_CANDIDATES)
-            .topk(2, largest=False)[1][..., 1:]
-        )
+        candidates = x.index_select(0, drawn[rows].flatten()).view(-1, count * MID_NEAR_CANDIDATES, x.shape[1])
+        distances = torch.linalg.vector_norm(candidates.sub_(x[rows, None]), dim=2)
+        second = distances.view(-1, count, MID_NEAR_CANDIDATES).topk(2, largest=False)[1][..., 1:]
         return drawn[rows].gather(2, second)[..., 0]
 
     return torch.cat(in_parallel(of_block, spans(len(x), block_values(x.device) // (8 * x.shape[1])), x.device))

@@ -24,10 +24,8 @@ def leading_eigenpairs(
     with SciPy's `eigsh`, KernelPCA takes three times as long once its matrix is too large to keep.
     """
     basis = torch.empty(n, 0, dtype=torch.float64, device="cpu")
-    images, block = (
-        basis,
-        to_tensor(rng.standard_normal((n, n if n <= WHOLE_UP_TO else min(n, k + OVERSAMPLING)))).double(),
-    )
+    width = n if n <= WHOLE_UP_TO else min(n, k + OVERSAMPLING)
+    images, block = basis, to_tensor(rng.standard_normal((n, width))).double()
     for _ in range(MOST_PASSES):
         for _ in range(2):
             block = torch.linalg.qr(block - basis @ (basis.T @ block))[0][:, : n - basis.shape[1]]

@@ -66,10 +66,8 @@ def add_at(index: Tensor, values: Tensor, size: int) -> Tensor:
     """Values of order 1, summed at their indices. CUDA adds in any order, which only integers are indifferent to."""
     if not values.is_cuda:
         return values.new_zeros(size).scatter_add_(0, index, values)
-    return (
-        index.new_zeros(size).scatter_add_(0, index, (values * FIXED_POINT_SCALE).long()).to(values.dtype)
-        / FIXED_POINT_SCALE
-    )
+    sums = index.new_zeros(size).scatter_add_(0, index, (values * FIXED_POINT_SCALE).long())
+    return sums.to(values.dtype) / FIXED_POINT_SCALE
 
 
 @inlined
