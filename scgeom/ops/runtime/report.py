@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from types import FrameType
+from traceback import walk_stack
 from typing import TypeVar
 
 BAR_DELAY = 3  # seconds of work before a progress bar appears
@@ -16,13 +16,14 @@ logger = logging.getLogger("scgeom")
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """Warn at the first line outside scgeom, which is the one that the user can change."""
-    package = str(Path(__file__).parent.parent)
-    frame: FrameType | None = sys._getframe()
-    level = 1
-    while frame is not None and frame.f_code.co_filename.startswith(package):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    """Warn at the line that called scgeom, which is the one that the user can change.
+
+    That is the caller of scgeom's outermost frame, since other packages' decorators lie between its own frames.
+    """
+    package = Path(__file__).parents[2]
+    files = (Path(frame.f_code.co_filename) for frame, _ in walk_stack(sys._getframe()))
+    outermost = max(level for level, file in enumerate(files, start=1) if level == 1 or file.is_relative_to(package))
+    warnings.warn(message, category, stacklevel=outermost + 1)
 
 
 def progress_bar(items: Iterable[T], label: str, *, show: bool) -> Iterable[T]:
