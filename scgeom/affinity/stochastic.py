@@ -82,9 +82,8 @@ class _DoublyStochastic(Affinity):
         if steps and float((costs[:, -1] - costs[:, 0]).median()) > self.cold_start_span:
             wider = copy(self)
             wider.eps = EPS_FACTOR * self.eps
-            rough, _ = iterate(
-                partial(wider._update, space), wider._warm_start(space, steps), WARM_START_TOLERANCE, steps
-            )
+            guess = wider._warm_start(space, steps)
+            rough, _ = iterate(partial(wider._update, space), guess, WARM_START_TOLERANCE, steps)
             start = EPS_FACTOR * rough
         return start
 
