@@ -16,6 +16,12 @@ from ..ops.validation.checks import check_choice, check_count, check_number
 from .base import Affinity, LogAffinity
 from .space import Space
 
+START_NEIGHBORS = 32  # the nearest neighbours from which the first duals are estimated
+EPS_FACTOR = 3  # a warm start solves for an ε that is this many times larger
+WARM_START_TOLERANCE = 0.05  # the error in a row's sum that a warm start accepts
+WARM_START_DIVISOR = 20  # each warm start takes at most `max_iter` over this many iterations
+MAX_DUAL_DRIFT = 4  # the cached matrix is computed again once a dual has moved further than this, in units of ε
+
 
 class _DoublyStochastic(Affinity):
     """The base class of symmetric affinities whose rows sum to 1.
@@ -70,13 +76,15 @@ class _DoublyStochastic(Affinity):
         raise NotImplementedError
 
     def _warm_start(self, space: Space, steps: int) -> Tensor:
-        """Duals move about ε in a step, so a small ε starts from the solution for a larger one."""
-        costs = -self._scaled(space.nearest_costs(min(32, space.most_neighbors)))
+        """The first duals. They move only about ε in a step, so a small ε starts from the solution for a larger one."""
+        costs = -self._scaled(space.nearest_costs(min(START_NEIGHBORS, space.most_neighbors)))
         start = self._start(space, costs)
         if steps and float((costs[:, -1] - costs[:, 0]).median()) > self.cold_start_span:
             wider = copy(self)
-            wider.eps = 3 * self.eps
-            start = 3 * iterate(partial(wider._update, space), wider._warm_start(space, steps), 0.05, steps)[0]
+            wider.eps = EPS_FACTOR * self.eps
+            guess = wider._warm_start(space, steps)
+            rough, _ = iterate(partial(wider._update, space), guess, WARM_START_TOLERANCE, steps)
+            start = EPS_FACTOR * rough
         return start
 
     def formula(self, space: Space) -> Formula:
@@ -85,7 +93,7 @@ class _DoublyStochastic(Affinity):
         check_choice("base_kernel", self.base_kernel, ["gaussian", "student"])
         steps = check_count("max_iter", self.max_iter)
         with torch.no_grad():
-            start = self._warm_start(space, steps // 20)
+            start = self._warm_start(space, steps // WARM_START_DIVISOR)
         dual = fixed_point(partial(self._update, space), start, self.tol, steps, type(self).__name__)
         return self._slack(space, dual)
 
@@ -114,11 +122,15 @@ class SinkhornAffinity(_DoublyStochastic, LogAffinity):
         if not space.can_cache_matrix:
             log_sums = space.matrix(self._slack(space, dual), log=True).logsumexp(1)
             return dual - log_sums / 2, log_sums.abs().max()
-        # While the duals stay near those of a kept matrix, the sums are one product with it.
-        if space.kept is None or space.kept[0] != self.eps or (dual - space.kept[1]).abs().max() > 4:
-            space.kept = None
-            space.kept = self.eps, dual, space.matrix(self._slack(space, dual), log=True).dense()
-        moved, matrix = dual - space.kept[1], space.kept[2]
+        # While the duals stay near those of a cached matrix, the sums are one product with it.
+        if (
+            space.solver_cache is None
+            or space.solver_cache[0] != self.eps
+            or (dual - space.solver_cache[1]).abs().max() > MAX_DUAL_DRIFT
+        ):
+            space.solver_cache = None
+            space.solver_cache = self.eps, dual, space.matrix(self._slack(space, dual), log=True).dense()
+        moved, matrix = dual - space.solver_cache[1], space.solver_cache[2]
         with all_threads():
             log_sums = moved + (matrix @ moved.exp()).log()
         return dual - log_sums / 2, log_sums.abs().max()

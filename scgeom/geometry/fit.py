@@ -19,7 +19,10 @@ from .smooth_fit import fit_smooth
 from .span import spanning_axes
 
 CELLS_PER_EXPERT = 3  # of the sample that tells whether experts can help
-CLEAR_GAIN = 0.95  # local experts replace the network if they leave at most this share of its error
+# Local experts replace the network if they leave at most this share of its error, less a margin that grows with the
+# noise: see `_needed_gain`.
+CLEAR_GAIN = 0.95
+NOISE_MARGIN = 0.5  # that margin, as a multiple of the share of the variance that the network leaves unexplained
 NEGLIGIBLE = 1e-4  # a smaller gain, as a share of the variance, is not worth the network's smoothness
 MOST_CELLS = 2**15  # a decoder has a few hundred coefficients for each feature, and gains nothing from more cells
 MOST_VALUES = 2**28  # cells times features that are read: 1 GB in single precision
@@ -27,6 +30,11 @@ EXPERT_VALUES = 2**25  # cells times features to which local experts are fitted
 FEWEST_FOR_EXPERTS = 100  # with fewer distinct cells, local experts are not tried
 LONGEST_MAP = 4  # a map with a larger aspect ratio is taken to be stretched by its units
 CHECKED_VALUES = 2**23  # the early check of wide data takes fewer cells, so that it stays quick
+MOST_CHECKED_CELLS = 2**14  # the early check takes at most this many cells
+FEWEST_CHECKED_CELLS = 256  # and at least this many, however wide the data
+COMPARED_FEATURES = 64  # cells at one point of the map are copies if this many of their first features are equal
+MOST_EXPERT_DIMENSIONS = 3  # local experts are not tried on a map with more dimensions
+FLAT_VARIANCE = 1e-11  # a map is flat along an axis that has at most this share of the largest variance
 
 
 class FittedDecoder(NamedTuple):
@@ -36,7 +44,8 @@ class FittedDecoder(NamedTuple):
 
 def check_spans(x: Matrix, dims: int) -> None:
     """Raise now what `fit_decoder` would raise about the data, before a map is made for it."""
-    rng, most = np.random.default_rng(0), min(2**14, max(256, CHECKED_VALUES // x.shape[1]))
+    rng = np.random.default_rng(0)
+    most = min(MOST_CHECKED_CELLS, max(FEWEST_CHECKED_CELLS, CHECKED_VALUES // x.shape[1]))
     with one_thread():
         cells = to_tensor(take_rows(x, random_rows(x.shape[0], most, rng)))
         spanning_axes(robust_scale(cells, rng), dims, rng)
@@ -50,7 +59,7 @@ def fit_decoder(z: np.ndarray, x: Matrix, rng: np.random.Generator) -> FittedDec
     points, cells = _sample(z, x, rng)
     if (points == points[0]).all():
         raise ValueError("All cells lie on one point of the map, so it has no geometry.")
-    kept = distinct_rows(torch.cat([points, cells[:, :64]], dim=1))[0]
+    kept = distinct_rows(torch.cat([points, cells[:, :COMPARED_FEATURES]], dim=1))[0]
     if len(kept) < len(points):
         # Copies of a cell say nothing new, and would outweigh the others.
         points, cells = points[kept], cells[kept]
@@ -67,7 +76,10 @@ def fit_decoder(z: np.ndarray, x: Matrix, rng: np.random.Generator) -> FittedDec
 @one_thread()
 @torch.no_grad()
 def with_enough_capacity(decoder: Decoder, z: np.ndarray, x: Matrix, rng: np.random.Generator, gain: float) -> Decoder:
-    """`decoder`, or local experts in its place if their error on held-out cells is below `gain` times its own.
+    """`decoder`, or local experts in its place if their error on held-out cells is clearly lower.
+
+    They may leave at most the share `gain` of its error, less half the share of the variance that it leaves
+    unexplained, since experts are more sensitive to noise. They must also gain `NEGLIGIBLE` on top of that.
 
     One network gives the most stable metric, but cannot fit dozens of islands or a tear in the map.
     """
@@ -89,18 +101,19 @@ def _with_experts(
     """Try local experts in place of the decoder's network. The points and cells are scaled already."""
     kept = distinct_rows(points)[0]
     kept = kept[random_rows(len(kept), EXPERT_VALUES // cells.shape[1] + FEWEST_FOR_EXPERTS, rng)]
-    if len(kept) < FEWEST_FOR_EXPERTS or points.shape[1] > 3:
+    if len(kept) < FEWEST_FOR_EXPERTS or points.shape[1] > MOST_EXPERT_DIMENSIONS:
         return FittedDecoder(decoder, {})
     points, cells = points[kept], cells[kept]
     residuals, transform = in_blocks(decoder.network, points) - cells, _aspect_correction(points)
+    corrected = points @ transform
     # Experts can remove at most twice the error that neighbours share. If that is too little, they are not fitted.
-    if 2 * _shared_error(points @ transform, residuals, rng) < _needed_gain(residuals, gain):
+    if 2 * _shared_error(corrected, residuals, rng) < _needed_gain(residuals, gain):
         return FittedDecoder(decoder, {})
-    island = find_islands(points @ transform, cells)
+    island = find_islands(corrected, cells)
     on_island = np.flatnonzero(island >= 0)
-    points, cells, island = points[on_island], cells[on_island], island[on_island]
-    experts = place_experts(points @ transform, island, transform, rng)
-    errors = solve_experts(experts, points @ transform, cells, rng)
+    corrected, cells, island = corrected[on_island], cells[on_island], island[on_island]
+    experts = place_experts(corrected, island, transform, rng)
+    errors = solve_experts(experts, corrected, cells, rng)
     residuals = residuals[on_island]
     if not residuals.square().mean() - errors["reconstruction"].min() > _needed_gain(residuals, gain):
         return FittedDecoder(decoder, {})
@@ -108,9 +121,12 @@ def _with_experts(
 
 
 def _needed_gain(residuals: Tensor, gain: float) -> float:
-    """By how much experts must lower the error. Noisy data needs more, since noise makes their metric unstable."""
+    """By how much experts must lower the error. Noisy data needs more, since noise makes their metric unstable.
+
+    The cells are scaled to unit variance, so the mean squared residual is the share of the variance left unexplained.
+    """
     error = float(residuals.square().mean())
-    return (1 - gain + min(error, 1) / 2) * error + NEGLIGIBLE
+    return (1 - gain + NOISE_MARGIN * min(error, 1)) * error + NEGLIGIBLE
 
 
 def _shared_error(points: Tensor, residuals: Tensor, rng: np.random.Generator) -> float:
@@ -132,7 +148,7 @@ def _whitening(points: Tensor) -> Tensor:
     """The matrix that gives the points unit covariance, and the same orientation however the map is rotated."""
     centred = (points - points.mean(0)).double()
     variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
-    if not variances[0] > 1e-11 * variances[-1]:
+    if not variances[0] > FLAT_VARIANCE * variances[-1]:
         raise ValueError("The map is flat along one direction, so its geometry is undefined. Check the basis.")
     skew = (centred @ axes).pow(3).sum(0)
     return (axes * variances.rsqrt().where(skew >= 0, -variances.rsqrt())).float()

@@ -8,7 +8,7 @@ from scipy import sparse
 from torch import Tensor
 
 from ..affinity import UMAPAffinityIn, UMAPAffinityOut
-from ..affinity.kernels import fit_curve
+from ..affinity.umap import fit_curve
 from ..ops.runtime.device import DeviceLike
 from ..ops.sums.keops import Keops
 from ..ops.validation.checks import RandomState, check_count
@@ -42,14 +42,10 @@ class UMAP(ComposedEmbedding):
 
     Attributes
     ----------
-    embedding_
-        The map, as a float32 array of cells by `n_components`.
     a_, b_
         The parameters of the kernel that were used.
     n_neighbors_
-        The number of neighbours that was used.
     n_iter_
-        The number of steps that were taken.
 
     Examples
     --------

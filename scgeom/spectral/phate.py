@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..base.module import DRModule
 from ..geometry.scaler import robust_scale
-from ..ops.arrays.graph import as_graph, check_distinct, distinct_rows, membership, row_sums
+from ..ops.arrays.graph import as_graph, check_distinct, distinct_rows, membership, row_normalised
 from ..ops.arrays.linalg import quick_exp
 from ..ops.arrays.matrix import Matrix, to_numpy, to_tensor
 from ..ops.runtime.device import DeviceLike
@@ -20,8 +20,14 @@ from ..ops.validation.memory import check_fits
 from .scaling import metric_scaling
 
 MIN_AFFINITY = 1e-4  # smaller entries of the kernel are dropped
-MOST_NEIGHBORS = 60  # the kernel is evaluated on this many neighbours, or on 4 * n_neighbors if that is more
+MOST_NEIGHBORS = 60  # the kernel is evaluated on this many neighbours
 MAX_DIFFUSION_STEPS = 100  # the longest diffusion that t="auto" considers
+NEIGHBORS_FACTOR = 4  # or on this many times `n_neighbors`, if that is more
+DEFAULT_NEIGHBORS = 5  # the rank of the neighbour that sets a cell's bandwidth
+MIN_PROBABILITY = 1e-18  # smaller transition probabilities are set to 0
+LOG_OFFSET = 1e-7  # added to the probabilities before their logarithm, which caps the potential
+RANDOM_FEATURES = 96  # landmarks are k-means clusters of this many random values for each cell
+LANDMARK_STEPS = 12  # after this many steps of diffusion
 
 
 class PHATE(DRModule):
@@ -41,8 +47,6 @@ class PHATE(DRModule):
     n_landmarks
         With more cells than this, diffusion runs between this many clusters, so that time and memory stay linear. None
         always diffuses between the cells themselves.
-    metric
-        The distance between cells: "euclidean", "cosine", "correlation" or "manhattan".
     max_iter
         The number of steps of multidimensional scaling.
     keops
@@ -50,12 +54,9 @@ class PHATE(DRModule):
 
     Attributes
     ----------
-    embedding_
-        The map, as a float32 array of cells by `n_components`.
     t_
         The number of diffusion steps that was used.
     n_iter_
-        The number of steps that were taken.
 
     Examples
     --------
@@ -95,7 +96,7 @@ class PHATE(DRModule):
         n, cells = x.shape[0], to_tensor(x, device)
         dims, k = (
             check_count("n_components", self.n_components),
-            count_or_default("n_neighbors", self.n_neighbors, 5, 1, n - 1),
+            count_or_default("n_neighbors", self.n_neighbors, DEFAULT_NEIGHBORS, 1, n - 1),
         )
         most = n if self.n_landmarks is None else min(n, check_count("n_landmarks", self.n_landmarks, 3))
         check_number("decay", self.decay, positive=True)
@@ -110,7 +111,7 @@ class PHATE(DRModule):
         if len(kept) > most:
             # A step goes from a cluster to its cells' neighbours, and on to their clusters.
             reach = kernel @ _clusters(kernel, most, rng, device)
-            to_landmarks = sparse.diags(1 / row_sums(reach)) @ reach
+            to_landmarks = row_normalised(reach)
             kernel = reach.T @ to_landmarks
         with all_threads():
             potential = self._potential(to_tensor(kernel, device))
@@ -118,7 +119,7 @@ class PHATE(DRModule):
         return (z if to_landmarks is None else to_landmarks @ z)[place]
 
     def _kernel(self, cells: Tensor, k: int, rng: np.random.Generator) -> sparse.csr_matrix:
-        found = knn(cells, min(len(cells) - 1, max(MOST_NEIGHBORS, 4 * k)), metric=self.metric, rng=rng)
+        found = knn(cells, min(len(cells) - 1, max(MOST_NEIGHBORS, NEIGHBORS_FACTOR * k)), metric=self.metric, rng=rng)
         ratio = found.distances / found.distances[:, min(k, len(cells) - 1) - 1, None].clamp(min=1e-30)
         weights = quick_exp(-quick_exp((ratio.log() * self.decay).clamp(max=10)))
         graph = as_graph(weights * (weights >= MIN_AFFINITY), found.indices)
@@ -131,18 +132,18 @@ class PHATE(DRModule):
         walked = step = kernel / degree
         for bit in f"{self.t_:b}"[1:]:
             # Flushing tiny entries keeps slow denormal numbers out of the products.
-            walked = torch.threshold_(walked @ walked, 1e-18, 0)
-            walked = torch.threshold_(walked @ step, 1e-18, 0) if bit == "1" else walked
-        return walked.add_(1e-7).log_().neg_()
+            walked = torch.threshold_(walked @ walked, MIN_PROBABILITY, 0)
+            walked = torch.threshold_(walked @ step, MIN_PROBABILITY, 0) if bit == "1" else walked
+        return walked.add_(LOG_OFFSET).log_().neg_()
 
 
 def _clusters(
     kernel: sparse.csr_matrix, count: int, rng: np.random.Generator, device: torch.device
 ) -> sparse.csr_matrix:
     """A (cells, clusters) matrix of ones: k-means on random values that have diffused for a few steps."""
-    walk = (sparse.diags(1 / row_sums(kernel)) @ kernel).tocsr()
-    features = rng.standard_normal((kernel.shape[0], 96), np.float32)
-    for _ in range(12):
+    walk = row_normalised(kernel)
+    features = rng.standard_normal((kernel.shape[0], RANDOM_FEATURES), np.float32)
+    for _ in range(LANDMARK_STEPS):
         features = walk @ features
     label = k_means(to_tensor(features), count, rng, device)[1].cpu().numpy()[:, 0]
     return membership(label)

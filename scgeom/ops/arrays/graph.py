@@ -9,6 +9,9 @@ from ..runtime.threads import in_parallel, spans
 from .hashing import row_hashes
 from .matrix import Matrix, map_blocks
 
+PARTNER_DRAWS = 16  # the neighbours that `aggregate` draws for each cell, whose groups it may join
+JOIN_ROUNDS = 2  # the times that a cell without a group tries each of them
+
 
 def as_graph(values: Tensor, indices: Tensor, n_columns: int | None = None) -> sparse.csr_matrix:
     """The matrix with `values[i, j]` in row i and column `indices[i, j]`."""
@@ -25,6 +28,17 @@ def membership(group: np.ndarray) -> sparse.csr_matrix:
 
 def row_sums(graph: sparse.csr_matrix) -> np.ndarray:
     return graph @ np.ones(graph.shape[1], dtype=graph.dtype)
+
+
+def row_normalised(graph: sparse.csr_matrix) -> sparse.csr_matrix:
+    """Each row divided by its sum: the transition probabilities of a random walk."""
+    return (sparse.diags(1 / row_sums(graph)) @ graph).tocsr()
+
+
+def chosen_edges(values: np.ndarray, indices: np.ndarray, chosen: np.ndarray) -> sparse.csr_matrix:
+    """The square matrix with `values[i, j]` in row i and column `indices[i, j]`, wherever `chosen[i, j]` is true."""
+    n = len(indices)
+    return sparse.csr_matrix((values[chosen], indices[chosen], np.r_[0, chosen.sum(1).cumsum()]), (n, n))
 
 
 def weighted_draws(graph: sparse.csr_matrix, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -88,8 +102,8 @@ def aggregate(graph: sparse.csr_matrix, size: float, rng: np.random.Generator) -
     """A (cells, groups) matrix of ones: groups of about `size` cells grow along strong edges from random seeds."""
     n = graph.shape[0]
     group = np.where(rng.random(n) < 1 / size, np.arange(n), -1)
-    partners = weighted_draws(graph, 16, rng)
-    for column in np.tile(rng.permutation(16), 2):
+    partners = weighted_draws(graph, PARTNER_DRAWS, rng)
+    for column in np.tile(rng.permutation(PARTNER_DRAWS), JOIN_ROUNDS):
         free = np.flatnonzero(group < 0)
         group[free] = group[partners[free, column]]
     return membership(np.where(group < 0, np.arange(n), group))
