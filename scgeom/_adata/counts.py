@@ -79,11 +79,25 @@ def raw_has_these_genes(adata: AnnData) -> bool:
     return bool(names.is_unique and adata.var_names.isin(names).all())
 
 
+def recipe_from_raw(adata: AnnData) -> str | None:
+    """Code that runs the recipe on all the genes of `raw`, if that holds counts or they can be recovered from it."""
+    if adata.isbacked or (kind := raw_kind(adata)) is None:
+        return None
+    start, values = "before = adata; adata = adata.raw.to_adata(); ", classified(adata.raw.X)
+    if kind == "counts":
+        return f"{start}scgeom.pp.recipe_pbmc(adata)"
+    if values.unscaled is not values.x or values.sample_history is None or not values.sample_history.whole.all():
+        return None
+    return f'{start}scgeom.pp.recover_counts(adata); scgeom.pp.recipe_pbmc(adata, layer="counts")'
+
+
 def _where_counts_are(adata: AnnData, layer: str | None) -> str:
     example = "counts" if "counts" in adata.layers and layer != "counts" else "<name>"
     advice = f'Pass the counts with layer="{example}"; the layers are {layer_names(adata)}.'
     if example != "counts" and raw_kind(adata) in ("counts", "fractional counts"):
         return f"adata.raw holds counts: run the recipe on `adata = adata.raw.to_adata()`. Or: {advice}"
+    if example != "counts" and (code := recipe_from_raw(adata)):
+        return f"They can be recovered from adata.raw: `{code}`. Or: {advice}"
     if "counts" not in adata.layers:
         return f"{advice} If there are none, scgeom.pp.recover_counts(adata) can often get them back from logs."
     return advice

@@ -57,7 +57,7 @@ def measured_covariates(adata: AnnData, counts: Counts | None) -> pd.DataFrame:
     for name, candidates in QC_COLUMNS.items():
         for column in adata.obs.select_dtypes("number").columns.intersection(candidates)[:1]:
             values = adata.obs[column].to_numpy(dtype=float, na_value=np.nan)
-            if name not in table and np.isfinite(values).all() and values.min() >= 0:
+            if name not in table and np.isfinite(values).all() and values.min() >= 0 and values.any():
                 percent = name == MITO and (column.startswith("pct") or values.max() > 1)
                 table[name] = values / 100 if percent else values
     return table
@@ -80,7 +80,12 @@ def as_covariate(column: pd.Series) -> pd.Series:
         return pd.Series(column.to_numpy(dtype=float, na_value=np.nan))
     if column.dtype.kind in "mM":
         return column.rank()
-    return column.astype(str).where(column.notna()).astype("category")
+    names = column.astype(str).where(column.notna())
+    if isinstance(column.dtype, pd.CategoricalDtype):  # keep the user's order
+        return names.astype(
+            pd.CategoricalDtype(column.cat.remove_unused_categories().cat.categories.astype(str).unique())
+        )
+    return names.astype("category")
 
 
 def usable_columns(adata: AnnData) -> pd.DataFrame:

@@ -27,6 +27,7 @@ from .representation import Representation, choose
 from .source import Source, scanpy_source
 from .writer import drop_columns
 
+MADE_ELSEWHERE: Mapping[str, Any] = {"method": "geometry", "params": {}}  # the record of another tool's map
 MAX_AFFINE_RESIDUAL = 0.01  # the share of a map's variance that a flip, rotation or rescaling may leave unexplained
 
 
@@ -71,14 +72,39 @@ def recorded_source(adata: AnnData, slot: str) -> Source | None:
         fingerprint = None
     if fingerprint and (current_record(adata, slot) or _was_only_moved(adata, slot, fingerprint)):
         return fingerprint.source
-    entry = adata.uns.get(key_of(slot) if slot in ("X_umap", "X_tsne") else slot)
-    params = entry.get("params", {}) if isinstance(entry, Mapping) else {}
+    params = _scanpy_params(adata, slot)
     if "perplexity" in params:
         return scanpy_source(adata, params)  # sc.tl.tsne never looks at the graph
-    if not fingerprint or {"a", "b"} <= set(params):
-        return None  # sc.tl.umap lays out the graph
+    if not fingerprint or _laid_out_a_graph(params):
+        return None
     logger.warning(f'obsm["{slot}"] was overwritten. If it no longer shows {fingerprint.source}, pass use_rep=.')
     return fingerprint.source
+
+
+def _scanpy_params(adata: AnnData, slot: str) -> Mapping[str, Any]:
+    entry = adata.uns.get(key_of(slot) if slot in ("X_umap", "X_tsne") else slot)
+    return entry.get("params", {}) if isinstance(entry, Mapping) else {}
+
+
+def _laid_out_a_graph(params: Mapping[str, Any]) -> bool:
+    """Whether these are the parameters of `sc.tl.umap`, which takes the neighbour graph as its input."""
+    return {"a", "b"} <= set(params)
+
+
+def umap_record_before(adata: AnnData, new: Source) -> Mapping[str, Any] | None:
+    """A record of what scanpy's UMAP shows, if only the graph says so and is about to be replaced by one on `new`."""
+    if "X_umap" not in adata.obsm or not _laid_out_a_graph(_scanpy_params(adata, "X_umap")):
+        return None
+    old = graph_source(adata)
+    if old is None or old == new or not old.exists_in(adata) or recorded_source(adata, "X_umap") is not None:
+        return None
+    try:
+        z, x = read_coordinates(adata, "X_umap"), by_rows(old.read(adata))
+    except (ValueError, TypeError):  # a map or input that no tool could measure must not stop a new graph
+        return None
+    if graph_fault(adata, None, old, x).input_changed:
+        return None
+    return map_record(adata, "X_umap", z, Representation(x, old), None, MADE_ELSEWHERE)
 
 
 def _was_only_moved(adata: AnnData, slot: str, fingerprint: Fingerprint) -> bool:
@@ -140,7 +166,7 @@ def read_pca(adata: AnnData) -> Representation:
 
 def write_geometry(adata: AnnData, slot: str, z: np.ndarray, data: Representation, geometry: Geometry) -> None:
     """Give an existing map a new decoder. If the map is unchanged, what made it stays on record, with its encoder."""
-    earlier = current_record(adata, slot) or {"method": "geometry", "params": {}}
+    earlier = current_record(adata, slot) or MADE_ELSEWHERE
     made = {name: earlier[name] for name in ("method", "params", "encoder") if name in earlier}
     record = map_record(adata, slot, z, data, geometry, made)
     if "fingerprint" not in earlier or not read_fingerprint(earlier).matches(data.matrix, z):

@@ -19,6 +19,10 @@ FEW_FEATURES = 200  # cytometry has fewer; in wider data, negative values come f
 FEW_CELLS = 50  # with fewer cells, scaled values cannot be distinguished from fractional counts
 
 
+class FittedStepError(ValueError):
+    """The reference went through a step that was fitted to its own cells, and so cannot be repeated on new ones."""
+
+
 def read_query(
     adata: AnnData,
     reference: AnnData,
@@ -134,10 +138,10 @@ def _check_same_treatment(query: Expression, origin: Origin) -> None:
         if np.allclose(query.scaling.scale[position >= 0], scaling.scale[position[position >= 0]]):
             return  # both are subsets of one data set
     if theirs.unscaled is None and (origin.steps.pca is not None or query.values.unscaled is not None):
-        raise ValueError(
+        raise FittedStepError(
             f"The reference's {origin.source} has been through a step that was fitted to its own cells, such as "
-            "sc.pp.regress_out, ComBat or Pearson residuals, which cannot be repeated on new ones. Make its PCA and "
-            f"map without that step, as scgeom.pp.recipe_pbmc does from counts. Or: {SHARED_SPACE_ADVICE}"
+            "sc.pp.regress_out, ComBat or Pearson residuals, which cannot be repeated on new ones. Give the "
+            f'reference its counts as layers["counts"], to match cells by those. Or: {SHARED_SPACE_ADVICE}'
         )
     if theirs.unscaled is not None and query.values.sample.shape[0] >= FEW_CELLS and theirs.kind != query.values.kind:
         raise ValueError(

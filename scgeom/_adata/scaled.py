@@ -9,7 +9,7 @@ from ..artefacts.features import SCALED_GENES
 from ..ops.runtime.report import logger
 from ..preprocessing.pca import N_PCS
 from ..spectral.components import column_moments
-from .counts import raw_has_these_genes, raw_kind
+from .counts import raw_has_these_genes, raw_kind, recipe_from_raw
 from .source import Source, classified, expression, layer_names, obsm_matrix
 from .steps import STANDARDIZE, stored_pca
 
@@ -51,8 +51,17 @@ def _is_scaled(adata: AnnData, layer: str | None) -> bool:
 def unscaled_call(adata: AnnData, scaled: Source) -> str:
     """Code that makes a PCA of the unscaled genes, and makes it the tools' default input."""
     chosen = 'adata.var["highly_variable"].to_numpy()' if "highly_variable" in adata.var else ":"
-    if "counts" in adata.layers and classified(expression(adata, "counts")).is_counts and not adata.isbacked:
-        return 'scgeom.pp.recipe_pbmc(adata, layer="counts"); scgeom.pp.neighbors(adata, use_rep="X_pca")'
+    graph = 'scgeom.pp.neighbors(adata, use_rep="X_pca")'
+    has_counts = "counts" in adata.layers and classified(expression(adata, "counts")).is_counts and not adata.isbacked
+    # Counts of only the variable genes would give wrong library sizes.
+    if (
+        adata.raw is not None
+        and (adata.raw.n_vars > adata.n_vars or not has_counts)
+        and (code := recipe_from_raw(adata))
+    ):
+        return f"{code}; {graph}"
+    if has_counts:
+        return f'scgeom.pp.recipe_pbmc(adata, layer="counts"); {graph}'
     if raw_kind(adata) == "logged" and raw_has_these_genes(adata):
         logs = f"adata.raw[:, adata.var_names[{chosen}]].X"
     elif "std" in adata.var:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,32 +30,52 @@ class WholeCounts(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class _Candidate(Classified):
-    """A matrix that may hold counts, with the name of its slot and the table of its genes."""
+    """The genes of a matrix that may hold counts, with the name of its slot and their table."""
 
     name: str
     var: pd.DataFrame
+    logged_by_recipe: bool
+
+    @cached_property
+    def stored(self) -> WholeCounts | None:
+        """Its values, if they are counts."""
+        counts = self.is_counts and not (self.logged_by_recipe and self.kind != "counts")
+        return _whole(self.x, self.var, self.name) if counts else None
+
+    @cached_property
+    def recovered(self) -> WholeCounts | None:
+        counts = self.recovered_counts
+        return None if counts is None else _whole(counts, self.var, f"{self.name}, as recovered")
 
 
 def find_counts(adata: AnnData, layer: str | None) -> WholeCounts | None:
-    """From `layer`, or else from the first of `layers["counts"]`, `X` and `raw` that holds counts.
+    """From `layer`, or else from whichever of `layers["counts"]`, `X` and `raw` gives the counts of the most genes.
 
-    Failing that, they are recovered from the normalised, logged or scaled values of the most genes.
+    Counts are recovered from normalised, logged or scaled values if need be. Those of only the variable genes would
+    give wrong depths and leave out most of the variation.
     """
-    processed = []
+    candidates: list[_Candidate] = []
     for name, matrix, owner in _places(adata, layer):
         check_size(matrix.shape, name)
         genes = np.flatnonzero(is_gene(owner))
+        if any(earlier.stored and len(earlier.var) >= len(genes) for earlier in candidates):
+            continue
         x, var = by_rows(columns(matrix, genes, len(genes))), owner.var.iloc[genes]
-        check_finite(x, name, adata.obs_names)
-        values = _Candidate(x, noted_scaling(var), name=name, var=var)
-        if not values.is_counts or (name == "X" and holds_recipe_logs(adata) and values.kind != "counts"):
-            processed.append(values)
-        elif counts := _whole(x, var, name):
-            return counts
-        if layer is not None:
-            raise ValueError(f"{name} holds no counts. Pass the layer that does, or use_rep=. {available(adata)}")
-    found = with_most_genes(processed, lambda values: values.recovered_counts is not None)
-    return None if found is None else _whole(found.recovered_counts, found.var, f"{found.name}, as recovered")
+        try:
+            check_finite(x, name, adata.obs_names)
+        except ValueError:
+            if any(earlier.stored for earlier in candidates):
+                continue  # as when an outer join has left NaN in raw
+            raise
+        by_recipe = name == "X" and holds_recipe_logs(adata)
+        candidates.append(_Candidate(x, noted_scaling(var), name=name, var=var, logged_by_recipe=by_recipe))
+    if layer is not None and not candidates[0].stored:
+        raise ValueError(
+            f"{candidates[0].name} holds no counts. Pass the layer that does, or use_rep=. {available(adata)}"
+        )
+    stored_first = sorted(candidates, key=lambda candidate: not candidate.stored)
+    found = with_most_genes(stored_first, lambda candidate: bool(candidate.stored or candidate.recovered))
+    return None if found is None else found.stored or found.recovered
 
 
 def _whole(x: Matrix, var: pd.DataFrame, name: str) -> WholeCounts | None:

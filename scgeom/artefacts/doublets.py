@@ -57,7 +57,7 @@ def doublets(subsample: Subsample) -> Finding | None:
     depth = np.median(scores[found, 1])
     evidence = (
         f"{found.sum():,} cells ({found.mean():.1%}) lie among simulated doublets of two different cell types, "
-        f"and have {depth:.0%} of their counts. Cells in transition can look the same"
+        f"and have {depth:.0%} as many counts as those. Cells in transition can look the same"
     )
     measure = Measure("share of simulated doublets among a cell's neighbours", scores[:, 0])
     return Finding("doublets", evidence, measure, found, problem=False)

@@ -31,7 +31,7 @@ from .recipes import Parts, Recipe
 from .terms import RECONSTRUCTIONS, VARIANTS, Term
 
 PRESETS = {"fast": FastRecipe, "paper": Recipe}
-CLEAR_GAIN = 0.5  # local experts replace the trained decoder only if they leave at most this share of its error
+CLEAR_GAIN = 0.5  # local experts replace the trained decoder only if they leave less than this share of its error
 SCALED_CELLS = 2**17  # the most cells on which the mean log-determinant, and so the map's scale, is measured
 
 

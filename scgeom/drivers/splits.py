@@ -5,6 +5,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
+from ..populations.parts import find_parts
 from ..spectral.components import column_moments
 from .layout import FEWEST_CELLS, Layout, group_means
 from .shares import is_numeric, levels
@@ -22,8 +23,14 @@ NUMERIC_COMPLEXITY = 2  # in choosing the simplest covariate, a numeric one coun
 
 
 def find_regions(z: np.ndarray, islands: np.ndarray, populations: np.ndarray) -> np.ndarray:
-    """Each island's cells of one population, numbered from the largest. Tiny groups join the nearest region."""
-    _, region, sizes = np.unique(islands * (populations.max() + 1) + populations, False, True, True)
+    """Each separate part of a population, numbered from the largest. Tiny groups join the nearest region.
+
+    Parts lie on different islands, or far apart on one.
+    """
+    parts = np.zeros(len(z), dtype=int)
+    for population in np.unique(populations):
+        parts[populations == population] = find_parts(z[populations == population].astype(float))[-1]
+    _, region, sizes = np.unique(np.c_[islands, populations, parts], False, True, True, axis=0)
     large = sizes[region] >= min(FEWEST_CELLS, sizes.max())
     if not large.all():
         region[~large] = region[large][Layout(z[large]).closest(z[~large])]
@@ -35,7 +42,7 @@ def choose_partners(
 ) -> np.ndarray:
     """For each region, the one to compare it with; empty if there is only one. `points` are the cells in the data.
 
-    The regions of a population that is split over islands are compared with each other, since a strong effect can move
+    The regions of a population that is split are compared with each other, since a strong effect can move
     cells further than to the next cell type. Each gets the nearest larger one, and the largest gets the second largest.
     Any other region gets the nearest. If it is the largest of its island, that must be on another island.
     """

@@ -16,7 +16,7 @@ TOO_LARGE, TOO_SMALL, UNSURE = "#3f8fc5", "#e8663c", "#9e9e9e"
 GAP = "   "  # between the columns of shares
 ROW_HEIGHT = 0.24  # inches
 TALLEST = 14  # inches; more rows share that height
-FRAME_HEIGHT = 1.4  # inches for the title and the axis
+FRAME_HEIGHT = 1.55  # inches for the title and the axis
 LARGEST_FONT = 10  # points
 FONT_PER_INCH = 60  # points of font size for each inch of a row's height
 LONGEST_NAME = 40  # the most letters of a group's name that the figure widens for
@@ -83,7 +83,9 @@ def areas(
         axis.xaxis.set_major_locator(FixedLocator(np.ceil(reach / 2.5) * np.arange(-2, 3)))
         axis.xaxis.set_minor_locator(NullLocator())
         axis.xaxis.set_major_formatter(FuncFormatter(lambda at, _: f"{2**at:g}×" if at >= 0 else f"1/{2**-at:g}"))
-        axis.set_xlabel(as_text(f"size on the map, over size in {table.attrs['space']}"))
+        axis.set_xlabel(
+            as_text(f"size on the map, over size in {table.attrs['space']}\n(relative to the average cell)")
+        )
         axis.set_yticks(rows, [as_text(name) for name in names], fontsize=points)
         axis.set_title(as_text(map_name(table.attrs["basis"])) if title is None else title)
         axis.spines[["top", "right"]].set_visible(False)

@@ -17,7 +17,7 @@ from ..tl._drivers import Drivers, find_drivers
 from ._cells import draw_map
 from ._figure import Drawn, Save, as_text, check_save, finish, panels
 from ._labels import label_groups
-from ._lookup import cells_with
+from ._lookup import as_list, cells_with
 
 MOST_BARS = 12  # the strongest covariates, which get bars
 MOST_IN_A_LEGEND = 20  # further regions share one entry, and a covariate with more levels gets no legend
@@ -45,7 +45,7 @@ def drivers(
 ) -> Drawn:
     """Draw :func:`scgeom.tl.drivers`: the covariates against chance, the map's regions, and the map by covariate.
 
-    The 12 strongest covariates get bars.
+    The 12 covariates that explain the most, in total or within populations, get bars.
 
     Parameters
     ----------
@@ -68,7 +68,9 @@ def drivers(
     slot, n_maps = find_slot(adata, basis), check_count("n_maps", n_maps, 0)
     found = find_drivers(adata, slot, covariates, groupby, use_rep, layer, gene_symbols, random_state)
     separating = set(found.table.splits["covariate"])
-    shown = sorted(found.table.index, key=lambda name: name not in separating)[:n_maps]
+    table = _strongest_first(found.table, distinct=covariates is None)
+    populations = [] if covariates is not None else as_list(groupby)
+    shown = sorted(table.index, key=lambda name: (name in populations, name not in separating))[:n_maps]
     z = read_coordinates(adata, slot)
 
     def draw(column: pd.Series, ax: Axes, style: dict[str, Any]) -> None:
@@ -78,7 +80,7 @@ def drivers(
         draw_map(cells, slot, z, None, style | kwargs | {"color": "value", "ax": ax, "show": False})
 
     with panels(2 + len(shown), None, 3, margin=5.0, side=3.8) as axes:
-        _draw_bars(axes[0], found.table.iloc[:MOST_BARS])
+        _draw_bars(axes[0], table.iloc[:MOST_BARS])
         draw(
             _named_regions(found), axes[1], {"title": "regions, and what sets each apart", "legend_fontsize": "x-small"}
         )
@@ -89,6 +91,16 @@ def drivers(
         named = found.regions.set_categories(found.table.splits.index[:MOST_IN_A_LEGEND])
         label_groups(axes[1], z[:, :2], named, {})
     return finish(axes, show=show, return_fig=return_fig, save=save)
+
+
+def _strongest_first(table: pd.DataFrame, *, distinct: bool) -> pd.DataFrame:
+    """By what a covariate explains beyond chance, in total or within populations, whichever is more.
+
+    With `distinct`, those that only restate an earlier one, as log1p_total_counts does the depth, are left out.
+    """
+    table = table.drop_duplicates(["explained", "between", "within"]) if distinct else table
+    excess = np.maximum(table["explained"] - table["chance"], table["within"] - table["chance_within"])
+    return table.iloc[np.argsort(-excess.to_numpy(), kind="stable")]
 
 
 def _named_regions(found: Drivers) -> pd.Series:

@@ -1,7 +1,9 @@
 from anndata import AnnData
 
 from .._adata.graphs import claim_graph, write_graph
+from .._adata.maps import write_record
 from .._adata.options import check_writable, tool, writable
+from .._adata.origin import umap_record_before
 from .._adata.representation import choose
 from ..affinity.graphs import fuzzy_graph
 from ..ops.arrays.graph import as_graph, check_distinct
@@ -70,6 +72,9 @@ def neighbors(
         The weighted, symmetric adjacency matrix.
     `uns["neighbors"]`
         The parameters, and a record of the data that the graph was built on.
+    `uns["scgeom"]["umap"]`
+        If the graph moves to other data: which data an existing `sc.tl.umap` map shows, so that it is still measured
+        against that.
 
     Examples
     --------
@@ -93,8 +98,11 @@ def neighbors(
         cells, n_neighbors - 1, metric=metric, exact=exact, rng=make_rng(random_state), device=where, progress=progress
     )
     graph = as_graph(*found), fuzzy_graph(found)
+    umap_record = umap_record_before(adata, data.source) if key_added in (None, "neighbors") else None
 
     adata = writable(adata, copy=copy)
+    if umap_record is not None:
+        write_record(adata, umap_record, None)
     params = {"n_neighbors": n_neighbors, "method": method, "random_state": random_state, "metric": metric}
     params |= {"use_rep": "X" if layer else use_rep, "layer": layer, "n_pcs": n_pcs}
     write_graph(adata, key_added, graph, params, data.source, data.matrix)

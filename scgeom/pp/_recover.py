@@ -1,5 +1,6 @@
 from anndata import AnnData
 
+from .._adata.counts import recipe_from_raw
 from .._adata.options import check_writable, tool, writable
 from .._adata.source import Source, classified, expression
 from ..ops.arrays.matrix import by_rows
@@ -45,9 +46,11 @@ def recover_counts(adata: AnnData, *, layer: str | None = None, copy: bool = Fal
     values = classified(x)
     counts = values.recovered_counts if values.unscaled is values.x else None
     if counts is None:
+        from_raw = recipe_from_raw(adata)
+        advice = f"adata.raw can give them: `{from_raw}`." if from_raw else "Load the original counts."
         raise ValueError(
             f"The counts cannot be read from {name}: it was scaled, rounded or corrected, or the counts were not "
-            "whole numbers. Load the original counts."
+            f"whole numbers. {advice}"
         )
 
     adata = writable(adata, copy=copy)

@@ -1,13 +1,15 @@
 """The islands of a map: finding them, and placing them so that they keep their arrangement and do not meet."""
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, sparse
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from ..ops.arrays.matrix import spread_rows
 
 MOST_PIXELS = 250  # along the map's longer side; a narrower gap is not seen in a figure either
 SMALLEST_ISLAND = 8  # the cells of a smaller component are outliers
+LINKED_CELLS = 20_000  # the most cells whose neighbours on the map are searched
 GAP = 0.025  # between two islands, relative to the side of a square of all islands' area
 
 
@@ -27,10 +29,27 @@ def find_islands(z: np.ndarray) -> np.ndarray:
     occupied = np.zeros([axis.max() + 1 for axis in pixel], dtype=bool)
     occupied[pixel] = True
     labels = ndimage.label(occupied, np.ones((3, 3)))[0]
+    labels = _joined_by_neighbours(z, labels[pixel])[labels]
     cells = np.bincount(labels[pixel])
     small = cells[labels] < min(max(SMALLEST_ISLAND, len(z) / 5000), cells.max())
     nearest = ndimage.distance_transform_edt(small, return_distances=False, return_indices=True)
     return np.unique(labels[tuple(nearest)][pixel], return_inverse=True)[1]
+
+
+def _joined_by_neighbours(z: np.ndarray, patch: np.ndarray) -> np.ndarray:
+    """A new label for each `patch` of pixels. Patches are joined if two of their cells are each other's neighbours.
+
+    A sparse population falls into several patches, although its gaps are no wider than the spacing of its cells.
+    """
+    rows, count = spread_rows(len(z), LINKED_CELLS), patch.max() + 1
+    nearest = KDTree(z[rows]).query(z[rows], range(1, min(SMALLEST_ISLAND, len(rows)) + 1))[1]
+    own, other = np.nonzero(patch[rows][nearest] != patch[rows, None])
+    other = nearest[own, other]
+    mutual = (nearest[other] == own[:, None]).any(1)
+    links = sparse.coo_matrix(
+        (np.ones(mutual.sum()), (patch[rows[own[mutual]]], patch[rows[other[mutual]]])), (count, count)
+    )
+    return connected_components(links, directed=False)[1]
 
 
 def arrange(shapes: list[np.ndarray], origins: np.ndarray, area: float) -> np.ndarray:

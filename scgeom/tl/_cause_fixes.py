@@ -12,6 +12,7 @@ from .._adata.source import Source
 from ..artefacts.expression import MOST_FEATURES, N_PCS, Points
 from ..artefacts.finding import Finding
 
+EQUAL_MEANS = 1e-6  # the share of the variance between samples that rounding leaves after a regression on them
 MAP_AGAIN = "  # then make the map again"
 
 
@@ -46,12 +47,17 @@ class CauseFixes:
         if kind == "over_integrated":
             again = f"{new_pca}; " * (finding.obsm_key == "X_pca" or "X_pca" not in self.adata.obsm)
             return f'{again}scgeom.pp.neighbors(adata, use_rep="X_pca")  # then map that, or integrate more gently'
+        if finding.column is not None and self._means_are_equal(finding.column):
+            return (
+                "# each sample's mean is removed already, so the effect differs between cell types: use Harmony or scVI"
+            )
         if finding.column is not None:
             key = self._unused_key("X_integrated")
             return (
                 self._regress(f'[[{_quoted(finding.column)}]].astype(str).astype("category")', key)
                 + f'; scgeom.tl.umap_torch(adata, key_added="{self._unused_key("X_umap_integrated")}")'
-                + "  # a second map; if the samples hold different types, integrate with Harmony or scVI instead"
+                + "  # a second map, without each sample's mean. If samples hold different cell types, or the effect "
+                + "differs between types as a treatment's does, integrate with Harmony or scVI instead"
             )
         key = self._unused_key("X_without_cycle" if kind == "cell_cycle" else "X_without_depth")
         if finding.component is not None:
@@ -67,6 +73,13 @@ class CauseFixes:
             )
         columns = ", ".join(_quoted(covariate_column(self.adata, name)) for name in finding.covariates)
         return self._regress(f"[[{columns}]]", key) + MAP_AGAIN
+
+    def _means_are_equal(self, column: str) -> bool:
+        if self.points is None:
+            return False
+        values = pd.DataFrame(self.points.values)
+        means = values.groupby(self.adata.obs[column].astype(str).to_numpy()).transform("mean")
+        return bool(means.var().sum() < EQUAL_MEANS * values.var().sum())
 
     @property
     def _matrix(self) -> str:

@@ -81,12 +81,12 @@ def drivers(
     `neighbors`
         How well neighbours on the map agree in the covariate: 0 by chance, and 1 at most.
 
-    Sets `obs["{basis}_region"]`. A region is the part of one population that lies on one island, which is a separate
-    patch of the map. The table's attribute `splits` has a row for each region:
+    Sets `obs["{basis}_region"]`. A region is a population, or one of its separate patches on the map.
+    The table's attribute `splits` has a row for each region:
 
     `n_cells`, `versus`
-        Its number of cells, and the region that it is compared with: the same population on another island, or else
-        the most similar region. An island's largest region is compared with another island.
+        Its number of cells, and the region that it is compared with: the same population in another patch, or else
+        the most similar region. The largest region of an island is compared with another island.
     `covariate`, `separation`, `here`, `there`
         The covariate that separates the two, how well (0 to 1), and its typical value in each.
     `genes_up`, `genes_down`

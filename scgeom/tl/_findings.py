@@ -14,7 +14,10 @@ class Findings(pd.DataFrame):
         if not set(self.columns) >= COLUMNS:
             return super().__repr__()
         problems = int((self["severity"] == "problem").sum())
+        notes = int(((self["severity"] == "note") & (self["kind"] != "not_checked")).sum())
         lines = [f"{problems or 'No'} problem{'s' * (problems != 1)} found."]
+        if notes:
+            lines[0] += f" There {'is 1 note' if notes == 1 else f'are {notes} notes'} on what else shapes the map."
         for row in self.itertuples():
             where = f" in {row.matrix}: {row.n_cells:,} cells" if row.matrix else ""
             samples = f", samples: {row.samples}" if row.samples else ""

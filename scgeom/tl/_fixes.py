@@ -6,7 +6,7 @@ from itertools import count
 import numpy as np
 from anndata import AnnData
 
-from .._adata.counts import raw_has_these_genes, raw_kind
+from .._adata.counts import raw_has_these_genes, raw_kind, recipe_from_raw
 from .._adata.inspection import flag_column
 from .._adata.source import Source, classified
 from .._adata.source import expression as read_matrix
@@ -49,8 +49,8 @@ class Fixes:
         if kind == "regular_structure":
             return f'{self._redo(recover=True)}; scgeom.tl.geom_ae(adata, use_rep="X_pca")'
         if kind == "too_few_genes" and not finding.in_selection:
-            more = self._raw_has_counts and self.adata.raw.n_vars > self.adata.n_vars
-            return f"before = adata; adata = adata.raw.to_adata(); {RECIPE}" if more else RELOAD
+            more = self.adata.raw is not None and self.adata.raw.n_vars > self.adata.n_vars
+            return (more and recipe_from_raw(self.adata)) or RELOAD
         if kind == "dominant_features" and finding.obsm_key is not None:
             return f'scgeom.pp.standardize(adata, use_rep="{finding.obsm_key}")'
         if kind == "dominant_features" and not (self.counts_layer or self._raw_has_counts):

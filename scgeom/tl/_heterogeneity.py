@@ -54,8 +54,8 @@ def heterogeneity(
         over samples. A name that occurs on both sides of a ratio is treated as the same donor. Without it, the
         intervals are over cells, and say nothing about other donors.
     layer
-        The layer of counts. The default is the first of `layers["counts"]`, `X` and `raw` that holds counts.
-        Without one, the counts are recovered from normalised, logged or scaled values.
+        The layer of counts. The default is whichever of `layers["counts"]`, `X` and `raw` gives the counts of the most
+        genes. If need be, they are recovered from normalised, logged or scaled values.
     use_rep
         Measure this key of `obsm`, or "X", in place of the counts. Depth and counting noise are then not corrected.
         That is the default only for data without genes, such as cytometry.

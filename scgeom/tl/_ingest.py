@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 
@@ -7,16 +8,18 @@ from .._adata.keys import claim_slot, find_slot, key_of, read_coordinates
 from .._adata.maps import read_fingerprint, replace_map
 from .._adata.options import check_writable, obs_column, tool, writable
 from .._adata.origin import read_origin, read_pca
-from .._adata.query import read_query
+from .._adata.query import FittedStepError, read_query
 from .._adata.stored_models import stored_encoder
+from .._adata.whole_counts import find_counts
 from .._adata.writer import claim, free_column, put, put_column
 from ..neighbor.novelty import POOL, Novelty
 from ..neighbor.reference import Placed
 from ..neighbor.shift import NOTABLE_SHIFT, Shift, directions
-from ..ops.arrays.matrix import to_tensor
+from ..ops.arrays.matrix import take_rows, to_tensor
 from ..ops.runtime.device import DeviceLike, resolve_device
 from ..ops.runtime.report import logger, warn
 from ..ops.search.knn import METRICS
+from ..pp import recipe_pbmc
 
 MIN_CELLS_TO_WARN = 10  # the warning that most cells are novel is not given for a smaller query
 
@@ -56,7 +59,8 @@ def ingest(
     use_rep
         A key of the query's `obsm` that is in the same space as the map's input, as from one scVI model. By default,
         the reference's normalisation, log, scaling and PCA are applied to the query. Genes are matched by name, and
-        those that the query lacks are left out of both.
+        those that the query lacks are left out of both. After a step that cannot be repeated, such as
+        `sc.pp.regress_out`, both are prepared anew from their counts.
     layer
         The layer of the query's counts or expression. The default is the layer that the reference was made from;
         else `layers["counts"]`, if the reference was made by the recipe; else `X`.
@@ -108,7 +112,13 @@ def ingest(
     claim(adata, "obsm", target, by, f'Pass key_added, such as key_added="X_{key_of(slot)}_placed".')
     data, record = (read_pca(adata_ref), {}) if uncorrected else read_origin(adata_ref, slot, use_rep)
     features = read_fingerprint(record).features if record else None
-    prepared, genes = read_query(adata, adata_ref, data, features, use_rep, layer)
+    try:
+        prepared, genes = read_query(adata, adata_ref, data, features, use_rep, layer)
+    except FittedStepError:
+        if (from_counts := _from_counts(adata_ref)) is None:
+            raise
+        data, record = read_pca(from_counts), {}
+        prepared, genes = read_query(adata, from_counts, data, None, use_rep, layer)
     if integrate and adata.n_obs <= POOL:
         raise ValueError(f"integrate=True needs over {POOL} new cells to estimate a batch effect, not {adata.n_obs}.")
     metric = record.get("params", {}).get("metric")
@@ -149,3 +159,13 @@ def ingest(
         if f"{name}_colors" in adata_ref.uns:
             adata.uns[f"{column}_colors"] = list(adata_ref.uns[f"{name}_colors"])
     return adata if copy else None
+
+
+def _from_counts(reference: AnnData) -> AnnData | None:
+    """The reference's cells after the recipe, whose steps can be repeated on new cells. None if it has no counts."""
+    if (counts := find_counts(reference, None)) is None:
+        return None
+    logger.info(f"The reference's steps cannot be repeated, so cells are matched in a new PCA of {counts.name}.")
+    cells = AnnData(take_rows(counts.x, np.arange(reference.n_obs)), var=counts.var[[]])
+    recipe_pbmc(cells)
+    return cells

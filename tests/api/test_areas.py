@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import nearest, recall, size
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist
 
 import scgeom
 
@@ -116,3 +116,13 @@ def test_a_resized_map_is_a_map_like_any_other():
     np.testing.assert_array_equal(query.obsm["X_umap_resized"], adata.obsm["X_umap_resized"][::50])
     alone = scgeom.tl.resize(adata[:600], "umap", groupby="type", use_rep="X_scVI", geometry=False, copy=True)
     np.testing.assert_array_equal(alone.obsm["X_umap_resized"], alone.obsm["X_umap"])
+
+
+def test_resizing_does_not_tear_a_sparse_population_apart():
+    adata, rng = cells((3000, 200, 100, 150)), np.random.default_rng(0)
+    sparse_one = (adata.obs["type"] == "c").to_numpy()
+    adata.obsm["X_umap"][sparse_one] = rng.uniform([0, 30], [5, 34], (100, 2))  # a tenth as dense as the largest
+    scgeom.tl.resize(adata, "umap", groupby="type", geometry=False)
+    z, resized = (adata.obsm[key][sparse_one] for key in ("X_umap", "X_umap_resized"))
+    assert np.corrcoef(pdist(z), pdist(resized))[0, 1] > 0.999
+    assert np.abs(np.log(ratios(adata, "X_umap_resized"))).max() < 0.15

@@ -49,6 +49,15 @@ def test_a_planted_cause_is_named_and_its_fix_runs(kind, strength, severity):
     assert result["mended"] or kind in ("batch_effect", "cell_cycle", "depth_effect")  # these may leave a note
 
 
+def test_a_batch_s_mean_is_not_removed_twice():
+    rng, cell_type, treated = np.random.default_rng(0), np.arange(600) % 3, np.arange(600) // 3 % 2
+    x = 20 * np.eye(10)[cell_type] + 8 * treated[:, None] * np.eye(10)[3 + cell_type] + rng.normal(size=(600, 10))
+    adata = pca_adata(x.astype("f"))
+    adata.obs["sample"] = treated.astype(str)
+    exec(scgeom.tl.artefacts(adata).set_index("kind").loc["batch_effect", "fix"])
+    assert scgeom.tl.artefacts(adata).set_index("kind").loc["batch_effect", "fix"].startswith("# each sample's mean")
+
+
 def test_a_random_sample_is_no_cause_and_the_plot_says_what_was_checked():
     adata = faults.recipe(causes.with_runs(simulated(), np.arange(480) % 2))
     adata.obs["group"] = adata.obs["cell_type"]

@@ -7,7 +7,7 @@ import pytest
 from public_names import PUBLIC
 
 import scgeom
-from scgeom.ops.runtime.docstrings import explained, parameters_of
+from scgeom.ops.runtime.docstrings import attributes_of, explained, parameters_of
 
 
 @pytest.mark.parametrize("name", PUBLIC)
@@ -25,7 +25,7 @@ def test_help_is_complete(name):
     if not inspect.isclass(public):
         assert "Returns\n-------\n" in text
     elif issubclass(public, scgeom.DRModule):
-        assert "Attributes\n----------\n" in text
+        assert "Attributes\n----------\n" in text and all(attributes_of(public).values())
 
 
 def test_shared_keywords_are_filled_in_without_replacing_a_function_s_own():

@@ -208,3 +208,18 @@ def test_genes_whose_counts_are_lost_are_refused():
     adata.X = np.random.default_rng(0).normal(size=adata.shape)
     with pytest.raises(ValueError, match="cannot be recovered.*use_rep"):
         scgeom.tl.heterogeneity(adata, "type", split_by="side")
+
+
+@pytest.mark.parametrize("raw", ["counts", "logs", "logs with NaN"])
+def test_the_counts_of_all_genes_are_preferred_to_a_layer_of_the_variable_ones(raw):
+    adata = cells(sides(0.5, 1, 200), depth=200)
+    whole, subset = stim(adata)["ratio"], stim(adata[:, :15])["ratio"]
+    adata.layers["counts"] = adata.X.copy()
+    if raw != "counts":
+        sc.pp.normalize_total(adata)
+        sc.pp.log1p(adata)
+    if "NaN" in raw:
+        adata.X.data[adata.X.indices == 100] = np.nan
+    adata.raw = adata.copy()
+    assert abs(whole - subset) > 0.05
+    assert stim(adata[:, :15])["ratio"] == pytest.approx(subset if "NaN" in raw else whole, rel=1e-4)

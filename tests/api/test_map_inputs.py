@@ -132,8 +132,9 @@ def test_far_cells_do_not_spoil_the_rest(tool, extra, usual_recall):
 
 def test_raw_counts_warn_and_a_missing_pca_is_computed(tool):
     adata = counts_adata()
-    with pytest.warns(UserWarning, match="recipe_pbmc"):
+    with pytest.warns(UserWarning, match="recipe_pbmc") as caught:
         tool(adata)
+    assert caught[0].filename == __file__
     assert adata.obsm["X_pca"].shape == (300, 50)
 
 

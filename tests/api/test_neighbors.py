@@ -109,3 +109,14 @@ def test_tsne_starts(start):
     adata = pca_adata()
     scgeom.tl.tsne_torch(adata, init_pos=start, geometry=False)
     assert recall(X, adata.obsm["X_tsne"]) > 0.55 and 0 < adata.uns["tsne"]["kl_divergence"] < 0.6
+
+
+def test_scanpy_s_map_keeps_its_input_when_the_graph_moves_to_other_data():
+    adata = pca_adata()
+    adata.obsm["X_harmony"] = X[:, :5] - X[:, 5:]
+    scgeom.pp.neighbors(adata, n_pcs=8)
+    sc.tl.umap(adata, maxiter=1)
+    scgeom.pp.neighbors(adata, use_rep="X_harmony")
+    assert scgeom.tl.areas(adata, "type", "umap").attrs["space"] == 'obsm["X_pca"][:, :8]'
+    sc.tl.umap(adata, maxiter=1)
+    assert scgeom.tl.areas(adata, "type", "umap").attrs["space"] == 'obsm["X_harmony"]'

@@ -112,13 +112,21 @@ def test_a_shared_space_follows_its_scaling():
     assert own_places(whole[:30], reference, use_rep="X_scVI")
 
 
-def test_a_step_that_was_fitted_to_the_reference_is_named():
+def test_after_a_step_that_was_fitted_to_the_reference_cells_are_matched_by_their_counts():
     reference, query = counts_adata(COUNTS.copy()), counts_adata(COUNTS[:60].copy())
     logged(reference), logged(query)
+    reference.raw = reference.copy()
     reference.X -= reference.X.mean(0)  # what regressing out a constant does
     sc.pp.scale(reference), pca(reference)
+    reference = mapped(reference)
+    assert own_places(query, reference)
+    with pytest.raises(ValueError, match="raw can give them") as refusal:
+        scgeom.pp.recover_counts(reference)
+    exec(str(refusal.value).split("`")[1], names := {"adata": reference, "scgeom": scgeom})
+    np.testing.assert_array_equal(names["adata"].layers["counts"].toarray(), COUNTS)
+    reference.raw = None
     with pytest.raises(ValueError, match="regress_out"):
-        own_places(query, mapped(reference))
+        own_places(query, reference)
 
 
 def test_antibodies_change_nothing():
