@@ -13,10 +13,10 @@ from ..geometry.network import WIDTH, Network
 from ..geometry.scaler import RobustScaler
 from ..ops.arrays.linalg import principal_axes
 from ..ops.arrays.matrix import random_rows, to_numpy, to_tensor
-from ..populations.clusters import POPULATION_CONDUCTANCE, even_weights, find_populations
+from ..populations.clusters import POPULATION_CONDUCTANCE, find_populations, merge_alike, rarity_weights
 from ..populations.neighbourhoods import neighbourhoods
 from ..populations.size import Groups
-from ..populations.sketch import Sketch
+from ..populations.sketch import ALIKE, Sketch
 from .experts import WithExperts
 from .pair_terms import DistanceOrder, NearNeighbours
 from .recipes import Parts, Recipe, WeightedTerm
@@ -24,11 +24,14 @@ from .size_term import SizeTargets, TrueSizes, resize_islands
 from .terms import RECONSTRUCTIONS, Batch, MapScale, Term, UnevenArea, UnevenShape
 from .unfold import pretrain, surface_chart
 
-ERROR_FLOOR = (
-    0.03  # added to the reconstruction error, so that a term still counts where a surface fits the data exactly
-)
-# The conductance limits of four nested clusterings: experts, fine and coarse populations, and islands.
-CONDUCTANCES = (0.5, 0.38, POPULATION_CONDUCTANCE, 0.02)
+# Added to the reconstruction error, so that a term still counts where a surface fits the data exactly.
+ERROR_FLOOR = 0.03
+# The conductance limits of three nested clusterings: experts, populations and islands.
+CONDUCTANCES = (0.5, POPULATION_CONDUCTANCE, 0.02)
+POPULATION_SHARE = 0.4  # the populations' weight within the term for sizes
+# Narrow neighbourhoods set the size of the noise, and wide ones that of the differences between subtypes.
+# For each kind: how many there are, their relative distance, and their weight within the term for sizes.
+NEIGHBOURHOODS = ((512, ALIKE, 1.6), (256, 2.0, 1.0))
 MULTIPLIER_RATE = 0.2  # how fast a lasting error in a population's size raises its Lagrange multiplier
 DEPTH = 3  # the hidden layers of each network
 SMALL_DATA, LARGE_DATA = 3000, 60_000  # between these numbers of cells, the settings change smoothly
@@ -40,12 +43,17 @@ DIFFERENCE_STEP = 0.02  # of the finite differences that give that metric, on a 
 NOISE_OFFSETS = 256  # the input noise is drawn once, and read from this many offsets in turn
 HUBER_THRESHOLD = 10.0  # a cell's squared error beyond about this grows only linearly with its distance
 
-# The weights and schedules below were set on pbmc3k, kang and simulated atlases; see docs/methods.md.
+# The weights and schedules below were set on real and simulated cells; see docs/methods.md.
 
 
 def _geometry_schedule(done: np.ndarray) -> np.ndarray:
     """The factor on the geometric terms: low at first so that cells can move, and high at the end to even the map."""
     return 0.5 + 2.3 * done**2
+
+
+def _size_schedule(done: np.ndarray) -> np.ndarray:
+    """The factor on the term for sizes. Its gradient is held for several steps, and would overshoot on long ones."""
+    return 0.15 + 1.5 * done**2.5
 
 
 class FastRecipe(Recipe):
@@ -88,8 +96,9 @@ class FastRecipe(Recipe):
         if type(self.term) is not UnevenArea:
             return [WeightedTerm(self.term, weight, floor=ERROR_FLOOR)]
         self.sketch = sketch = Sketch.of(x, rng)
-        self.experts, fine, coarse, self.islands = find_populations(sketch, CONDUCTANCES, rng)
-        self.weights = weights = even_weights(coarse)
+        self.experts, populations, self.islands = find_populations(sketch, CONDUCTANCES, rng)
+        populations = merge_alike(sketch.x.numpy(), populations)
+        self.weights = weights = rarity_weights(sketch, populations)
         count, n_uniform = self.experts.max() + 1, self.batch_size - self._drawn_by_population
         paired, relative_count = slice(max(0, n_uniform - PAIRED_CELLS), None), count / 10
         # More populations need finer neighbourhoods. With few, neighbours mostly reflect hubs.
@@ -105,15 +114,12 @@ class FastRecipe(Recipe):
         if callable(output_metric):  # it varies from place to place, so a population has no one size
             return terms
         cells = to_numpy(sketch.x if output_metric is None else sketch.x @ torch.linalg.cholesky(output_metric.cpu()))
-        targets = [
-            SizeTargets(Groups.of_labels(coarse), cells, weights, share=0.25, multiplier_rate=MULTIPLIER_RATE),
-            SizeTargets(Groups.of_labels(fine), cells, weights, share=0.15, multiplier_rate=MULTIPLIER_RATE),
+        targets = [SizeTargets(Groups.of_labels(populations), cells, weights, POPULATION_SHARE, MULTIPLIER_RATE)]
+        for anchors, alike, share in NEIGHBOURHOODS:
+            groups = neighbourhoods(sketch, self.experts, weights, rng, anchors, alike)
             # A sample's size is noisy, and a multiplier would fit that noise.
-            SizeTargets(
-                neighbourhoods(sketch, self.experts, weights, rng), cells, weights, share=0.8, multiplier_rate=0
-            ),
-        ]
-        return [*terms, WeightedTerm(TrueSizes(sketch, targets, steps, x.device), 0.33, floor=0)]
+            targets.append(SizeTargets(groups, cells, weights, share, multiplier_rate=0))
+        return [*terms, WeightedTerm(TrueSizes(sketch, targets, steps, x.device), 0.33, _size_schedule, floor=0)]
 
     def finish(self, parts: Parts) -> None:
         if self.sketch is not None and isinstance(parts.encoder, WithExperts) and parts.output_metric is None:

@@ -177,9 +177,8 @@ def _spanning_tree(distances: Tensor) -> np.ndarray:
     i, j = _upper(len(distances))
     lengths = distances.cpu().numpy()[i, j].astype(np.float64)
     # Each pair's index is stored in the bits that single precision leaves empty, which also breaks ties.
-    tagged = ((lengths + 1e-20).astype(np.float32).astype(np.float64).view(np.int64) | np.arange(len(i))).view(
-        np.float64
-    )
+    bits = (lengths + 1e-20).astype(np.float32).astype(np.float64).view(np.int64)
+    tagged = (bits | np.arange(len(i))).view(np.float64)
     pair = linkage(tagged, "single")[:, 2].copy().view(np.int64) & (2**29 - 1)
     return np.stack([i[pair], j[pair]])
 
@@ -194,11 +193,12 @@ class UMAPCrossEntropy(Term):
 
     name, weight, relative_weight = "umap", 1.0, 2.0
     NEGATIVES = 5  # random pairs for each edge, as in umap-learn
+    NEIGHBOURS = 14  # umap-learn's 15, without the cell itself
     DRAWS = 32  # neighbours that are drawn for each cell before training
     ZOOM = 4.0  # codes start at unit scale; this factor spares the encoder from growing them to UMAP's
 
     def prepare(self, x: Tensor, rng: np.random.Generator) -> None:
-        graph = fuzzy_graph(knn(x, min(14, len(x) - 1), rng=rng))
+        graph = fuzzy_graph(knn(x, min(self.NEIGHBOURS, len(x) - 1), rng=rng))
         self.x, self.rng, self.degree = x, rng, to_tensor(row_sums(graph) / row_sums(graph).mean(), x.device)
         self.partners = torch.from_numpy(weighted_draws(graph, self.DRAWS, rng).T.copy()).to(x.device)
 

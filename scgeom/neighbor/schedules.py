@@ -19,12 +19,18 @@ from .start import JITTER, standardised
 
 # Edges with less than this weight, divided by the number of neighbours, are many, so only a sample of them is used.
 WEAK_EDGE = 1.5
+FULLY_THINNED_FROM = 3000  # with fewer cells, all edges are quick to sum, so the limit on weak ones is lowered
 TSNE_START_SCALE = 1e-4  # the standard deviation of t-SNE's initial map, as in Kobak & Berens (2019)
 TSNE_MOMENTUM = Momentum(0.8, 5, gains=True)  # openTSNE's defaults
 UMAP_START_SCALE = 4  # the standard deviation of UMAP's initial map
 COARSE_FROM = 10_000  # from this many cells, groups of cells are laid out first
 SAMPLED_NEIGHBORS = 4  # that attract each cell in one step
 LONGEST_STEP = 0.5  # the furthest that a cell moves in one step, in the units of the kernel
+FINE_MOMENTUM, COARSE_MOMENTUM = Momentum(0.7, LONGEST_STEP), Momentum(0.9, LONGEST_STEP)
+# The coarse layout's groups hold about GROUP_CELLS cells, unless that gives a number of groups outside this range.
+GROUP_CELLS, FEWEST_GROUPS, MOST_GROUPS = 16, 2000, 20_000
+CELLS_PER_COARSE_STEP, COARSE_STEPS = 55, (400, 1300)  # a larger map's regions have further to travel
+MOST_COARSE_STEPS_PER_STEP = 8  # so that a small `max_iter` shortens the coarse layout too
 
 
 @dataclass(frozen=True)
@@ -121,7 +127,8 @@ class Exaggeration(Schedule):
         if decay_from := self.decay_from or problem.repulsion.decay_from:
             rates = rates * np.linspace(decay_from, 0, steps + 1)[:-1].clip(max=1)
         # An edge counts at both its ends, so each cell's own weights are half of its row.
-        least = WEAK_EDGE / problem.n_neighbors * min(1, n / 3000) * problem.graph.data.sum(dtype=float) / (2 * n)
+        own_weight = problem.graph.data.sum(dtype=float) / (2 * n)
+        least = WEAK_EDGE / problem.n_neighbors * min(1, n / FULLY_THINNED_FROM) * own_weight
         pull, initial = EdgePull(thinned(problem.graph, least, problem.rng), problem.kernel.pull, z), z.clone()
         push, weight = problem.repulsion.force(
             ForceInputs(problem.graph, problem.kernel, z, problem.rng, problem.keops)
@@ -168,7 +175,7 @@ class Annealing(Schedule):
         check_number("learning_rate (alpha)", self.learning_rate, positive=True)
 
     def steps(self, n: int) -> int:
-        return (500 if n <= 10_000 else 200) if self.max_iter is None else int(self.max_iter)
+        return (500 if n <= 10_000 else 200) if self.max_iter is None else int(self.max_iter)  # as in umap-learn
 
     def lay_out(self, problem: LayoutProblem, steps: int) -> Tensor:
         graph = without_empty_rows(problem.graph)
@@ -179,23 +186,24 @@ class Annealing(Schedule):
         left = 1 - np.arange(steps) / steps
         # Sampling noise keeps cells from clumping. It shrinks with the steps, so the repulsion grows to make up.
         inputs = ForceInputs(graph, problem.kernel, z, problem.rng, problem.keops)
-        return self._descend(problem, inputs, Momentum(0.7, LONGEST_STEP), left**2, 2 - left)
+        return self._descend(problem, inputs, FINE_MOMENTUM, left**2, 2 - left)
 
     def _coarse_start(self, problem: LayoutProblem, graph: sparse.csr_matrix, steps: int) -> Tensor:
         """A start from a layout of groups of cells, in which whole regions can still move past each other."""
         n = len(problem.start)
-        member = aggregate(graph, max(min(16, n / 2000), n / 20_000), problem.rng)
+        member = aggregate(graph, max(min(GROUP_CELLS, n / FEWEST_GROUPS), n / MOST_GROUPS), problem.rng)
         members = member.T.tocsr()
         coarse = (members @ graph @ member).tocsr()
         z = problem.initial_map(
             coarse, standardised(members @ problem.start / row_sums(members)[:, None]), UMAP_START_SCALE
         )
-        rates = np.linspace(2, 0, min(np.clip(n // 55, 400, 1300), 8 * steps))
+        coarse_steps = min(np.clip(n // CELLS_PER_COARSE_STEP, *COARSE_STEPS), MOST_COARSE_STEPS_PER_STEP * steps)
+        rates = np.linspace(2, 0, coarse_steps)
         inputs = ForceInputs(coarse, problem.kernel, z, problem.rng, problem.keops, coarse=True)
         # Moving groups as one overstates their edges' pull; twice the repulsion makes up for it.
-        self._descend(problem, inputs, Momentum(0.9, LONGEST_STEP), rates, 2)
+        self._descend(problem, inputs, COARSE_MOMENTUM, rates, 2)
         fine, degree = member @ to_numpy(z.T), row_sums(graph)[:, None]
-        for _ in range(2):
+        for _ in range(2):  # averaging over neighbours spreads out the cells of a group
             fine = graph @ fine / degree
         return to_tensor(fine.T + JITTER * problem.rng.standard_normal(fine.T.shape), z.device).contiguous()
 
@@ -204,6 +212,7 @@ class Annealing(Schedule):
     ) -> Tensor:
         push, weight = problem.repulsion.force(inputs)
         pull = SampledPull(inputs.graph, problem.kernel.pull, inputs.z, problem.rng, SAMPLED_NEIGHBORS)
+        # A factor of 2 comes from the gradient of a squared distance, and another from a pair's two ends.
         forces: WeightedForces = [(push, 4 * weight * factor), (pull, 4.0)]
         return descend(
             inputs.z, forces, rule, self.learning_rate * rates, label=problem.label, progress=problem.progress

@@ -17,6 +17,8 @@ from ..ops.validation.checks import check_choice, check_finite
 STARTS = ("pca", "spectral", "random")
 JITTER = 1e-3  # the standard deviation of the noise that separates cells with equal coordinates
 PCA_SAMPLE = 4096  # the most cells that the axes of a PCA start are fitted to
+OUTLIER_RADIUS = 1.5  # cells further out than this many times the radius that holds nine tenths are moved in
+FILTER_ORDERS = (4, 8, 32, 64)  # the most steps of the walk in each round; later rounds separate closer eigenvalues
 
 
 def given_start(init: Any, n: int, dims: int, names: Collection[str] = STARTS) -> np.ndarray | None:
@@ -42,7 +44,7 @@ def standardised(z: np.ndarray) -> np.ndarray:
     """`z` centred and scaled to unit standard deviation, after clipping the radius of outliers."""
     z = z - np.median(z, axis=0)
     radius = np.linalg.norm(z, axis=1, keepdims=True)
-    reach = 1.5 * (np.quantile(radius, 0.9, method="lower") or radius.max() or 1)
+    reach = OUTLIER_RADIUS * (np.quantile(radius, 0.9, method="lower") or radius.max() or 1)
     z = z / np.maximum(radius, reach)
     return to_numpy((z - z.mean(0)) / (z.std(0).max() or 1))
 
@@ -78,10 +80,11 @@ def spectral_start(graph: sparse.csr_matrix, guess: np.ndarray) -> np.ndarray:
     if len(guess) < 10 * guess.shape[1]:
         return guess
     modes = orthonormal(guess)
-    for order in (4, 8, 32, 64):
+    for order in FILTER_ORDERS:
         # Amplify what lies above `cut`, a little below the modes found so far.
         cut = max(0.0, 1 - 2e-4 - 2 * (1 - (root**2 * modes * walk(modes)).sum(0).min()))
         before, modes = modes, (2 * walk(modes) + (1 - cut) * modes) / (1 + cut)
+        # A wide filter grows quickly, and gets fewer steps so that the first mode does not drown the others.
         for _ in range(min(order, int(6 / np.sqrt(1 - cut)))):
             before, modes = modes, 2 * (2 * walk(modes) + (1 - cut) * modes) / (1 + cut) - before
         modes = orthonormal(modes)

@@ -6,20 +6,16 @@ import torch
 from .size import Groups
 from .sketch import NEIGHBOURS, Sketch
 
-ALIKE = 0.6  # denoised cells are alike if their squared distance is below this share of their noise
-COUNT = 512  # the default number of neighbourhoods
 MOST_MEMBERS = 48  # a neighbourhood with more cells is subsampled
 
 
 def neighbourhoods(
-    sketch: Sketch,
-    labels: np.ndarray,
-    weights: np.ndarray,
-    rng: np.random.Generator,
-    count: int = COUNT,
-    alike: float = ALIKE,
+    sketch: Sketch, labels: np.ndarray, weights: np.ndarray, rng: np.random.Generator, count: int, alike: float
 ) -> Groups:
-    """For each of `count` anchor cells, a sample of the cells like it. Anchors cover `labels` by `weights`."""
+    """For each of `count` anchor cells, a sample of the cells within the relative distance `alike` of it.
+
+    The anchors cover `labels` by `weights`.
+    """
     order, count = labels.argsort(kind="stable"), min(count, len(labels))
     running = weights[order].cumsum()
     anchors = order[np.searchsorted(running, (np.arange(count) + 0.5) / count * running[-1])]

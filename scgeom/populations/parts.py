@@ -13,13 +13,14 @@ from .size import CORE
 FEWEST_CELLS = 10  # a smaller group or part is not measured
 SMALLEST_PART = 1 / 7  # of the largest; smaller ones are mostly among the outermost tenth, which a size leaves out
 MOST_PIECES = 8  # k-means splits a group into this many pieces, which are joined unless a gap lies between them
+CELLS_PER_PIECE = 15  # at least, on average; the spread of fewer cannot be measured
 # Distances between two pieces, in their deviations along that line. Pieces of one cloud or sheet are about 3.5 apart.
 GAPS = (5, 7, 9)
 
 
 def find_parts(points: np.ndarray) -> list[np.ndarray]:
     """A label for each point at each of the `GAPS`. A group whose gap is borderline is thus measured both ways."""
-    count = min(MOST_PIECES, len(points) // (FEWEST_CELLS + 5))
+    count = min(MOST_PIECES, len(points) // CELLS_PER_PIECE)
     if count < 2:
         return [np.zeros(len(points), dtype=int)] * len(GAPS)
     all_scores = _leading_scores(points)

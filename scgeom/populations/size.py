@@ -13,6 +13,7 @@ import numpy as np
 
 CORE = 0.9  # the share of a population's cells that count; the outermost are left out
 SHEET = (0.5, 0.7)  # flatness rises from 0 to 1 over this range of λ_2 / (total variance - λ_1)
+MOST_EVEN_SHEET = 0.62  # size over total variance; above it the flatness is 0, so no eigenvalues are needed
 
 
 def size_of(covariance: np.ndarray) -> np.ndarray:
@@ -99,7 +100,7 @@ class Cores(NamedTuple):
 
         def of(gram: np.ndarray) -> tuple[float, float]:
             size = float(size_of(gram))
-            if size > 0.62 * np.trace(gram) or len(gram) < 2:  # no sheet is that evenly spread
+            if size > MOST_EVEN_SHEET * np.trace(gram) or len(gram) < 2:
                 return size, 0
             values = np.linalg.eigvalsh(gram).clip(1e-300)
             flatness = float(np.interp(values[-2] / values[:-1].sum(), SHEET, [0, 1]))

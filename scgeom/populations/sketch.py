@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..ops.arrays.graph import distinct_rows
 from ..ops.arrays.linalg import column_medians, squared_distances, sum_rows
-from ..ops.arrays.matrix import random_rows
+from ..ops.arrays.matrix import random_rows, spread_rows
 from ..ops.search.kmeans import k_means
 from ..ops.search.knn import knn
 
@@ -17,6 +17,8 @@ MOST_CELLS = 8192  # about; their neighbours are searched exactly
 SCREENED_CELLS = 2**17  # the sketch is drawn from a uniform sample of this many cells
 NEIGHBOURS = 12  # of each cell, within the sketch
 CENTRES = 128  # of the k-means clustering that decides which cells are rare
+ALIKE = 0.6  # denoised cells are alike if their squared distance is below this share of their noise
+COUNTED_CELLS = 2048  # the sample from which the number of alike cells is estimated
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,12 @@ class Sketch:
         unit = self.noise.rsqrt()
         squared = squared_distances(self.denoised[rows], self.denoised)
         return squared.mul_(unit[rows, None]).mul_(unit)
+
+    def count_alike(self) -> np.ndarray:
+        """For each cell, about how many of the sketch's cells are like it."""
+        rows = torch.from_numpy(spread_rows(len(self.x), COUNTED_CELLS))
+        counts = torch.stack([self.relative_distances(block).lt_(ALIKE).sum(0) for block in rows.split(128)]).sum(0)
+        return self.neighbour_mean(counts[:, None])[:, 0].double().numpy() * len(self.x) / len(rows)
 
 
 def local_dimension(distances: Tensor) -> float:

@@ -14,6 +14,7 @@ from .islands import arrange, find_islands
 from .targets import Targets, find_groups, measure_targets
 
 FLOW_CELLS = 3000  # the cells that guide an island's deformation, shared among its populations
+FEWEST_FLOW_CELLS = 150  # of each population, however many there are
 # The weight of shear against that of sizes. Groups that were found, and not named, are less sure and disagree more.
 STIFFNESS = {"named": 0.02, "found": 0.4}
 AREA_PER_SIZE = 14  # the area of a uniform disc over its size
@@ -39,17 +40,15 @@ def resize_map(z: np.ndarray, x: Matrix, labels: np.ndarray | None, rng: np.rand
         own = np.flatnonzero(island_of_part == label)
         if np.bincount(targets.kinds[own], minlength=1).max() < 2:
             return z[members[label]]
-        here = targets.only(own, max(150, FLOW_CELLS // len(own)))
+        here = targets.only(own, max(FEWEST_FLOW_CELLS, FLOW_CELLS // len(own)))
         return flow(z[members[label]], z[here.groups.members], here, STIFFNESS["found" if labels is None else "named"])
 
     with threadpool_limits(1, "blas"):  # its threads would compete with the islands'
         shapes, moved = in_parallel(reshape, range(len(members))), np.empty_like(z)
     moved[cells.members] = np.concatenate(shapes)
     before, drawn = (targets.groups.cores(points, targets.cores).sizes() for points in (z, moved))
-    growth, measured = (
-        _growth_of_islands(targets, np.log(drawn), island_of_part, len(shapes)),
-        np.isin(range(len(shapes)), island_of_part),
-    )
+    growth = _growth_of_islands(targets, np.log(drawn), island_of_part, len(shapes))
+    measured = np.isin(range(len(shapes)), island_of_part)
     # The total area stays, and so do the map's units. An island without a measured population keeps its scale.
     first = targets.kinds == targets.kinds[0]
     scales = np.sqrt(np.exp(growth) * before[first].sum() / (drawn * np.exp(growth[island_of_part]))[first].sum())
@@ -62,9 +61,8 @@ def resize_map(z: np.ndarray, x: Matrix, labels: np.ndarray | None, rng: np.rand
 def _growth_of_islands(targets: Targets, log_drawn: np.ndarray, island_of_part: np.ndarray, count: int) -> np.ndarray:
     """The log factor on each island's area that best gives its parts their sizes, up to a factor for each kind."""
     deficit, total = targets.log_sizes - log_drawn, np.bincount(island_of_part, targets.importance, count) + 1e-30
-    for _ in range(5):
+    for _ in range(5):  # alternate between the islands' factors and the kinds'
         growth = np.bincount(island_of_part, deficit * targets.importance, count) / total
-        deficit -= (np.bincount(targets.kinds, deficit - growth[island_of_part]) / np.bincount(targets.kinds).clip(1))[
-            targets.kinds
-        ]
+        of_kind = np.bincount(targets.kinds, deficit - growth[island_of_part]) / np.bincount(targets.kinds).clip(1)
+        deficit -= of_kind[targets.kinds]
     return growth

@@ -16,6 +16,8 @@ CLOSE_ENOUGH = 0.03  # the largest error of a log size at which to stop
 BENDING = 0.03  # the weight of the basis functions' sizes, relative to that of shear
 SHEARED_CELLS = 3000  # the field is smooth, so its shear is known from this many
 GRID = 40  # nodes along each side of the island that are carried by the flow; cells follow them
+STRAYS = 0.0005  # this share of the cells at each side may lie outside the grid, so that outliers do not stretch it
+KNOTS_PER_GROUP, KNOTS = 4, (16, 80)  # the basis functions of the field: for each population, and the fewest and most
 
 
 def flow(z: np.ndarray, points: np.ndarray, targets: Targets, stiffness: float) -> np.ndarray:
@@ -23,9 +25,9 @@ def flow(z: np.ndarray, points: np.ndarray, targets: Targets, stiffness: float) 
 
     Each step is a smooth field of displacements. Small steps fold nothing, so neighbours stay.
     """
-    low, high = np.quantile(z[spread_rows(len(z), 20_000)], [0.0005, 0.9995], axis=0)
+    low, high = np.quantile(z[spread_rows(len(z), 20_000)], [STRAYS, 1 - STRAYS], axis=0)
     nodes = np.stack(np.meshgrid(*np.linspace(low, high, GRID).T, indexing="ij"), axis=-1).reshape(-1, 2)
-    moved, knots = nodes.copy(), _knots(points, int(np.clip(4 * len(targets.rows), 16, 80)))
+    moved, knots = nodes.copy(), _knots(points, int(np.clip(KNOTS_PER_GROUP * len(targets.rows), *KNOTS)))
     groups = Groups(np.arange(len(points)), targets.groups.counts)
     for _ in range(MOST_STEPS if knots.shape[1] > 1 else 0):
         centres = knots.T @ points
@@ -52,9 +54,8 @@ def _step(
         return None
     # How each group's log size, and the shear at each cell, follow the weights.
     traces = np.trace(covariances, axis1=1, axis2=2)[:, None, None] + 1e-30
-    gradients = (np.linalg.inv(covariances + 1e-3 * traces * np.eye(2))[groups.group] @ cores.offsets[:, :, None])[
-        :, :, 0
-    ]
+    inverses = np.linalg.inv(covariances + 1e-3 * traces * np.eye(2))  # a group drawn as a line has no plain inverse
+    gradients = (inverses[groups.group] @ cores.offsets[:, :, None])[:, :, 0]
     gradients *= cores.inside / cores.counts[groups.group, None]
     growth = np.hstack([groups.sums(values * gradients[:, [axis]]) for axis in (0, 1)])
     shear = np.block([[slopes[0], -slopes[1]], [slopes[1], slopes[0]]])

@@ -9,8 +9,10 @@ from ..ops.arrays.matrix import spread_rows
 
 MOST_PIXELS = 250  # along the map's longer side; a narrower gap is not seen in a figure either
 SMALLEST_ISLAND = 8  # the cells of a smaller component are outliers
+SMALLEST_SHARE = 1 / 5000  # and so are those of a component with less than this share of all cells
 LINKED_CELLS = 20_000  # the most cells whose neighbours on the map are searched
 GAP = 0.025  # between two islands, relative to the side of a square of all islands' area
+FULL_GAP_ISLANDS = 10  # with more islands the gap shrinks, or gaps would take up most of the map
 
 
 def spacing(z: np.ndarray, neighbour: int) -> float:
@@ -25,13 +27,15 @@ def find_islands(z: np.ndarray) -> np.ndarray:
     low, high = np.quantile(z[spread_rows(len(z), 20_000)], [0.001, 0.999], axis=0)
     margin = 0.5 * (high - low).max()
     inside = z.clip(low - margin, high + margin)
-    pixel = tuple(((inside - inside.min(0)) / max(spacing(z, 8), 2 * margin / MOST_PIXELS, 1e-30)).astype(int).T)
+    pixel = tuple(
+        ((inside - inside.min(0)) / max(spacing(z, SMALLEST_ISLAND), 2 * margin / MOST_PIXELS, 1e-30)).astype(int).T
+    )
     occupied = np.zeros([axis.max() + 1 for axis in pixel], dtype=bool)
     occupied[pixel] = True
     labels = ndimage.label(occupied, np.ones((3, 3)))[0]
     labels = _joined_by_neighbours(z, labels[pixel])[labels]
     cells = np.bincount(labels[pixel])
-    small = cells[labels] < min(max(SMALLEST_ISLAND, len(z) / 5000), cells.max())
+    small = cells[labels] < min(max(SMALLEST_ISLAND, SMALLEST_SHARE * len(z)), cells.max())
     nearest = ndimage.distance_transform_edt(small, return_distances=False, return_indices=True)
     return np.unique(labels[tuple(nearest)][pixel], return_inverse=True)[1]
 
@@ -57,7 +61,7 @@ def arrange(shapes: list[np.ndarray], origins: np.ndarray, area: float) -> np.nd
 
     The islands start from their `origins`, moved closer to leave little empty space, and push each other apart.
     """
-    gap = GAP * area**0.5 * min(1, (10 / len(shapes)) ** 0.25)
+    gap = GAP * area**0.5 * min(1, (FULL_GAP_ISLANDS / len(shapes)) ** 0.25)
     outlines = [_outline(shape, gap) for shape in shapes]
     island = np.repeat(np.arange(len(shapes)), [len(outline) for outline in outlines])
     points, mass = np.concatenate(outlines), np.bincount(island)
@@ -83,6 +87,7 @@ def _outline(shape: np.ndarray, gap: float) -> np.ndarray:
     cells = shape[spread_rows(len(shape), 500)]
     radius = KDTree(shape).query(cells, [min(4, len(shape))])[0][:, 0]
     radius = np.minimum(radius, 2 * np.median(radius))
+    # Two rings of eight points about each cell, within the distance to its third neighbour.
     rings = np.outer([0.4, 0.8], np.exp(2j * np.pi * np.arange(8) / 8)).ravel()
     around = cells[:, None] + radius[:, None, None] * np.c_[rings.real, rings.imag]
     corners = (np.r_[shape, around.reshape(-1, 2)] / gap).round()

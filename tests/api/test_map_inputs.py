@@ -156,6 +156,7 @@ def test_repeatable_and_leaves_global_state_alone(tool):
     assert not np.array_equal(tool(x, random_state=1), z) or tool.name == "tsne_torch"
 
 
+@pytest.mark.processes
 def test_a_new_process_gives_the_same_maps(tmp_path):
     pca_adata().write_h5ad(tmp_path / "a.h5ad")
     calls = "; ".join(f"scgeom.tl.{name}(a, **{quick})" for name, (_, quick) in TOOLS.items())

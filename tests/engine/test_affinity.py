@@ -55,6 +55,7 @@ def test_dense_lazy_and_sparse_agree(affinity):
 
 # Each formula costs KeOps several seconds to compile, so one with a solver and one with a mask stand for all.
 @pytest.mark.skipif(sys.platform == "win32", reason="KeOps has no Windows build")
+@pytest.mark.processes
 @pytest.mark.parametrize("affinity", [ALL[7], ALL[12]], ids=repr)
 def test_keops_agrees(affinity):
     close(sg.Affinity.checked(affinity, "", True).lazy(X).sum(0), affinity(X).sum(0))

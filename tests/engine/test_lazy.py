@@ -35,6 +35,7 @@ def test_a_matrix_too_large_is_refused():
         LazyMatrix(lambda pairs: pairs.dot, Points(torch.zeros(10**6, 1))).dense()
 
 
+@pytest.mark.processes
 @pytest.mark.skipif(sys.platform == "win32", reason="Python needs more of its environment there")
 def test_without_a_compiler_only_keops_true_fails(tmp_path):
     code = """
