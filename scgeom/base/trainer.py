@@ -51,7 +51,8 @@ def train(
     replayable: bool = True,
 ) -> dict[str, np.ndarray]:
     """Take one step for each rate on `losses(*batch)["total"]`. Returns every loss at every step."""
-    history = []
+    # One table for all steps: a small tensor kept from each would pin the large freed blocks around it in memory.
+    history = optimizer.flat.new_empty(0)
     names: list[str] = []
 
     def learn(*batch: Tensor) -> Tensor:
@@ -64,7 +65,8 @@ def train(
     with one_thread(), _without_denormals(), torch.enable_grad():
         for step, rate in enumerate(progress_bar(rates.tolist(), label, show=progress), start=1):
             optimizer.prepare(step, rate)
-            history.append(replay(*next(batches)))
+            values = replay(*next(batches))
+            history.resize_(len(rates), len(values))[step - 1] = values
             if (step % CHECK_EVERY == 0 or step == len(rates)) and not optimizer.flat.isfinite().all():
                 raise ValueError(f"{label} diverged by step {step}. Lower `learning_rate`, or use the defaults.")
-    return dict(zip(names, torch.stack(history).T.contiguous().cpu().numpy()))
+    return dict(zip(names, history.T.contiguous().cpu().numpy()))

@@ -139,13 +139,12 @@ class AffinityMatcher(DRModule):
                 value.backward()
             return value.detach()
 
-        history = []
+        history = z.new_empty(self.n_iter_)
         for step in progress_bar(range(self.n_iter_), "Matching affinities", show=self.progress):
-            optimizer.param_groups[0]["lr"] = self.learning_rate * 2 ** min(
-                0, HALVINGS - 2 * HALVINGS * step / self.n_iter_
-            )
-            history.append(optimizer.step(closure))
-        self.history_ = {"total": to_numpy(torch.stack(history))}
+            halvings = max(0, 2 * HALVINGS * step / self.n_iter_ - HALVINGS)
+            optimizer.param_groups[0]["lr"] = self.learning_rate * 2**-halvings
+            history[step] = optimizer.step(closure)
+        self.history_ = {"total": to_numpy(history)}
         return to_numpy(z)
 
     def _optimizer(self, z: Tensor) -> Any:

@@ -1,3 +1,4 @@
+import gc
 import pickle
 
 import numpy as np
@@ -110,3 +111,17 @@ def test_fits_where_gradients_are_switched_off(context):
     with context():
         z = GeometricAutoencoder(n_epochs=2).fit_transform(X)
     np.testing.assert_array_equal(z, GeometricAutoencoder(n_epochs=2).fit_transform(X))
+
+
+def test_training_keeps_no_tensor_from_a_step():
+    """Even tiny ones would stop the memory around them from being reused, about 1 MB for each step on images."""
+    alive = []
+
+    class Counting(UnevenArea):
+        def before_step(self, step, encoder):
+            if step in (10, 70):
+                gc.collect()
+                alive.append(sum(type(each) is torch.Tensor for each in gc.get_objects()))
+
+    GeometricAutoencoder(preset="paper", variant=Counting(), n_epochs=20).fit(X)
+    assert alive[1] - alive[0] < 10
