@@ -13,7 +13,7 @@ from ..geometry.network import WIDTH, Network
 from ..geometry.scaler import RobustScaler
 from ..ops.arrays.linalg import principal_axes
 from ..ops.arrays.matrix import random_rows, to_numpy, to_tensor
-from ..populations.clusters import POPULATION_CONDUCTANCE, find_populations, merge_alike, rarity_weights
+from ..populations.clusters import POPULATION_CONDUCTANCE, find_populations, rarity_weights
 from ..populations.neighbourhoods import neighbourhoods
 from ..populations.size import Groups
 from ..populations.sketch import ALIKE, Sketch
@@ -97,7 +97,6 @@ class FastRecipe(Recipe):
             return [WeightedTerm(self.term, weight, floor=ERROR_FLOOR)]
         self.sketch = sketch = Sketch.of(x, rng)
         self.experts, populations, self.islands = find_populations(sketch, CONDUCTANCES, rng)
-        populations = merge_alike(sketch.x.numpy(), populations)
         self.weights = weights = rarity_weights(sketch, populations)
         count, n_uniform = self.experts.max() + 1, self.batch_size - self._drawn_by_population
         paired, relative_count = slice(max(0, n_uniform - PAIRED_CELLS), None), count / 10

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from scipy.spatial.distance import cdist
 
 from ..ops.search.kmeans import k_means
-from .size import Groups
-from .sketch import ALIKE, Sketch
+from .sketch import Sketch
 
 CELLS_PER_PIECE = 12  # the mean size of the k-means clusters from which merging starts
 FULL_WEIGHT_FROM = 20  # cells; smaller populations weigh less, or they would be overfitted
@@ -44,28 +42,6 @@ def find_populations(sketch: Sketch, conductances: Sequence[float], rng: np.rand
             label[label == joining] = joined
         levels.append(np.unique(_by_majority(label[piece], neighbours), return_inverse=True)[1])
     return levels
-
-
-def merge_alike(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """New labels, in which populations are joined if their means differ by little more than their cells do.
-
-    More cells let the neighbour graph tell finer subtypes apart. This test does not depend on the number of cells.
-    """
-    groups, points = Groups.of_labels(labels), x.astype(np.float64)
-    counts, label = groups.counts.astype(float), np.arange(len(groups.counts))
-    means = groups.sums(points[groups.members]) / counts[:, None]
-    variances = np.bincount(labels, np.square(points - means[labels]).sum(1)) / counts + 1e-30
-    while len(left := np.unique(label)) > 1:
-        gaps = cdist(means[left], means[left], "sqeuclidean") / np.minimum.outer(variances[left], variances[left])
-        np.fill_diagonal(gaps, np.inf)
-        if gaps.min() > ALIKE:
-            break
-        pair = left[list(divmod(gaps.argmin(), len(left)))]
-        mean = np.average(means[pair], axis=0, weights=counts[pair])
-        variance = np.average(variances[pair] + np.square(means[pair] - mean).sum(1), weights=counts[pair])
-        means[pair[0]], variances[pair[0]], counts[pair[0]] = mean, variance, counts[pair].sum()
-        label[label == pair[1]] = pair[0]
-    return np.unique(label[labels], return_inverse=True)[1]
 
 
 def even_weights(labels: np.ndarray) -> np.ndarray:

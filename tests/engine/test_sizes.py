@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 import scgeom
 from scgeom.autoencoder.unfold import surface_chart
 from scgeom.geometry.scaler import RobustScaler
-from scgeom.populations.clusters import even_weights, find_populations, merge_alike, rarity_weights
+from scgeom.populations.clusters import even_weights, find_populations, rarity_weights
 from scgeom.populations.measure import log_size
 from scgeom.populations.size import Groups
 from scgeom.populations.sketch import Sketch
@@ -41,13 +41,6 @@ def test_populations_are_found_and_weigh_alike_whatever_their_numbers():
     found = find_populations(sketch, [0.25], RNG(0))[0]
     assert len(set(zip(found, labels))) == len(set(found)) == 3
     np.testing.assert_allclose(np.bincount(labels, even_weights(found)), 1 / 3)
-
-
-@pytest.mark.parametrize("count", [60, 2000])
-def test_parts_of_one_cloud_are_joined_whatever_their_numbers(count):
-    x, labels = clouds([count, 200], [1, 1])
-    quarters = np.where(labels == 0, 2 * (x[:, 0] > np.median(x[:count, 0])) + np.arange(len(x)) % 2, 4)
-    np.testing.assert_array_equal(merge_alike(x, quarters), labels)
 
 
 def test_cells_that_few_are_like_weigh_more_within_their_population():
