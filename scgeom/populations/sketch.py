@@ -19,6 +19,7 @@ NEIGHBOURS = 12  # of each cell, within the sketch
 CENTRES = 128  # of the k-means clustering that decides which cells are rare
 ALIKE = 0.6  # denoised cells are alike if their squared distance is below this share of their noise
 COUNTED_CELLS = 2048  # the sample from which the number of alike cells is estimated
+COUNTED_AT_ONCE = 128  # so that their distances to all cells take only a few MB
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ class Sketch:
     def count_alike(self) -> np.ndarray:
         """For each cell, about how many of the sketch's cells are like it."""
         rows = torch.from_numpy(spread_rows(len(self.x), COUNTED_CELLS))
-        counts = torch.stack([self.relative_distances(block).lt_(ALIKE).sum(0) for block in rows.split(128)]).sum(0)
+        by_block = [self.relative_distances(block).lt_(ALIKE).sum(0) for block in rows.split(COUNTED_AT_ONCE)]
+        counts = torch.stack(by_block).sum(0)
         return self.neighbour_mean(counts[:, None])[:, 0].double().numpy() * len(self.x) / len(rows)
 
 

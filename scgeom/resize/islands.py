@@ -27,9 +27,8 @@ def find_islands(z: np.ndarray) -> np.ndarray:
     low, high = np.quantile(z[spread_rows(len(z), 20_000)], [0.001, 0.999], axis=0)
     margin = 0.5 * (high - low).max()
     inside = z.clip(low - margin, high + margin)
-    pixel = tuple(
-        ((inside - inside.min(0)) / max(spacing(z, SMALLEST_ISLAND), 2 * margin / MOST_PIXELS, 1e-30)).astype(int).T
-    )
+    pixel_width = max(spacing(z, SMALLEST_ISLAND), 2 * margin / MOST_PIXELS, 1e-30)
+    pixel = tuple(((inside - inside.min(0)) / pixel_width).astype(int).T)
     occupied = np.zeros([axis.max() + 1 for axis in pixel], dtype=bool)
     occupied[pixel] = True
     labels = ndimage.label(occupied, np.ones((3, 3)))[0]
